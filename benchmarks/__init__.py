@@ -1,0 +1,1 @@
+"""gpukmeans beside its peers, in one run. See `python -m benchmarks --help`."""

@@ -1,0 +1,25 @@
+"""Fast, exact and reproducible k-means on GPUs and CPUs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpukmeans.estimators.kmeans import KMeans
+
+__version__ = "0.1.0"
+__all__ = ["KMeans"]
+
+# Imported on first use: the command line must not wait for scikit-learn or Numba.
+_HOMES = {
+    "KMeans": "gpukmeans.estimators.kmeans",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,55 @@
+"""Giving empty clusters a new centre."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.protocol import Means
+from gpukmeans.sources.protocol import Picked, Source, Tracking
+
+STRATEGIES = ("farthest", "random", "split", "keep")
+
+
+@dataclass(frozen=True)
+class Refill:
+    """Moves each empty cluster onto a row, which leaves the mean of its old cluster.
+
+    Rows that sit on their centre are never taken, so data with fewer distinct rows than clusters
+    keeps some clusters empty, and stops.
+    """
+
+    strategy: str = "farthest"
+    seed: int = 0
+
+    def __call__(
+        self, source: Source, tracking: Tracking, run: int, centres: Array, means: Means
+    ) -> None:
+        """Rewrite `means` for one run, which last assigned its rows to `centres`."""
+        if self.strategy == "keep":
+            return
+        backend = source.backend
+        weights = backend.to_host(means.weights[run, :])
+        empty = np.flatnonzero(weights == 0)
+        picked = self._pick(source, tracking, run, centres[run, ...], empty)
+        if not len(picked.rows):
+            return
+
+        cluster_means = backend.to_host(means.centres[run, ...])
+        moved, left = cluster_means.copy(), weights.copy()
+        for cluster, row, weight, donor in zip(empty, *picked, strict=False):
+            moved[cluster] = row
+            if weight < (1 - 1e-6) * left[donor]:
+                left[donor] -= weight
+                moved[donor] += (moved[donor] - row) * (weight / left[donor])
+        if source.single:
+            moved = moved.astype(np.float32).astype(np.float64)
+        means.centres[run, ...] = backend.asarray(moved)
+        means.gain[run] -= float(np.sum(weights[:, None] * (moved - cluster_means) ** 2))
+        means.shift[run] = math.inf
+
+    def _pick(
+        self, source: Source, tracking: Tracking, run: int, centres: Array, empty: np.ndarray
+    ) -> Picked:
+        return tracking.top_rows(run, centres, len(empty), lambda distances, _: distances)

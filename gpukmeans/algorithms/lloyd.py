@@ -1,0 +1,74 @@
+"""Lloyd's algorithm, for a batch of runs."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.algorithms.empty import Refill
+from gpukmeans.arrays import Array
+from gpukmeans.sources.protocol import Source, Tracking
+
+
+class Runs(NamedTuple):
+    """Finished runs. `tracking` holds the labels that belong to `centres`."""
+
+    centres: Array
+    weights: Array
+    tracking: Tracking
+    log: list[tuple[Array, Array, Array]]
+    """For each pass of the loop: which runs moved, and the gains of assigning and of moving."""
+
+
+def lloyd(
+    source: Source,
+    centres: Array,
+    max_iter: int,
+    tolerance: float,
+    refill: Refill,
+    watch: Callable[[Array, Array], None] | None = None,
+) -> Runs:
+    """Improve (runs, k, d) centres until their squared shift is at most `tolerance`.
+
+    Sums are exact, so unchanged labels give a shift of exactly zero. The flags stay on the
+    device, and the host looks only now and then: a run with an empty cluster waits for that
+    look, so the result does not depend on how often it comes.
+    """
+    backend, xp = source.backend, source.backend.xp
+    poll_interval = 1 if watch else backend.poll_interval
+    tracking = source.track(centres)
+    running = moving = backend.asarray(np.ones(centres.shape[0], dtype=bool))
+    n_iter = xp.zeros_like(running, dtype=xp.int64)
+    log = []
+    for tick in count(1):
+        step = tracking.step(centres, moving)
+        means = backend.means(step.sums, centres, source.single)
+        if tick % poll_interval == 0:
+            live, has_empty = backend.to_host(xp.stack([running, means.has_empty]))
+            if not live.any():
+                log.append((running, step.gain, means.gain))
+                break
+            for run in (live & has_empty).nonzero()[0].tolist():
+                refill(source, tracking, run, centres, means)
+            moving = running
+        else:
+            moving = running & ~means.has_empty
+        log.append((moving, step.gain, means.gain))
+        centres = xp.where(moving[:, None, None], means.centres, centres)
+        n_iter += xp.astype(moving, xp.int64)
+        running = running & ~(moving & ((means.shift <= tolerance) | (n_iter >= max_iter)))
+        if watch:
+            watch(centres, xp.where(moving, means.shift, 0.0))
+    return Runs(centres, means.weights, tracking, log)
+
+
+def inertia_history(source: Source, runs: Runs, run: int, inertia: float) -> np.ndarray:
+    """The inertia after each iteration, summed back from the last so that nothing cancels."""
+    backend = source.backend
+    moved, assigning, moving = (
+        backend.to_host(backend.xp.stack(column))[:, run] for column in zip(*runs.log, strict=True)
+    )
+    # An iteration is a move and the assignment that follows it.
+    gains = (moving[:-1] + assigning[1:])[moved[:-1]]
+    return np.cumsum(np.append(inertia, gains[:0:-1]))[::-1].copy()

@@ -1,0 +1,28 @@
+"""Turning `tol` into a bound on the centres' squared shift."""
+
+import numpy as np
+
+from gpukmeans.sources.protocol import Source
+
+_PROBE_ROWS = 128
+_FAR = 100.0
+"""A row is far when its squared distance from the middle is this many times the typical one."""
+
+
+def shift_tolerance(source: Source, tol: float) -> float:
+    """`tol` times the mean variance of the features, as in scikit-learn.
+
+    The variance is weighted, and leaves out far rows: one of them would otherwise raise the
+    tolerance until any run stopped at once.
+    """
+    if tol == 0:
+        return 0.0
+    backend = source.backend
+    indices, _ = source.draw(_PROBE_ROWS, np.random.default_rng(0))
+    probe = backend.to_host(source.take(indices))
+    middle = np.sort(probe, axis=0)[len(probe) // 2]
+    distances = np.sort(np.sum((probe - middle) ** 2, axis=1))
+    reach = _FAR * float(distances[(len(distances) - 1) * 3 // 4])
+    moments = backend.to_host(source.moments(backend.asarray(middle), reach))
+    mean_offset, mean_square = moments[:-2] / moments[-1], moments[-2] / moments[-1]
+    return tol * max(float(mean_square - np.sum(mean_offset**2)), 0.0) / source.n_features

@@ -1,0 +1,1 @@
+"""How one block of rows is computed. The seam is in `protocol`; `select` picks a backend."""

@@ -1,0 +1,242 @@
+"""The generic backend: the same blocked code on NumPy, CuPy or any array API library.
+
+It is the oracle for the tuned backends, and their base class for what they do not specialise.
+"""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpukmeans import arrays
+from gpukmeans.arrays import Array, slabs
+from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, Potentials, Step, Tracker
+
+
+class ArrayApiBackend:
+    name = "array-api"
+    poll_interval = 1
+    batch_rows = 1 << 20
+    slab_cells = 1 << 19
+    """The most elements in a temporary array."""
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+
+    def activate(self) -> AbstractContextManager[Any]:
+        # A CuPy device is a context that makes itself current.
+        return self.device if hasattr(self.device, "use") else nullcontext()
+
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        array = arrays.like(array, self.xp.empty(0, device=self.device))
+        return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return arrays.to_host(array)
+
+    def open(self, X: Array, weights: Array | None) -> Block:
+        return ArrayApiBlock(self, self.asarray(X), weights)
+
+    def means(self, sums: Array, centres: Array, single: bool) -> Means:
+        xp = self.xp
+        totals = sums[:, 0, ...]
+        for limb in range(1, sums.shape[1]):
+            totals = totals + sums[:, limb, ...]
+        weights = totals[..., -1:]
+        empty = weights == 0
+        means = xp.where(empty, centres, totals[..., :-1] / xp.where(empty, 1.0, weights))
+        means = xp.where(xp.abs(means - centres) <= MEAN_NOISE * xp.abs(centres), centres, means)
+        moved = xp.astype(xp.astype(means, xp.float32), xp.float64) if single else means
+        return Means(
+            centres=moved,
+            weights=weights[..., 0],
+            has_empty=xp.any(empty, axis=(1, 2)),
+            shift=xp.sum((moved - centres) ** 2, axis=(1, 2)),
+            gain=xp.sum(weights * ((centres - means) ** 2 - (moved - means) ** 2), axis=(1, 2)),
+        )
+
+
+class ArrayApiBlock:
+    def __init__(self, backend: ArrayApiBackend, X: Array, weights: Array | None) -> None:
+        self.backend = backend
+        self.xp = backend.xp
+        self.X = X
+        self.weights = weights
+        self.n_rows, self.n_features = X.shape
+
+    def slabs(self, cells_per_row: int) -> Any:
+        return slabs(self.n_rows, self.backend.slab_cells // cells_per_row)
+
+    def read(self, rows: slice) -> Array:
+        return self.xp.astype(self.X[rows, :], self.xp.float64)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.empty(shape, dtype=dtype, device=self.backend.device)
+
+    def weigh(self, values: Array, rows: slice) -> Array:
+        """`values`, whose last axis runs over `rows`, times those rows' weights."""
+        return values if self.weights is None else values * self.weights[rows]
+
+    def extent(self) -> Extent:
+        xp = self.xp
+        found = []
+        for rows in self.slabs(self.n_features):
+            sizes = xp.abs(self.read(rows))
+            found.append(xp.stack([xp.max(sizes), xp.min(xp.where(sizes > 0, sizes, math.inf))]))
+        largest, smallest = self.backend.to_host(xp.stack(found)).T
+        if not xp.isdtype(self.X.dtype, "real floating"):
+            return Extent(float(largest.max()), 1.0)
+        eps = float(xp.finfo(self.X.dtype).eps)
+        return Extent.of_floats(float(largest.max()), float(smallest.min()), eps)
+
+    def take(self, indices: Array) -> Array:
+        return self.X[indices] if self.xp is np else self.xp.take(self.X, indices, axis=0)
+
+    def moments(self, anchor: Array, reach: float) -> Array:
+        xp = self.xp
+        total = 0.0
+        for rows in self.slabs(self.n_features + 2):
+            offsets = (self.read(rows) - anchor).T
+            distances = xp.sum(offsets**2, axis=0, keepdims=True)
+            terms = xp.concat([offsets, distances, xp.ones_like(distances)])
+            total += xp.sum(self.weigh(xp.where(distances <= reach, terms, 0.0), rows), axis=1)
+        return total
+
+    def assign(self, centres: Array) -> Array:
+        """A matrix product proposes each label; rows inside its error bound are decided again."""
+        xp = self.xp
+        k = centres.shape[0]
+        origin = xp.sort(centres, axis=0)[k // 2, :]
+        centred = centres - origin
+        norms = xp.sum(centred**2, axis=1)
+        # A score is off by less than error * (|row|^2 + |centre|^2), measured from the origin.
+        error = 8 * (self.n_features + 4) * 2.0**-53
+        labels = self.empty((self.n_rows,), xp.int32)
+        for rows in self.slabs(max(k, self.n_features)):
+            x = self.read(rows)
+            offsets = x - origin
+            floors = offsets @ (-2 * centred).T + (1 - error) * norms
+            best = xp.argmin(floors, axis=1)
+            slack = 2 * error * (xp.sum(offsets**2, axis=1) + xp.take(norms, best)) + 1e-300
+            ceiling = xp.min(floors, axis=1) + slack
+            unsure = xp.count_nonzero(floors <= ceiling[:, None], axis=1) > 1
+            if xp.any(unsure):
+                best[unsure] = xp.argmin(self._deciding_distances(x[unsure], centres), axis=1)
+            labels[rows] = xp.astype(best, xp.int32)
+        return labels
+
+    def _deciding_distances(self, x: Array, centres: Array) -> Array:
+        total = 0.0
+        for feature in range(self.n_features):
+            difference = x[:, feature, None] - centres[:, feature]
+            total += difference * difference
+        return total
+
+    def distances(self, centres: Array, labels: Array, rows: slice) -> Array:
+        xp = self.xp
+        result = self.empty(labels.shape, xp.float64)
+        for part in slabs(labels.shape[0], self.backend.slab_cells // self.n_features):
+            x = self.read(slice(rows.start + part.start, rows.start + part.stop))
+            result[part] = xp.sum((x - xp.take(centres, labels[part], axis=0)) ** 2, axis=1)
+        return result
+
+    def to_points(self, points: Array, rows: slice) -> Array:
+        """(points, rows) squared distances."""
+        return self.xp.sum((self.read(rows) - points[:, None, :]) ** 2, axis=2)
+
+    def pairwise(self, centres: Array, dtype: Any) -> Array:
+        xp = self.xp
+        k = centres.shape[0]
+        result = self.empty((self.n_rows, k), dtype)
+        for some in slabs(k, self.backend.slab_cells // self.n_features):
+            for rows in self.slabs((some.stop - some.start) * self.n_features):
+                distances = self.to_points(centres[some, :], rows)
+                result[rows, some] = xp.astype(xp.sqrt(distances), dtype).T
+        return result
+
+    def track(self, grid: Grid, centres: Array) -> Tracker:
+        return ArrayApiTracker(self, grid, centres)
+
+    def potentials(self, first: Array) -> Potentials:
+        return ArrayApiPotentials(self, first)
+
+
+class ArrayApiTracker:
+    """Assigns every row at every step, and moves only the rows that changed between the sums."""
+
+    def __init__(self, block: ArrayApiBlock, grid: Grid, centres: Array) -> None:
+        xp, device = block.xp, block.backend.device
+        runs, k, d = centres.shape
+        self._block = block
+        self._grid = grid
+        self._boundaries = xp.arange(k + 1, dtype=xp.int32, device=device)
+        self._sums = xp.zeros((runs, len(grid.rounders), k, d + 1), dtype=xp.float64, device=device)
+        self.labels = xp.full((runs, block.n_rows), -1, dtype=xp.int32, device=device)
+
+    def step(self, centres: Array, active: Array) -> Step:
+        block = self._block
+        gain = block.xp.zeros_like(centres[:, 0, 0])
+        for run in np.flatnonzero(block.backend.to_host(active)).tolist():
+            labels = block.assign(centres[run, ...])
+            for rows in block.slabs(2 * (block.n_features + 1)):
+                gain[run] += self._move(run, rows, labels[rows], centres[run, ...])
+            self.labels[run, :] = labels
+        return Step(self._sums, gain)
+
+    def _move(self, run: int, rows: slice, labels: Array, centres: Array) -> Array:
+        """Move the changed rows between the sums, and return the inertia that this saves."""
+        block, xp = self._block, self._block.xp
+        changed = labels != self.labels[run, rows]
+        old, new = self.labels[run, rows][changed], labels[changed]
+        x = xp.astype(block.X[rows, :][changed], xp.float64)
+        ones = xp.ones_like(x[:, :1])
+        weights = ones if block.weights is None else block.weights[rows][changed][:, None]
+        terms = weights * xp.concat([x, ones], axis=1)
+        self._add_segments(run, xp.concat([terms, -terms]), xp.concat([new, old]))
+        before = xp.take(centres, xp.where(old < 0, new, old), axis=0)
+        return xp.sum(weights * ((x - before) ** 2 - (x - xp.take(centres, new, axis=0)) ** 2))
+
+    def _add_segments(self, run: int, terms: Array, labels: Array) -> None:
+        """Differences of a running sum give segment sums, as limbs add exactly. Skips label -1."""
+        xp = self._block.xp
+        order = xp.argsort(labels)
+        starts = xp.searchsorted(xp.take(labels, order), self._boundaries)
+        for limb, pieces in enumerate(self._grid.split(xp.take(terms, order, axis=0))):
+            running = xp.cumulative_sum(pieces, axis=0, include_initial=True)
+            at_starts = xp.take(running, starts, axis=0)
+            self._sums[run, limb, ...] += at_starts[1:, :] - at_starts[:-1, :]
+
+
+class ArrayApiPotentials:
+    def __init__(self, block: ArrayApiBlock, first: Array) -> None:
+        self._block = block
+        self._current = self._to_rows(first[:, None])
+
+    def _to_rows(self, indices: Array) -> Array:
+        """(runs, trials, n) weighted distances to the rows at `indices`."""
+        block, xp = self._block, self._block.xp
+        points = xp.astype(block.take(xp.reshape(indices, (-1,))), xp.float64)
+        parts = [
+            block.weigh(block.to_points(points, rows), rows)
+            for rows in block.slabs(points.shape[0] * block.n_features)
+        ]
+        return xp.reshape(xp.concat(parts, axis=1), (*indices.shape, -1))
+
+    def draw(self, uniforms: Array) -> Array:
+        xp = self._block.xp
+        running = xp.cumulative_sum(self._current, axis=2)
+        beyond = running > uniforms[..., None] * running[..., -1:]
+        return xp.argmax(xp.astype(beyond, xp.int8), axis=2)
+
+    def try_rows(self, candidates: Array) -> Array:
+        self._candidates = candidates
+        self._tried = self._block.xp.minimum(self._current, self._to_rows(candidates))
+        return self._block.xp.sum(self._tried, axis=2)
+
+    def choose(self, trial: Array) -> Array:
+        xp = self._block.xp
+        self._current = xp.take_along_axis(self._tried, trial[:, None, None], axis=1)
+        return xp.take_along_axis(self._candidates, trial[:, None], axis=1)[:, 0]

@@ -1,0 +1,1 @@
+"""The tuned CPU backend: Numba kernels on a thread pool."""

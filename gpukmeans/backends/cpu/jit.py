@@ -1,0 +1,56 @@
+"""Compiling Numba kernels: serial, free of the GIL, and cached on disk."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. Arithmetic is strict IEEE: nothing is reordered."""
+    # Numba checks only the kernel's own file for changes, so its helpers go into the cache name.
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # nowhere to write a cache: compile in every process
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It is inlined, and may not allocate arrays."""
+    # Without Numba's runtime, passing an array costs no reference counting.
+    return numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause, once a process, when a kernel is not in the cache."""
+
+    said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.said and module.startswith("gpukmeans."):
+            self.said = True
+            logging.getLogger("gpukmeans").warning(
+                "gpukmeans: compiling CPU kernels for this machine; later runs reuse them."
+            )
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

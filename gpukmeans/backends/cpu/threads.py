@@ -1,0 +1,62 @@
+"""Running serial kernels side by side.
+
+A plain thread pool, unlike Numba's parallel layers, survives `fork` and calls from several threads.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_pool = cache(lambda: ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpukmeans"))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count() -> int:
+    """The threads to use now, within CPU affinity, `OMP_NUM_THREADS` and threadpoolctl limits."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdigit():
+        limits.append(int(requested))
+    limits += [library.num_threads for library in _native_pools("sklearn" in sys.modules)]
+    return max(1, min(limit for limit in limits if limit))
+
+
+@cache
+def _native_pools(has_sklearn: bool) -> list[Any]:
+    """The libraries through which threadpoolctl's limits show: OpenMP, or else BLAS.
+
+    Looking takes milliseconds, so it is repeated only once scikit-learn has brought OpenMP in.
+    """
+    controller = ThreadpoolController()
+    return controller.select(user_api="openmp").lib_controllers or controller.lib_controllers
+
+
+def share(task: Callable[[int, int], object], n_tasks: int, n_workers: int) -> None:
+    """Call `task(worker, index)` for each index, on workers numbered from 0 (the caller).
+
+    Workers take the next index as they come free. Ctrl-C stops them after their current task.
+    """
+    pending = iter(range(n_tasks))
+
+    def work(worker: int) -> None:
+        for index in pending:
+            task(worker, index)
+
+    helpers = [_pool().submit(work, worker) for worker in range(1, min(n_workers, n_tasks))]
+    try:
+        work(0)
+    finally:
+        for _ in pending:
+            pass
+        started = [helper for helper in helpers if not helper.cancel()]
+        if started:
+            wait(started)
+    for helper in started:
+        helper.result()

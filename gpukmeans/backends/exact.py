@@ -1,0 +1,60 @@
+"""Sums that ignore order.
+
+Each term is cut into *limbs*: float64 pieces that are multiples of a fixed power of two, and small
+enough that adding any number of them never rounds. Sums are then exact, so they are the same for
+any thread count, block size or backend, and a row can be taken out again without a trace.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gpukmeans.arrays import Array
+
+_SMALLEST_FLOAT = math.ulp(0.0)
+
+
+class Extent(NamedTuple):
+    """The range of magnitudes in an array."""
+
+    largest: float
+    """The largest magnitude: NaN or infinite if any value is."""
+    quantum: float
+    """A power of two that divides every value."""
+
+    @classmethod
+    def of_floats(cls, largest: float, smallest_nonzero: float, eps: float) -> "Extent":
+        if not 0 < smallest_nonzero < math.inf:
+            return cls(largest, 1.0)
+        return cls(largest, max(math.ldexp(eps, _exponent(smallest_nonzero) - 1), _SMALLEST_FLOAT))
+
+
+class Grid(NamedTuple):
+    """How to cut terms into limbs."""
+
+    rounders: tuple[float, ...]
+    """Coarsest first. `(term + rounder) - rounder` is the term's piece for that limb."""
+
+    @classmethod
+    def covering(cls, values: Extent, weights: Extent, n_rows: int) -> "Grid":
+        """The fewest limbs that hold every weight * value, and every weight, exactly."""
+        # Room for 2n terms: an update may hold a row both leaving and arriving.
+        limb_bits = 52 - max(n_rows.bit_length(), 2)
+        top = _exponent(max(values.largest, 1.0) * weights.largest)
+        quantum = max(min(values.quantum, 1.0) * weights.quantum, _SMALLEST_FLOAT)
+        bottom = _exponent(quantum) - 1
+        n_limbs = max(1, math.ceil((top - bottom) / limb_bits))
+        units = (bottom + limb * limb_bits for limb in reversed(range(n_limbs)))
+        return cls(tuple(math.ldexp(1.5, unit + 52) for unit in units))
+
+    def split(self, terms: Array) -> Iterator[Any]:
+        """The pieces of float64 `terms`, a limb at a time."""
+        for rounder in self.rounders:
+            piece = (terms + rounder) - rounder
+            terms = terms - piece
+            yield piece
+
+
+def _exponent(value: float) -> int:
+    """The least e with value < 2**e."""
+    return math.frexp(value)[1]

@@ -1,0 +1,130 @@
+"""The seam: what a backend computes on one block of rows.
+
+Arrays that cross the seam are in the backend's namespace and on its device. Centres are always
+float64. Distances are squared, and come from float64 direct differences.
+
+The *deciding distance* adds the squared differences in feature order, rounding every operation
+(no fused multiply-add). Labels are its argmin, the lowest index winning a tie, on every backend.
+Other distances may add in any order, provided that it is the same order on every run.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.exact import Extent, Grid
+
+MEAN_NOISE = 2.0**-50
+"""A mean this close, relatively, to the old centre is the old centre: copies of one row then keep
+a centre that equals them, whatever the division rounds to."""
+
+
+class Step(NamedTuple):
+    """One assignment of every row. Both fields add up across blocks."""
+
+    sums: Array
+    """(runs, limbs, k, d + 1): each cluster's exact sum of weight * (row, 1), as `Grid` limbs."""
+    gain: Array
+    """(runs,): the inertia that rows saved by changing label; 0 on the first step."""
+
+
+class Means(NamedTuple):
+    """Where the centres go next."""
+
+    centres: Array
+    """(runs, k, d): the cluster means; an empty cluster keeps its centre."""
+    weights: Array
+    """(runs, k)"""
+    has_empty: Array
+    """(runs,) bool"""
+    shift: Array
+    """(runs,): the sum of squared centre moves."""
+    gain: Array
+    """(runs,): the inertia that the move saves, with labels unchanged."""
+
+
+class Tracker(Protocol):
+    """The labels of a block through a batch of Lloyd runs, and private state to update them."""
+
+    labels: Array
+    """(runs, n) int32, as of each run's last step."""
+
+    def step(self, centres: Array, active: Array) -> Step:
+        """Assign and accumulate the runs where `active` is set; the others keep their sums.
+
+        Centres (runs, k, d) may jump anywhere within the range of the rows and first centres.
+        The result is valid until the next step. Neither argument is changed or kept.
+        """
+
+
+class Potentials(Protocol):
+    """For a batch of k-means++ runs, each row's weight * distance to its nearest chosen row."""
+
+    def draw(self, uniforms: Array) -> Array:
+        """For each of (runs, trials) uniforms, the first row whose cumulative potential exceeds
+        uniform * total, or row 0 if the total is zero."""
+
+    def try_rows(self, candidates: Array) -> Array:
+        """(runs, trials): the total potential that would remain if each candidate were chosen."""
+
+    def choose(self, trial: Array) -> Array:
+        """Keep the `trial`-th of each run's last candidates, and return those rows' indices."""
+
+
+class Block(Protocol):
+    """Rows of any real dtype and layout, never written to and never copied whole to float64."""
+
+    weights: Array | None
+    """(n,) float64"""
+
+    def extent(self) -> Extent: ...
+
+    def take(self, indices: Array) -> Array:
+        """Those rows, in a dtype that holds them exactly."""
+
+    def moments(self, anchor: Array, reach: float) -> Array:
+        """(d + 2,): over the rows within squared distance `reach` of `anchor`, the weighted sums
+        of (row - anchor), of that squared distance, and of 1."""
+
+    def assign(self, centres: Array) -> Array:
+        """(n,) int32 labels for (k, d) centres."""
+
+    def distances(self, centres: Array, labels: Array, rows: slice) -> Array:
+        """The distance of each of `rows` to its centre. `labels` covers just those rows."""
+
+    def pairwise(self, centres: Array, dtype: Any) -> Array:
+        """(n, k) Euclidean distances, not squared, rounded to `dtype`."""
+
+    def track(self, grid: Grid, centres: Array) -> Tracker:
+        """A tracker for runs that start from (runs, k, d) centres."""
+
+    def potentials(self, first: Array) -> Potentials:
+        """Potentials for runs that have each chosen one row. Meant for a bounded sample."""
+
+
+class Backend(Protocol):
+    name: str
+    xp: Any
+    device: Any
+    poll_interval: int
+    """Lloyd iterations between two looks from the host."""
+    batch_rows: int
+    """Restarts run together while runs * rows stays below this."""
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context in which the backend's arrays may be computed on."""
+
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        """An array of any library on this backend's device."""
+
+    def to_host(self, array: Array) -> Array:
+        """A NumPy array. This waits for the device."""
+
+    def open(self, X: Array, weights: Array | None) -> Block:
+        """A block over X, of any library, and float64 weights on this backend's device."""
+
+    def means(self, sums: Array, centres: Array, single: bool) -> Means:
+        """Limbs added first to last, divided by the weight, and rounded to float32 if `single`.
+
+        Every backend gives the same bits for the centres and weights.
+        """

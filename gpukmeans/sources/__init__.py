@@ -1,0 +1,1 @@
+"""Where rows live. A source turns a backend's operations on blocks into ones on all rows."""

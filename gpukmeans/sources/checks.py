@@ -1,0 +1,95 @@
+"""Refusing rows and weights that k-means cannot be right about, with the cause."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.arrays import Array, is_foreign, slabs
+from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.protocol import Backend, Block
+
+# Within these, weighted squared distances and their sums stay inside float64.
+LARGEST_VALUE = 1e100
+SMALLEST_SCALE = 1e-100
+LARGEST_WEIGHT = 1e50
+SMALLEST_WEIGHT_SCALE = 1e-50
+
+_SLAB_CELLS = 1 << 20
+
+
+def check_shape(X: Array) -> None:
+    shape = tuple(X.shape)
+    if len(shape) != 2:
+        raise ValueError(f"Expected a 2D array of rows by features, got shape {shape}.")
+    if 0 in shape:
+        raise ValueError(f"X has no {'rows' if shape[0] == 0 else 'columns'}: shape {shape}.")
+    if "complex" in str(X.dtype):
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+
+
+def check_values(backend: Backend, block: Block, shape: tuple[int, int]) -> Extent:
+    """The block's extent, or an error that names its first bad value."""
+    extent = block.extent()
+    if extent.largest <= LARGEST_VALUE:
+        return extent
+    for rows in slabs(shape[0], _SLAB_CELLS // shape[1]):
+        x = block.take(backend.asarray(np.arange(rows.start, rows.stop)))
+        x = backend.to_host(backend.asarray(x, backend.xp.float64))
+        for row, column in np.argwhere(~(np.abs(x) <= LARGEST_VALUE))[:1]:
+            what = _describe(x[row, column], LARGEST_VALUE)
+            raise ValueError(f"X contains {what} at row {rows.start + row}, column {column}.")
+    raise ValueError("X changed while it was being read.")
+
+
+def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | None, Extent]:
+    """The weights as float64 on the backend's device, and their extent."""
+    if weights is None:
+        return None, Extent(1.0, 1.0)
+    xp = backend.xp
+    if not is_foreign(weights):
+        weights = np.asarray(weights, dtype=np.float64)
+    weights = backend.asarray(weights, xp.float64)
+    if weights.ndim == 0:
+        weights = xp.full(n_rows, float(weights), dtype=xp.float64, device=backend.device)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
+
+    summaries = [_summarise(xp, weights[rows]) for rows in slabs(n_rows, _SLAB_CELLS)]
+    found = backend.to_host(xp.stack(summaries))
+    lowest, smallest, whole, single = found[:, 1:].min(axis=0).tolist()
+    largest = float(found[:, 0].max())
+    if not (lowest >= 0 and largest <= LARGEST_WEIGHT):
+        host = backend.to_host(weights)
+        row = np.argmin((host >= 0) & (host <= LARGEST_WEIGHT))
+        what = "a negative weight" if host[row] < 0 else _describe(host[row], LARGEST_WEIGHT)
+        raise ValueError(f"sample_weight contains {what} at row {row}.")
+    if largest < SMALLEST_WEIGHT_SCALE:
+        raise ValueError(
+            f"sample_weight is all zero, or below {SMALLEST_WEIGHT_SCALE:g}: at least one weight "
+            "must be a non-zero number above that."
+        )
+    # Weights with few significant bits need fewer limbs in the sums.
+    if whole:
+        return weights, Extent(largest, 1.0)
+    return weights, Extent.of_floats(largest, smallest, 2.0**-23 if single else 2.0**-52)
+
+
+def _summarise(xp: Any, weights: Array) -> Array:
+    """Largest, lowest, least positive, whether all are whole, whether all fit float32."""
+    with np.errstate(over="ignore"):
+        rounded = xp.astype(xp.astype(weights, xp.float32), xp.float64)
+    facts = [
+        xp.max(weights),
+        xp.min(weights),
+        xp.min(xp.where(weights > 0, weights, math.inf)),
+        xp.all(weights == xp.floor(weights)),
+        xp.all(weights == rounded),
+    ]
+    return xp.stack([xp.astype(fact, xp.float64) for fact in facts])
+
+
+def _describe(value: float, limit: float) -> str:
+    if math.isnan(value):
+        return "NaN"
+    return "infinity" if math.isinf(value) else f"{value:g}, beyond the limit of {limit:g},"

@@ -1,0 +1,132 @@
+"""Rows that are one array, in host or device memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.arrays import Array, slabs
+from gpukmeans.backends.exact import Grid
+from gpukmeans.backends.protocol import Backend, Step
+from gpukmeans.sources import lottery
+from gpukmeans.sources.checks import check_shape, check_values, check_weights
+from gpukmeans.sources.protocol import Guide, Picked, Score
+
+SLAB_ROWS = 1 << 20
+"""Temporary float64 values exist for this many rows at a time."""
+
+
+class MemorySource:
+    """Checked rows and weights on a backend. Use it inside `backend.activate()`."""
+
+    def __init__(self, backend: Backend, X: Array, weights: Any = None) -> None:
+        check_shape(X)
+        self.backend = backend
+        self.n_rows, self.n_features = X.shape
+        self.single = str(X.dtype).endswith("float32")
+        self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
+        self.block = backend.open(X, self.weights)
+        self.extent = check_values(backend, self.block, X.shape)
+        self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
+
+    def take(self, indices: np.ndarray) -> Array:
+        rows = self.block.take(self.backend.asarray(indices))
+        return self.backend.asarray(rows, self.backend.xp.float64)
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> "MemorySource":
+        return MemorySource(self.backend, self.block.take(self.backend.asarray(indices)), weights)
+
+    def draw(
+        self, size: int, rng: np.random.Generator, guide: Guide | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if guide is None and self.weights is None:
+            return lottery.draw_evenly(self.n_rows, size, rng)
+        xp = self.backend.xp
+        parts = list(slabs(self.n_rows, SLAB_ROWS))
+        needs: Iterator[Array]
+        if guide is None:
+            needs = (1.0 for _ in parts)
+        else:
+            distances = self.distances(guide.centres, self.block.assign(guide.centres))
+            needs = (part / (2 * guide.mean_distance) + 0.5 for _, part in distances)
+        if self.weights is not None:
+            mean = xp.mean(weights := self.weights)
+            needs = (need * (weights[rows] / mean) for rows, need in zip(parts, needs, strict=True))
+        tickets = [lottery.issue(xp, need, self.n_rows / size) for need in needs]
+        indices, shares = lottery.draw(self.backend, tickets, size, rng)
+        return indices, shares * self.weights_at(indices)
+
+    def weights_at(self, indices: np.ndarray) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(len(indices))
+        backend = self.backend
+        return backend.to_host(backend.xp.take(self.weights, backend.asarray(indices)))
+
+    def moments(self, anchor: Array, reach: float) -> Array:
+        return self.block.moments(anchor, reach)
+
+    def distances(self, centres: Array, labels: Array) -> Iterator[tuple[slice, Array]]:
+        """Each row's squared distance to its centre, a slab at a time."""
+        for rows in slabs(self.n_rows, SLAB_ROWS):
+            yield rows, self.block.distances(centres, labels[rows], rows)
+
+    def inertia(self, centres: Array, labels: Array) -> float:
+        total = 0.0
+        for rows, distances in self.distances(centres, labels):
+            if self.weights is not None:
+                distances *= self.weights[rows]
+            total += self.backend.xp.sum(distances)
+        return float(self.backend.to_host(total))
+
+    def track(self, centres: Array) -> "MemoryTracking":
+        return MemoryTracking(self, self._grid, centres)
+
+
+class MemoryTracking:
+    def __init__(self, source: MemorySource, grid: Grid, centres: Array) -> None:
+        self._source = source
+        self._tracker = source.block.track(grid, centres)
+
+    def step(self, centres: Array, active: Array) -> Step:
+        return self._tracker.step(centres, active)
+
+    def labels(self, run: int) -> Array:
+        return self._tracker.labels[run, :]
+
+    def inertia(self, run: int, centres: Array) -> float:
+        return self._source.inertia(centres, self.labels(run))
+
+    def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
+        source, backend, xp = self._source, self._source.backend, self._source.backend.xp
+        labels = self.labels(run)
+        found_indices, found_scores = [], []
+        for rows, distances in source.distances(centres, labels):
+            scores = _coarsen(score(distances, labels[rows]))
+            if source.weights is not None:
+                scores = xp.where(source.weights[rows] > 0, scores, 0.0)
+            best = _largest(xp, scores, count)
+            found_indices.append(best + rows.start)
+            found_scores.append(xp.take(scores, best))
+        scores = backend.to_host(xp.concat(found_scores))
+        order = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
+        indices = backend.to_host(xp.concat(found_indices))[order]
+        return Picked(
+            rows=backend.to_host(source.take(indices)),
+            weights=source.weights_at(indices),
+            labels=backend.to_host(xp.take(labels, backend.asarray(indices))),
+        )
+
+
+def _coarsen(values: Array) -> Array:
+    """Round to 24 bits, so that backends that add in different orders rank rows alike."""
+    spread = values * (2.0**29 + 1)
+    return spread - (spread - values)
+
+
+def _largest(xp: Any, scores: Array, count: int) -> Array:
+    """Indices of the `count` largest scores, in order, the earliest first among equals."""
+    # The count-th largest of a thinned copy is a floor that spares sorting most of the scores.
+    thinned = xp.sort(scores[:: max(1, scores.shape[0] // (1024 * count))])
+    contenders = xp.nonzero(scores >= thinned[-min(count, thinned.shape[0])])[0]
+    order = xp.argsort(-xp.take(scores, contenders), stable=True)
+    return xp.take(contenders, order[: min(count, order.shape[0])])

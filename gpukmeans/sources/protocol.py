@@ -1,0 +1,65 @@
+"""What the algorithms ask of a source. No answer but the labels grows with the number of rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.protocol import Backend, Step
+
+
+class Picked(NamedTuple):
+    """A few rows and what is known of them, on the host."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    labels: np.ndarray
+
+
+Score: TypeAlias = Callable[[Array, Array], Array]
+"""A non-negative number for each row of a slab, from its distance to its centre and its label."""
+
+
+class Tracking(Protocol):
+    """A batch of Lloyd runs over all rows. Centres are those of the run's last step."""
+
+    def step(self, centres: Array, active: Array) -> Step: ...
+
+    def labels(self, run: int) -> Array: ...
+
+    def inertia(self, run: int, centres: Array) -> float: ...
+
+    def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
+        """At most `count` rows of positive weight and score: best first, then earliest first."""
+
+
+class Source(Protocol):
+    backend: Backend
+    n_rows: int
+    n_features: int
+    single: bool
+    """Whether the rows are float32, so that centres must be too."""
+    weights: Array | None
+
+    def take(self, indices: np.ndarray) -> Array:
+        """Those rows as float64, on the backend's device."""
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> "Source":
+        """Those rows, in memory, with new weights."""
+
+    def draw(
+        self, size: int, rng: np.random.Generator, guide: "Guide | None" = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """About `size` distinct row indices, and weights that let them stand for all rows."""
+
+    def moments(self, anchor: Array, reach: float) -> Array: ...
+
+    def track(self, centres: Array) -> Tracking: ...
+
+
+class Guide(NamedTuple):
+    """A rough clustering, by which a sample favours the rows that it fits badly."""
+
+    centres: Array
+    mean_distance: float

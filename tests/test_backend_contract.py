@@ -1,0 +1,186 @@
+"""What every backend promises at the seam, against float64 brute force and exact fractions."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.sources.memory import MemorySource
+from tests import truth
+
+# None is a multiple of a tile; together they reach each kind of kernel.
+SHAPES = [(1, 1, 1), (517, 1, 3), (1031, 3, 19), (700, 13, 5), (403, 37, 70), (261, 150, 131)]
+DTYPES = [np.uint8, np.float32, np.float64]
+
+
+def make_rows(n, d, dtype, seed=0):
+    X = truth.blobs(n, d, 7, seed)
+    return np.clip(X * 30 + 128, 0, 255).astype(dtype) if dtype == np.uint8 else X.astype(dtype)
+
+
+def make_centres(X, k, seed=0):
+    rng = np.random.default_rng(seed)
+    return (X[rng.integers(len(X), size=k)] * 0.5) + (X[rng.integers(len(X), size=k)] * 0.5)
+
+
+def make_weights(n, weighted):
+    weights = np.random.default_rng(1).exponential(size=n)
+    weights[1::5] = 0
+    return weights if weighted else None
+
+
+def on_device(backend, centres):
+    return backend.asarray(np.asarray(centres, dtype=np.float64))
+
+
+def assign(backend, X, centres):
+    return backend.to_host(MemorySource(backend, X).block.assign(on_device(backend, centres)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("n", "d", "k"), SHAPES)
+def test_labels_and_distances_match_brute_force(backend, n, d, k, dtype):
+    X = make_rows(n, d, dtype)
+    centres = make_centres(X, k)
+    expected = truth.squared_distances(X, centres)
+    block = MemorySource(backend, X).block
+    centres = on_device(backend, centres)
+    labels = block.assign(centres)
+    assert_array_equal(backend.to_host(labels), expected.argmin(axis=1), strict=False)
+    rows = slice(n // 3, n)
+    distances = backend.to_host(block.distances(centres, labels[rows], rows))
+    assert_allclose(distances, expected.min(axis=1)[rows], rtol=1e-13)
+    pairwise = backend.to_host(block.pairwise(centres, backend.xp.float64))
+    assert_allclose(pairwise, np.sqrt(expected), rtol=1e-13)
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 12), (24, 12), (96, 70)])
+def test_ties_go_to_the_lowest_index(backend, d, k):
+    rng = np.random.default_rng(0)
+    X = rng.integers(3, size=(400, d)).astype(np.float32)
+    centres = np.tile(X[: k // 2], (2, 1)) / 3
+    assert_array_equal(assign(backend, X, centres), truth.nearest(X, centres))
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-9, 1e-15])
+@pytest.mark.parametrize(("d", "k"), [(3, 9), (20, 9), (130, 66)])
+def test_rows_a_hair_from_the_boundary(backend, d, k, gap):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(k, d))
+    first, second = centres[rng.integers(k, size=(2, 300))]
+    X = (first + second) / 2 + gap * rng.normal(size=(300, 1)) * (first - second)
+    assert_array_equal(assign(backend, X, centres), truth.nearest(X, centres))
+
+
+@pytest.mark.parametrize(("d", "k"), [(3, 9), (70, 66)])
+@pytest.mark.parametrize(("rows", "centres"), [(1e-60, 1e-60), (1e60, 1e60), (1, 1e9), (1e9, 1)])
+def test_any_scale(backend, d, k, rows, centres):
+    rng = np.random.default_rng(0)
+    X, centres = rows * rng.normal(size=(200, d)), centres * rng.normal(size=(k, d))
+    assert_array_equal(assign(backend, X, centres), truth.nearest(X, centres))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("n", "d", "k"), SHAPES[1:])
+def test_steps_follow_creeping_and_jumping_centres(backend, n, d, k, dtype, weighted):
+    X, weights = make_rows(n, d, dtype), make_weights(n, weighted)
+    factors = np.ones(n) if weights is None else weights
+    terms = factors[:, None] * np.column_stack([X, np.ones(n)])
+    centres = np.stack([make_centres(X, k, seed) for seed in (0, 1)]).astype(np.float64)
+    tracking = MemorySource(backend, X, weights).track(on_device(backend, centres))
+    rng = np.random.default_rng(2)
+    labels = [None, None]
+    for active in ([True, True], [True, False], [True, True], [False, True], [True, True]):
+        step = tracking.step(on_device(backend, centres), backend.asarray(np.array(active)))
+        sums, gain = backend.to_host(step.sums).sum(axis=1), backend.to_host(step.gain)
+        for run in range(2):
+            saved = 0.0
+            if active[run]:
+                distances = truth.squared_distances(X, centres[run])
+                if labels[run] is not None:
+                    saved = factors @ (distances[np.arange(n), labels[run]] - distances.min(axis=1))
+                labels[run] = distances.argmin(axis=1)
+            assert_array_equal(backend.to_host(tracking.labels(run)), labels[run])
+            assert_allclose(sums[run], np.eye(k)[labels[run]].T @ terms, rtol=1e-12, atol=1e-11)
+            assert gain[run] == pytest.approx(saved, rel=1e-9)
+        centres += 0.01 * X.std() * rng.normal(size=centres.shape)
+        centres[:, rng.integers(k)] = X[rng.integers(n)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_are_exact_after_rows_come_and_go(backend, dtype):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(300, 2)) * 10.0 ** rng.integers(-20, 20, size=(300, 2))).astype(dtype)
+    weights = make_weights(300, True)
+    path = [on_device(backend, X[None, start : start + 3]) for start in (0, 3, 6)]
+    tracking = MemorySource(backend, X, weights).track(path[0])
+    for centres in path:
+        step = tracking.step(centres, backend.asarray(np.array([True])))
+    sums, labels = backend.to_host(step.sums)[0], truth.nearest(X, X[6:9])
+    terms = weights[:, None] * np.column_stack([X, np.ones(300)])
+    for cluster, column in np.ndindex(3, 3):
+        expected = sum(map(Fraction, terms[labels == cluster, column]))
+        assert sum(map(Fraction, sums[:, cluster, column])) == expected
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_means_have_the_same_bits_everywhere(backend, single):
+    rng = np.random.default_rng(0)
+    sums = rng.random((2, 3, 6, 12)) * np.array([1, 1e-9, 1e-18])[:, None, None]
+    sums[1, :, 4] = 0
+    centres = rng.random((2, 6, 11)).astype(np.float32).astype(np.float64)
+    found = backend.means(backend.asarray(sums), backend.asarray(centres), single)
+    moved, weights, has_empty, shift, gain = map(backend.to_host, found)
+    reference = ArrayApiBackend(np, "cpu").means(sums, centres, single)
+    assert_array_equal(moved, reference.centres)
+    assert_array_equal(weights, reference.weights)
+    assert_allclose(moved[0], sums[0, :, :, :-1].sum(0) / weights[0, :, None], rtol=1e-7)
+    assert_array_equal(moved[1, 4], centres[1, 4])
+    assert has_empty.tolist() == [False, True]
+    assert_allclose(shift, np.sum((moved - centres) ** 2, axis=(1, 2)))
+    assert_allclose(gain, reference.gain)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_potentials(backend, dtype, weighted):
+    X, weights = make_rows(333, 11, dtype), make_weights(333, weighted)
+    table = truth.squared_distances(X, X) * (1.0 if weights is None else weights)
+    potentials = MemorySource(backend, X, weights).block.potentials(backend.asarray(np.arange(2)))
+    current = table[:2]
+    for uniforms in np.random.default_rng(0).random((3, 2, 5)):
+        candidates = potentials.draw(backend.asarray(uniforms))
+        running = current.cumsum(axis=1)
+        expected = np.stack(
+            [np.searchsorted(running[r], uniforms[r] * running[r, -1]) for r in (0, 1)]
+        )
+        assert_array_equal(backend.to_host(candidates), expected)
+        tried = np.minimum(current[:, None], table[expected])
+        assert_allclose(backend.to_host(potentials.try_rows(candidates)), tried.sum(2), rtol=1e-12)
+        chosen = potentials.choose(backend.asarray(np.array([4, 1])))
+        assert_array_equal(backend.to_host(chosen), expected[[0, 1], [4, 1]])
+        current = tried[[0, 1], [4, 1]]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_moments_leave_out_far_rows(backend, weighted):
+    X, weights = make_rows(500, 11, np.float32), make_weights(500, weighted)
+    offsets = X - X[0].astype(np.float64)
+    distances = np.sum(offsets**2, axis=1)
+    factors = (distances <= 40) * (1.0 if weights is None else weights)
+    found = MemorySource(backend, X, weights).moments(on_device(backend, X[0]), 40.0)
+    expected = [*factors @ offsets, factors @ distances, factors.sum()]
+    assert_allclose(backend.to_host(found), expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, np.float32, np.float64])
+def test_extent_covers_every_value(backend, dtype):
+    if not hasattr(backend.xp, np.dtype(dtype).name):
+        pytest.skip("the library lacks this dtype")
+    X = make_rows(301, 5, dtype)
+    extent = MemorySource(backend, X).extent
+    assert extent.largest == np.abs(X).max()
+    assert not np.any(X.astype(np.float64) % extent.quantum)
