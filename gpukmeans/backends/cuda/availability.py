@@ -1,0 +1,69 @@
+"""Whether a GPU can be used, and what to do if not."""
+
+import ctypes
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+_OLDEST_CUDA = 12
+_started_in: int | None = None
+"""The process that started CUDA. Its forked children inherit a driver that they cannot use."""
+
+
+def unusable_reason() -> str | None:
+    """Why the CUDA backend cannot run, and what to install; None if it can.
+
+    CuPy is imported only on a machine that has an NVIDIA driver.
+    """
+    major = _driver_major()
+    if major is None:
+        return (
+            "No NVIDIA driver was found. On a machine with an NVIDIA GPU, install the driver "
+            f"(in Docker, pass --gpus all), then run: {_install_command(13)}"
+        )
+    if major < _OLDEST_CUDA:
+        return f"The NVIDIA driver supports only CUDA {major}. Update it to CUDA 12 or later."
+    if find_spec("cupy") is None:
+        return f"CuPy is not installed. Run: {_install_command(major)}"
+    if _started_in not in (None, os.getpid()):
+        return "CUDA does not work in a forked process. Use multiprocessing's 'spawn' method."
+    return _cupy_problem(major)
+
+
+def has_started() -> bool:
+    """Whether this process has already paid for importing CuPy and starting the driver."""
+    return _started_in == os.getpid()
+
+
+def _driver_major() -> int | None:
+    """The newest major version of CUDA that the driver supports. This does not start it."""
+    version = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    return None if driver.cuDriverGetVersion(ctypes.byref(version)) else version.value // 1000
+
+
+def _cupy_problem(major: int) -> str | None:
+    global _started_in
+    reinstall = f"Remove any other CuPy package, then run: {_install_command(major)}"
+    # A broken CUDA installation raises anything from ImportError to CuPy's own classes.
+    try:
+        cuda = import_module("cupy").cuda
+        cuda.nvrtc.getVersion()
+    except Exception as error:
+        return f"CuPy or its compiler cannot be loaded ({str(error).strip()}). {reinstall}"
+    try:
+        cuda.runtime.getDeviceCount()
+    except Exception as error:
+        if "InsufficientDriver" in str(error):
+            return f"CuPy was built for a newer CUDA than the driver supports. {reinstall}"
+        return f"CUDA finds no GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    _started_in = os.getpid()
+    return None
+
+
+def _install_command(major: int) -> str:
+    return f"pip install 'gpukmeans[cuda{min(major, 13)}]'"
