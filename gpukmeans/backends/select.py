@@ -19,6 +19,10 @@ def select_backend(name: str, X: Array, work: float) -> Backend:
         setting, name = "GPUKMEANS_BACKEND", os.environ.get("GPUKMEANS_BACKEND") or "auto"
     if name not in BACKEND_NAMES:
         raise ValueError(f"{setting} must be one of {', '.join(BACKEND_NAMES)}, not {name!r}.")
+    if name == "cpu" or (name == "auto" and not is_foreign(X)):
+        from gpukmeans.backends.cpu.backend import CpuBackend
+
+        return CpuBackend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")
     return ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))

@@ -8,9 +8,12 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
+
+_CYCLES_WORTH_A_THREAD = 300_000
+_CYCLES_BETWEEN_INTERRUPTS = 200_000_000
 
 _pool = cache(lambda: ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpukmeans"))
 if hasattr(os, "register_at_fork"):
@@ -60,3 +63,32 @@ def share(task: Callable[[int, int], object], n_tasks: int, n_workers: int) -> N
             wait(started)
     for helper in started:
         helper.result()
+
+
+class Plan(NamedTuple):
+    """How to share out a range of items."""
+
+    n_items: int
+    items_per_task: int
+    workers: int
+
+    @classmethod
+    def of(cls, n_items: int, cycles_each: float, multiple: int = 1, most: int = 1 << 62) -> "Plan":
+        """Tasks of a `multiple` of items: enough to balance the load, and quick to interrupt."""
+        shares = int(n_items * cycles_each / _CYCLES_WORTH_A_THREAD)
+        workers = min(shares, thread_count()) if shares > 1 else 1
+        n_tasks = workers * min(max(shares // (4 * workers), 1), 8) if workers > 1 else 1
+        size = min(-(-n_items // n_tasks), int(_CYCLES_BETWEEN_INTERRUPTS / cycles_each), most)
+        return cls(n_items, max(-(-size // multiple), 1) * multiple, workers)
+
+    def run(self, task: Callable[[int, int, int], object]) -> None:
+        """Call `task(worker, start, stop)` over all items."""
+        n_items, size, workers = self
+        if size >= n_items:
+            task(0, 0, n_items)
+            return
+
+        def numbered(worker: int, index: int) -> None:
+            task(worker, index * size, min((index + 1) * size, n_items))
+
+        share(numbered, -(-n_items // size), workers)

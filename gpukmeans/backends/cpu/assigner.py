@@ -1,0 +1,144 @@
+"""Launching the sweep kernel: its scratch memory, its threads and the filter's precision."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.backends.cpu.encoding import Codes, Frame, code_width, padded
+from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
+from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
+from gpukmeans.backends.cpu.sums import Sums
+from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, sweep
+from gpukmeans.backends.cpu.threads import Plan
+
+NO_DRIFT = Drift(np.empty(0, np.float32), 0.0, np.empty(0, np.uint32), 0.0)
+_MOST_ROWS_PER_TASK = 1 << 16
+_MOST_FEATURES_FOR_INTEGERS = 1 << 15
+"""Beyond this an integer dot product could overflow."""
+
+
+def scoring_cycles(k: int, d: int, precision: int) -> float:
+    """A rough cost of scoring one row against k centres. Only ratios of such costs matter."""
+    per_centre = d + 4 if precision == 32 else d * precision / 32 + 7
+    return k * per_centre * 2 / TILE_ROWS
+
+
+def reading_cycles(d: int, precision: int) -> float:
+    return 10 + d * 0.5 if precision == 32 else 45 + d * 0.7
+
+
+def _row_cycles(k: int, d: int, precision: int) -> float:
+    return reading_cycles(d, precision) + scoring_cycles(k, d, precision)
+
+
+def _precisions(k: int, d: int) -> list[int]:
+    """Those worth trying, the fastest first. Each is more accurate than the one before."""
+    available = (
+        [8] * HAS_INT8_DOT + [16] * HAS_INT16_DOT if d <= _MOST_FEATURES_FOR_INTEGERS else []
+    )
+    return [p for p in available if _row_cycles(k, d, p) < 0.8 * _row_cycles(k, d, 32)] + [32]
+
+
+def _aligned(*sizes: int) -> list[ndarray]:
+    """Zeroed float32 arrays that each start on a cache line."""
+    memory = np.zeros(sum(sizes) + 16 * len(sizes) + 16, np.float32)
+    start = -memory.__array_interface__["data"][0] % 64 // 4
+    arrays = []
+    for size in sizes:
+        arrays.append(memory[start : start + size])
+        start += padded(size, 16)
+    return arrays
+
+
+def _new_codes(count: int, d: int, precision: int) -> Codes:
+    width = code_width(d, precision)
+    words, *rest = _aligned(count * width, count, count, count, padded(d, 16))
+    return Codes(words.reshape(count, width), *rest)
+
+
+def _new_tile(k: int, d: int, precision: int) -> Tile:
+    lines = [code_width(d, precision), k + 4, 4, 1, 1, 1, 1, 1]
+    columns, floors, nearest, labels, *bounds = _aligned(*(n * TILE_ROWS for n in lines))
+    return Tile(
+        _new_codes(TILE_ROWS, d, precision),
+        columns.reshape(-1, TILE_ROWS),
+        floors,
+        labels.view(np.int32),
+        *bounds,
+        nearest=nearest.view(np.float64).reshape(2, TILE_ROWS),
+    )
+
+
+def in_fours(centres: ndarray, k: int) -> ndarray:
+    """A list of centres for scoring, padded with k."""
+    order = np.full(padded(len(centres), 4), k, np.uint32)
+    order[: len(centres)] = centres
+    return order
+
+
+class Assigner:
+    """Sweeps one array of rows, again and again, with k centres.
+
+    It starts with the cheapest filter, and moves to a finer one for good if too many rows need
+    float64. That changes the time taken, never a result.
+    """
+
+    def __init__(self, X: ndarray, weights: ndarray, k: int, frame: Frame) -> None:
+        self._X, self._weights, self._k = X, weights, k
+        self.frame = frame
+        self._everyone = in_fours(np.arange(k), k)
+        self._precisions = _precisions(k, X.shape[1])
+        cycles = _row_cycles(k, X.shape[1], self.precision)
+        self.plan = Plan.of(len(X), cycles, GAIN_ROWS, _MOST_ROWS_PER_TASK)
+        index_type = np.uint32 if len(X) < 2**32 else np.int64
+        self._queues = np.empty((self.plan.workers, self.plan.items_per_task), index_type)
+        self._equip()
+
+    @property
+    def precision(self) -> int:
+        return self._precisions[0]
+
+    def _equip(self) -> None:
+        k, d = self._k, self._X.shape[1]
+        self._filter = Filter(self.precision, _new_codes(k + 1, d, self.precision), np.zeros(1))
+        self._tiles = [_new_tile(k, d, self.precision) for _ in range(self.plan.workers)]
+
+    def sweep(
+        self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]
+    ) -> None:
+        """Update every row. `sums` gives each worker's."""
+        prepare_filter(centres, self._everyone, self.frame, self._filter)
+        counts = []
+
+        def task(worker: int, start: int, stop: int) -> None:
+            counts.append(
+                sweep(
+                    self._X,
+                    self._weights,
+                    start,
+                    stop,
+                    centres,
+                    self._everyone,
+                    self.frame,
+                    self._filter,
+                    drift,
+                    rows,
+                    sums(worker),
+                    self._tiles[worker],
+                    self._queues[worker],
+                )
+            )
+
+        self.plan.run(task)
+        self.counts = counts
+        if self._is_too_coarse(*map(sum, zip(*counts, strict=True))):
+            del self._precisions[0]
+            self._equip()
+
+    def _is_too_coarse(self, scored: int, measured: int) -> bool:
+        if len(self._precisions) == 1:
+            return False
+        k, d = self._k, self._X.shape[1]
+        saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
+        return measured * (40 + d / 3) > scored * saved

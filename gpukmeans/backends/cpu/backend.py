@@ -1,0 +1,156 @@
+"""The CPU backend's side of the seam."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
+from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
+from gpukmeans.backends.cpu.distance import add_moments, fill_distances, find_extent
+from gpukmeans.backends.cpu.encoding import Frame, padded
+from gpukmeans.backends.cpu.potentials import CpuPotentials
+from gpukmeans.backends.cpu.simd_memory import HALF
+from gpukmeans.backends.cpu.sums import Sums, fill_means
+from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
+from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.backends.cpu.tracker import CpuTracker
+from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.protocol import Block, Means
+
+_CONVERT_CELLS = 1 << 22
+"""Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
+_MOMENT_ROWS = 1 << 15
+
+_NO_FLOATS = np.empty(0, np.float32)
+_NO_SUMS = Sums(np.empty((0, 0, 0)), np.empty(0), np.empty(0, np.int32))
+
+
+class CpuBackend(ArrayApiBackend):
+    name = "cpu"
+
+    def __init__(self) -> None:
+        super().__init__(np, "cpu")
+
+    def open(self, X: Array, weights: Array | None) -> Block:
+        return CpuBlock(self.asarray(X), weights)
+
+    def means(self, sums: ndarray, centres: ndarray, single: bool) -> Means:
+        runs, k, d = centres.shape
+        result = Means(
+            np.empty((runs, k, d)),
+            np.empty((runs, k)),
+            np.empty(runs, np.bool_),
+            np.empty(runs),
+            np.empty(runs),
+        )
+        fill_means(sums.reshape(-1, d + 1), _usual(centres).reshape(-1, d), single, *result)
+        return result
+
+
+def _usual(array: ndarray) -> ndarray:
+    """Contiguous and writable: each other kind of array would be compiled for anew."""
+    return array if array.flags.carray else np.array(array, order="C")
+
+
+def _read_only(array: ndarray) -> ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _for_kernels(X: ndarray) -> ndarray:
+    is_usual_type = X.dtype in (np.uint8, np.float32, np.float64)
+    is_readable = X.dtype.isnative and X.dtype.itemsize <= 8
+    if X.size <= _CONVERT_CELLS or not is_readable:
+        exact = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+        X = np.ascontiguousarray(X, X.dtype if is_usual_type else exact)
+    elif X.dtype in (np.bool_, np.float16):
+        X = X.view(np.uint8 if X.dtype == np.bool_ else HALF)
+    return _read_only(X)
+
+
+class CpuBlock:
+    def __init__(self, X: ndarray, weights: ndarray | None) -> None:
+        self.weights = weights
+        self._original = X
+        self._X = _for_kernels(X)
+        self._weights = _read_only(
+            np.ascontiguousarray(np.empty(0) if weights is None else weights)
+        )
+        self._cycles_per_row = 4 + X.shape[1] / 3
+
+    def extent(self) -> Extent:
+        return self._extent
+
+    @cached_property
+    def _extent(self) -> Extent:
+        found = []
+        plan = Plan.of(len(self._X), self._cycles_per_row)
+        plan.run(lambda _, start, stop: found.append(find_extent(self._X, start, stop)))
+        sizes = np.array(found)
+        largest, smallest = float(sizes[:, 0].max()), float(sizes[:, 1].min())
+        dtype = self._original.dtype
+        if dtype.kind != "f":
+            return Extent(largest, 1.0)
+        return Extent.of_floats(largest, smallest, max(float(np.finfo(dtype).eps), 2.0**-52))
+
+    def take(self, indices: ndarray) -> ndarray:
+        X = self._original
+        return X.take(indices, axis=0) if X.flags.c_contiguous else X[indices]
+
+    def moments(self, anchor: ndarray, reach: float) -> ndarray:
+        n, d = self._X.shape
+        anchor = _usual(anchor[None, :])
+        # Fixed runs of rows, so that the sum does not depend on the threads.
+        parts = np.zeros((-(-n // _MOMENT_ROWS), d + 10))
+
+        def task(_: int, start: int, stop: int) -> None:
+            for part in range(start, stop):
+                rows = part * _MOMENT_ROWS, min((part + 1) * _MOMENT_ROWS, n)
+                sums = np.zeros(d + 10)
+                add_moments(self._X, self._weights, *rows, anchor, reach, sums)
+                parts[part] = sums
+
+        Plan.of(len(parts), 2 * self._cycles_per_row * min(n, _MOMENT_ROWS)).run(task)
+        sums = parts.sum(axis=0)
+        return np.concatenate([sums[:d], sums[-2:]])
+
+    def _assigner(self, centres: ndarray) -> Assigner:
+        frame = Frame.around(centres.reshape(-1, centres.shape[-1]), self._extent.largest)
+        return Assigner(self._X, self._weights, centres.shape[-2], frame)
+
+    def assign(self, centres: ndarray) -> ndarray:
+        labels = np.empty(padded(len(self._X), GAIN_ROWS), np.int32)
+        rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
+        self._assigner(centres).sweep(_usual(centres), NO_DRIFT, rows, lambda _: _NO_SUMS)
+        return labels[: len(self._X)]
+
+    def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
+        centres, labels, result = _usual(centres), _usual(labels), np.empty(len(labels))
+
+        def task(_: int, start: int, stop: int) -> None:
+            part = slice(start, stop)
+            fill_distances(self._X, rows.start + start, centres, labels[part], result[part])
+
+        Plan.of(len(labels), self._cycles_per_row).run(task)
+        return result
+
+    def pairwise(self, centres: ndarray, dtype: Any) -> ndarray:
+        (n, d), k = self._X.shape, len(centres)
+        panels, result = as_panels(centres, PANEL), np.empty((n, k), dtype)
+
+        def task(_: int, start: int, stop: int) -> None:
+            fill_pairwise(self._X, start, stop, panels, np.zeros((16, padded(d, 8))), result)
+
+        Plan.of(n, len(panels) * (d + 20)).run(task)
+        return result
+
+    def track(self, grid: Grid, centres: ndarray) -> CpuTracker:
+        return CpuTracker(self._assigner(centres), len(self._X), grid, centres)
+
+    def potentials(self, first: ndarray) -> CpuPotentials:
+        return CpuPotentials(self._original, self.weights, first)

@@ -1,0 +1,85 @@
+"""Kernels for float64 distances by direct differences, and other single passes over rows."""
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.backends.cpu.simd import (
+    greatest,
+    least,
+    magnitude,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    total,
+    where,
+)
+from gpukmeans.backends.cpu.simd_memory import load, read_row, store
+
+
+@helper
+def distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
+    """Squared distance, added up in whatever order is fast."""
+    d = X.shape[1]
+    feature = 0
+    result = 0.0
+    if d >= 32:
+        wide = splat(0.0, 32)
+        while feature + 32 <= d:
+            gaps = read_row(X, row, feature, 32) - load(centres, centre * d + feature, 32)
+            wide = multiply_add(gaps, gaps, wide)
+            feature += 32
+        result = total(wide)
+    narrow = splat(0.0, 8)
+    while feature < d:
+        gap = read_row(X, row, feature, 8) - read_row(centres, centre, feature, 8)
+        narrow = multiply_add(gap, gap, narrow)
+        feature += 8
+    return result + total(narrow)
+
+
+@helper
+def deciding_distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
+    result = 0.0
+    for feature in range(X.shape[1]):
+        gap = total(read_row(X, row, feature, 1) - read_row(centres, centre, feature, 1))
+        result += gap * gap
+    return result
+
+
+@kernel
+def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = distance(X, first + i, centres, labels[i])
+
+
+@kernel
+def find_extent(X: ndarray, start: int, stop: int) -> tuple[float, float]:
+    """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
+    largest, smallest, poison = splat(0.0, 8), splat(np.inf, 8), splat(0.0, 8)
+    for row in range(start, stop):
+        for feature in range(0, X.shape[1], 8):
+            sizes = magnitude(read_row(X, row, feature, 8))
+            largest = maximum(sizes, largest)
+            smallest = minimum(where(sizes > 0.0, sizes, np.inf), smallest)
+            poison += sizes - sizes
+    return greatest(largest) + total(poison), least(smallest)
+
+
+@kernel
+def add_moments(
+    X: ndarray, weights: ndarray, start: int, stop: int, anchor: ndarray, reach: float, out: ndarray
+) -> None:
+    """`Block.moments` for some rows. `out` has 8 spare elements before its last two."""
+    squares, count = 0.0, 0.0
+    for row in range(start, stop):
+        square = distance(X, row, anchor, 0)
+        if square <= reach:
+            weight = weights[row] if len(weights) else 1.0
+            squares += weight * square
+            count += weight
+            for feature in range(0, X.shape[1], 8):
+                offsets = read_row(X, row, feature, 8) - read_row(anchor, 0, feature, 8)
+                store(out, feature, multiply_add(offsets, weight, load(out, feature, 8)))
+    out[-2], out[-1] = squares, count

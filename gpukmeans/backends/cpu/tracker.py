@@ -1,0 +1,72 @@
+"""The CPU's state between Lloyd steps: labels, bounds and sums."""
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.backends.cpu.assigner import (
+    NO_DRIFT,
+    Assigner,
+    in_fours,
+    reading_cycles,
+    scoring_cycles,
+)
+from gpukmeans.backends.cpu.encoding import padded
+from gpukmeans.backends.cpu.sums import Sums
+from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, measure_drift
+from gpukmeans.backends.exact import Grid
+from gpukmeans.backends.protocol import Step
+
+_PRIVATE_SUM_BYTES = 1 << 20
+"""Larger sums are shared under locks: a copy for each worker would cost more to merge."""
+
+
+class CpuTracker:
+    def __init__(self, assigner: Assigner, n_rows: int, grid: Grid, centres: ndarray) -> None:
+        runs, k, d = centres.shape
+        self._assigner = assigner
+        self._previous = centres.copy()
+        self._has_stepped = [False] * runs
+        self._drift = np.empty(k, np.float32)
+
+        length = padded(n_rows, GAIN_ROWS)
+        labels = np.zeros((runs, length), np.int32)
+        bounds = np.zeros((runs, 2, length), np.float32)
+        self._gains = np.zeros((runs, length // GAIN_ROWS))
+        self._rows = [Rows(labels[run], *bounds[run], self._gains[run]) for run in range(runs)]
+        self.labels = labels[:, :n_rows]
+
+        shape = (len(grid.rounders), k, padded(d + 1, 8))
+        workers = assigner.plan.workers
+        copies = workers if 8 * np.prod(shape) <= _PRIVATE_SUM_BYTES else 1
+        locks = np.zeros(k if copies < workers else 0, np.int32)
+        limbs = np.zeros((copies, runs, *shape))
+        rounders = np.array(grid.rounders)
+        self._sums = [
+            [Sums(limbs[worker % copies, run], rounders, locks) for worker in range(workers)]
+            for run in range(runs)
+        ]
+        self._limbs = limbs[..., : d + 1]
+
+    def step(self, centres: ndarray, active: ndarray) -> Step:
+        centres = np.ascontiguousarray(centres)
+        self._gains.fill(0)
+        for run in active.nonzero()[0].tolist():
+            drift = self._measure_drift(run, centres[run])
+            if drift is NO_DRIFT or drift.most > 0:
+                self._assigner.sweep(
+                    centres[run], drift, self._rows[run], self._sums[run].__getitem__
+                )
+        return Step(self._limbs.sum(axis=0), self._gains.sum(axis=1))
+
+    def _measure_drift(self, run: int, centres: ndarray) -> Drift:
+        each, (k, d) = self._drift, centres.shape
+        most = measure_drift(centres, self._previous[run], self._assigner.frame.scale, each)
+        if not self._has_stepped[run]:
+            self._has_stepped[run] = True
+            return NO_DRIFT
+        precision = self._assigner.precision
+        if scoring_cycles(k, d, precision) < 1.5 * reading_cycles(d, precision):
+            return Drift(each, most, NO_DRIFT.movers, most)
+        fastest = np.argsort(-each)
+        count = min(padded(k // 8, 4), np.count_nonzero(each))
+        return Drift(each, most, in_fours(fastest[:count], k), float(each[fastest[count]]))
