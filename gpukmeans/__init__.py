@@ -4,14 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpukmeans.color.quantize import quantize, shared_palette
     from gpukmeans.estimators.kmeans import KMeans
 
 __version__ = "0.1.0"
-__all__ = ["KMeans"]
+__all__ = ["KMeans", "quantize", "shared_palette"]
 
 # Imported on first use: the command line must not wait for scikit-learn or Numba.
 _HOMES = {
     "KMeans": "gpukmeans.estimators.kmeans",
+    "quantize": "gpukmeans.color.quantize",
+    "shared_palette": "gpukmeans.color.quantize",
 }
 
 

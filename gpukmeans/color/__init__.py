@@ -1,0 +1,1 @@
+"""Colour quantization. `quantize.py` shows the whole pipeline."""

@@ -1,0 +1,105 @@
+"""Indexed PNG and APNG. Pillow would compress on one thread, and merge repeated frames."""
+
+import struct
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import count
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from gpukmeans.arrays import slabs
+from gpukmeans.backends.cpu.threads import share, thread_count
+from gpukmeans.color.appearance import Appearance
+from gpukmeans.color.formats.indexed import Indexed
+
+_LEVEL = 9
+_WINDOW = 1 << 15
+_PIECE = 1 << 18
+
+
+def encode(image: Indexed) -> bytes:
+    image.check_fits("PNG", colors=256, side=2**31 - 1)
+    n_frames, height, width = image.frames.shape
+    depth = next(bits for bits in (1, 2, 4, 8) if len(image.palette) <= 1 << bits)
+    chunks = [
+        (b"IHDR", struct.pack(">IIBBBBB", width, height, depth, 3, 0, 0, 0)),
+        *_appearance_chunks(image.appearance),
+        (b"PLTE", image.palette[:, :3].tobytes()),
+    ]
+    if alphas := image.palette[:, 3].tobytes().rstrip(b"\xff"):
+        chunks.append((b"tRNS", alphas))
+    if image.timing:
+        chunks.append((b"acTL", struct.pack(">II", n_frames, image.timing.plays)))
+    sequence = count()
+    for frame in range(n_frames):
+        rows, columns = image.changed_box(frame)
+        indices = image.frames[frame, rows, columns]
+        if image.timing:
+            box = (*indices.shape[::-1], columns.start, rows.start)
+            delay = _delay(image.timing.durations[frame])
+            chunks.append((b"fcTL", struct.pack(">5I2H2x", next(sequence), *box, *delay)))
+        data = _deflate(_scanlines(indices, depth))
+        if frame == 0:
+            chunks.append((b"IDAT", data))
+        else:
+            chunks.append((b"fdAT", struct.pack(">I", next(sequence)) + data))
+    chunks.append((b"IEND", b""))
+
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    for kind, body in chunks:
+        checksum = zlib_ng.crc32(body, zlib_ng.crc32(kind))
+        parts += [struct.pack(">I", len(body)), kind, body, struct.pack(">I", checksum)]
+    return b"".join(parts)
+
+
+def _appearance_chunks(appearance: Appearance) -> Iterator[tuple[bytes, bytes]]:
+    if appearance.icc_profile:
+        yield b"iCCP", b"ICC\0\0" + zlib_ng.compress(appearance.icc_profile, _LEVEL)
+    elif appearance.srgb is not None:
+        yield b"sRGB", bytes([appearance.srgb])
+    else:
+        if appearance.gamma:
+            yield b"gAMA", struct.pack(">I", round(appearance.gamma * 1e5))
+        if appearance.chromaticity:
+            yield (
+                b"cHRM",
+                b"".join(struct.pack(">I", round(x * 1e5)) for x in appearance.chromaticity),
+            )
+    if appearance.dpi and all(0 < dots < 1e7 for dots in appearance.dpi):
+        yield b"pHYs", struct.pack(">IIB", *(round(dots / 0.0254) for dots in appearance.dpi), 1)
+    elif appearance.aspect:
+        yield b"pHYs", struct.pack(">IIB", *appearance.aspect, 0)
+
+
+def _delay(milliseconds: float) -> tuple[int, int]:
+    """Seconds as a fraction of two 16-bit numbers."""
+    seconds = min(milliseconds / 1000, 65535)
+    return Fraction(seconds).limit_denominator(int(65535 / max(seconds, 1))).as_integer_ratio()
+
+
+def _scanlines(indices: np.ndarray, depth: int) -> np.ndarray:
+    """Each row packed at `depth` bits a pixel, after a zero byte that means "no filter"."""
+    height, width = indices.shape
+    per_byte = 8 // depth
+    lines = np.zeros((height, 1 + -(-width // per_byte)), np.uint8)
+    for place in range(per_byte):
+        pixels = indices[:, place::per_byte]
+        lines[:, 1 : 1 + pixels.shape[1]] |= pixels << (8 - depth * (place + 1))
+    return lines.reshape(-1)
+
+
+def _deflate(data: np.ndarray) -> bytes:
+    """One zlib stream from pieces compressed side by side, each knowing the bytes before it."""
+    pieces = list(slabs(len(data), _PIECE))
+    packed = [b""] * len(pieces)
+
+    def compress(_: int, index: int) -> None:
+        piece = pieces[index]
+        before = data[max(0, piece.start - _WINDOW) : piece.start].tobytes()
+        stream = zlib_ng.compressobj(_LEVEL, wbits=-15, zdict=before)
+        ending = zlib_ng.Z_FINISH if piece.stop == len(data) else zlib_ng.Z_SYNC_FLUSH
+        packed[index] = stream.compress(data[piece].data) + stream.flush(ending)
+
+    share(compress, len(pieces), thread_count())
+    return b"".join([b"\x78\xda", *packed, struct.pack(">I", zlib_ng.adler32(data.data))])

@@ -1,0 +1,1 @@
+"""Numba kernels for pixels and palettes. Callers allocate every array."""

@@ -1,0 +1,136 @@
+"""Dithering, which looks for entries only around the one nearest to the true colour.
+
+Points have four float32 coordinates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, int64
+
+from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.backends.cpu.simd import (
+    Vector,
+    bits,
+    least,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    total,
+    where,
+)
+from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.color.kernels.cube import lowest_bit
+
+RING = 16
+BAND = 8
+"""Rows diffused together."""
+_GRAIN = float32(0.03)
+"""What the variance of a mix of two entries costs, beside the squared error of its mean."""
+
+
+class Neighbours(NamedTuple):
+    """For each of k entries, the entries nearest to it, itself first, in rings of `RING`."""
+
+    points: np.ndarray
+    """(k, 4)"""
+    entries: np.ndarray
+    """(rings, k, RING) int32"""
+    columns: np.ndarray
+    """(rings, k, 4, RING): the points of those entries."""
+    beyond: np.ndarray
+    """(rings, k): the squared distance to the nearest entry of the later rings."""
+    reach: np.ndarray
+    """(k,): the most error that a pixel with this nearest entry takes in, along any axis."""
+
+
+@helper
+def _offsets(columns: np.ndarray, ring: int, axis: int, point: np.ndarray, at: int) -> Vector:
+    return load(columns, (4 * ring + axis) * RING, RING) - item(point, at + axis)
+
+
+@helper
+def _nearest(near: Neighbours, home: int, target: np.ndarray, at: int) -> int:
+    """The entry nearest to a target. A ring twice as far from `home` as it is cannot hold that."""
+    radius = load(target, at, 4) - load(near.points, 4 * home, 4)
+    limit = float32(4) * total(radius * radius)
+    best, place, ring = float32(np.inf), 0, home
+    while True:
+        distances = splat(float32(0), RING)
+        for axis in range(4):
+            offsets = _offsets(near.columns, ring, axis, target, at)
+            distances = multiply_add(offsets, offsets, distances)
+        shortest = least(distances)
+        if shortest < best:
+            best, place = shortest, ring * RING + lowest_bit(bits(distances == shortest))
+        if item(near.beyond, ring) >= limit:
+            return item(near.entries, place)
+        ring += len(near.points)
+
+
+@kernel
+def diffuse(
+    colors: np.ndarray,
+    points: np.ndarray,
+    labels: np.ndarray,
+    near: Neighbours,
+    strength: float,
+    errors: np.ndarray,
+    indices: np.ndarray,
+) -> None:
+    """Floyd-Steinberg over (height, width) `colors`, which index `points` and their `labels`.
+
+    Each row of a band runs two pixels behind the one above, so their work does not wait on each
+    other and the processor overlaps it. The result is that of going row by row.
+    `errors` is (BAND + 1, width + 2, 4), and its first row is what the row above left.
+    """
+    height, width = colors.shape
+    line = 4 * (width + 2)
+    share = float32(strength / 16)
+    for top in range(0, height, BAND):
+        n_rows = min(BAND, height - top)
+        for step in range(width + 2 * (n_rows - 1)):
+            for row in range(max(0, (step - width + 2) >> 1), min(n_rows, (step >> 1) + 1)):
+                x = step - 2 * row
+                above = row * line + 4 * (x + 1)
+                here = above + line
+                color = int64(item(colors, (top + row) * width + x))
+                entry = home = int64(item(labels, color))
+                point = load(points, 4 * color, 4)
+                # An exact match stays, and absorbs the error: flat areas get no speckles.
+                if bits(point == load(near.points, 4 * home, 4)) != 15:
+                    error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
+                    error = multiply_add(load(errors, above + 4, 4), 3, error)
+                    error = multiply_add(load(errors, here - 4, 4), 7, error) * share
+                    reach = item(near.reach, home)
+                    point += maximum(minimum(error, reach), -reach)
+                    store(errors, here, point)
+                    entry = _nearest(near, home, errors, here)
+                store(errors, here, point - load(near.points, 4 * entry, 4))
+                indices[np.uint64(top + row), np.uint64(x)] = entry
+        for at in range(0, line, 4):
+            store(errors, at, load(errors, n_rows * line + at, 4))
+
+
+@kernel
+def pair(
+    points: np.ndarray,
+    labels: np.ndarray,
+    near: Neighbours,
+    partners: np.ndarray,
+    mixes: np.ndarray,
+) -> None:
+    """For each point, the entry that mixes best with its nearest, and that entry's share."""
+    for color in range(len(labels)):
+        home = int64(labels[color])
+        along = squared = splat(float32(0), RING)
+        for axis in range(4):
+            offsets = _offsets(near.columns, home, axis, near.points, 4 * home)
+            along += offsets * (item(points, 4 * color + axis) - item(near.points, 4 * home + axis))
+            squared += offsets * offsets
+        mix = maximum(minimum(along / (squared + 1e-6), 0.5), 0)
+        costs = mix * (squared * (mix + _GRAIN * (1 - mix)) - 2 * along)
+        is_best = costs == least(costs)
+        partners[color] = item(near.entries, home * RING + lowest_bit(bits(is_best)))
+        mixes[color] = least(where(is_best, mix, 1))

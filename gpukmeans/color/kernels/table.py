@@ -1,0 +1,140 @@
+"""Counting and looking up colours in a hash table.
+
+A *key* is a colour's RGBA bytes as a little-endian number, or 0 for every invisible colour. An
+*entry* is key << 32 | number. A table has a power of two of entries, and 0 marks a free one.
+Indices are unsigned, which spares Numba's test for negative ones.
+"""
+
+import numpy as np
+from numpy import uint32, uint64
+
+from gpukmeans.backends.cpu.jit import helper, kernel
+
+_HALF = uint64(32)
+_LOW = uint64(0xFFFFFFFF)
+_ONE = uint64(1)
+
+
+@helper
+def _key(flat: np.ndarray, pixel: int, channels: int) -> uint64:
+    at = uint64(pixel * channels)
+    key = uint64(flat[at] | flat[at + _ONE] << 8 | flat[at + uint64(2)] << 16)
+    if channels == 3:
+        return key | uint64(0xFF000000)
+    alpha = uint64(flat[at + uint64(3)])
+    return key | alpha << uint64(24) if alpha else uint64(0)
+
+
+@helper
+def _find(table: np.ndarray, key: uint64) -> uint64:
+    """The slot that holds `key`, or the free one where it belongs."""
+    size = uint64(len(table))
+    slot = uint64(uint32(key * uint64(0x9E3779B1))) * size >> _HALF
+    while table[slot] >> _HALF != key and table[slot]:
+        slot = (slot + _ONE) & (size - _ONE)
+    return slot
+
+
+@kernel
+def count(flat: np.ndarray, channels: int, table: np.ndarray, room: int) -> tuple[int, int]:
+    """Count pixels until `room` new colours are in. Returns the pixels done and the room left."""
+    n_pixels = len(flat) // channels
+    for pixel in range(n_pixels):
+        key = _key(flat, pixel, channels)
+        slot = _find(table, key)
+        if table[slot]:
+            table[slot] += _ONE
+        elif room:
+            table[slot] = key << _HALF | _ONE
+            room -= 1
+        else:
+            return pixel, 0
+    return n_pixels, room
+
+
+@kernel
+def drain(table: np.ndarray, entries: np.ndarray) -> None:
+    """Move a table's entries into `entries`, which has one place to spare."""
+    found = uint64(0)
+    for slot in range(len(table)):
+        entries[found] = table[slot]
+        found += uint64(table[slot] != 0)
+        table[slot] = 0
+
+
+@kernel
+def fill(table: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
+    """Enter each key with its value plus one, so that no entry is 0."""
+    for row in range(len(keys)):
+        key = uint64(keys[row])
+        table[_find(table, key)] = key << _HALF | uint64(values[row] + 1)
+
+
+@kernel
+def look_up(flat: np.ndarray, channels: int, table: np.ndarray, values: np.ndarray) -> None:
+    for pixel in range(len(values)):
+        values[pixel] = (table[_find(table, _key(flat, pixel, channels))] & _LOW) - _ONE
+
+
+@helper
+def _swap_bits(value: uint64, mask: int, distance: int) -> uint64:
+    moving = (value ^ value >> uint64(distance)) & uint64(mask)
+    return value ^ moving ^ moving << uint64(distance)
+
+
+@kernel
+def interleave(entries: np.ndarray) -> None:
+    """Turn each key into its Morton *code*: bit b of channel c goes to bit 4b + c."""
+    for row in range(len(entries)):
+        code = _swap_bits(entries[row] >> _HALF, 0x00AA00AA, 7)
+        code = _swap_bits(code, 0x0000CCCC, 14)
+        code = _swap_bits(code, 0x00F000F0, 4)
+        code = _swap_bits(code, 0x0000FF00, 8)
+        entries[row] = code << _HALF | entries[row] & _LOW
+
+
+@kernel
+def add_up(entries: np.ndarray, codes: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> int:
+    """Merge sorted entries that share a code into zeroed `counts`. Returns how many remain."""
+    last = uint64(0)
+    previous = entries[0] >> _HALF
+    for entry in entries:
+        last += uint64(entry >> _HALF != previous)
+        codes[last] = previous = entry >> _HALF
+        counts[last] += entry & _LOW
+    n_colors = int(np.int64(last)) + 1
+    for row in range(n_colors):
+        key = _swap_bits(uint64(codes[row]), 0x0000FF00, 8)
+        key = _swap_bits(key, 0x00F000F0, 4)
+        key = _swap_bits(key, 0x0000CCCC, 14)
+        keys[row] = _swap_bits(key, 0x00AA00AA, 7)
+    return n_colors
+
+
+@kernel
+def tally(
+    flat: np.ndarray,
+    channels: int,
+    weights: np.ndarray,
+    indices: np.ndarray,
+    palette: np.ndarray,
+    counts: np.ndarray,
+) -> float:
+    """Add to each entry's count, and return the error as `Tally` defines it.
+
+    Empty `weights` mean 1 for each pixel.
+    """
+    total = 0.0
+    for pixel in range(len(indices)):
+        at, entry = uint64(pixel * channels), uint64(indices[pixel])
+        alpha = np.int64(flat[at + uint64(3)]) if channels == 4 else 255
+        fade = 255 * (alpha - np.int64(palette[entry, 3]))
+        error = np.int64(0)
+        for channel in range(3):
+            shown = np.int64(palette[entry, channel]) * np.int64(palette[entry, 3])
+            on_black = np.int64(flat[at + uint64(channel)]) * alpha - shown
+            error += on_black * on_black + (on_black - fade) * (on_black - fade)
+        weight = weights[pixel] if len(weights) else 1.0
+        counts[entry] += weight
+        total += weight * error
+    return total

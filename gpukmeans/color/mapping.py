@@ -1,0 +1,63 @@
+"""Giving each distinct colour its nearest palette entry."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.color.histogram import Histogram
+from gpukmeans.color.pixels import Tally, tally_colors
+from gpukmeans.color.spaces import Space
+
+
+class Mapping(NamedTuple):
+    """All on the host."""
+
+    palette: np.ndarray
+    """(k, 4) uint8"""
+    labels: np.ndarray
+    """The entry for each colour of the histogram: uint8 if that holds k, else uint16."""
+    tally: Tally
+
+    def tidied(self) -> "Mapping":
+        """Without unused entries; the most transparent first, which shortens a PNG; then by
+        brightness, which helps the formats that predict an index from its neighbours."""
+        used = np.flatnonzero(self.tally.counts)
+        palette = self.palette[used]
+        order = used[np.lexsort((palette[:, :3] @ [299, 587, 114], palette[:, 3]))]
+        places = np.zeros(len(self.palette), _index_type(len(order)))
+        places[order] = np.arange(len(order))
+        tally = self.tally._replace(counts=self.tally.counts[order])
+        return Mapping(self.palette[order], places.take(self.labels), tally)
+
+
+def map_colors(
+    backend: Backend, histogram: Histogram, palette: np.ndarray, space: Space
+) -> Mapping:
+    """Opaque colours choose among opaque entries. An invisible entry is added if one is needed."""
+    colors = histogram.colors
+    if colors[0, 3] == 0 and palette[:, 3].min() > 0:
+        palette = np.vstack([palette, colors[:1]])
+    opaque_entries = np.flatnonzero(palette[:, 3] == 255)
+    labels = np.empty(len(colors), _index_type(len(palette)))
+
+    def assign(rows: np.ndarray | slice, entries: np.ndarray, with_alpha: bool) -> None:
+        points = space.points(colors[rows], with_alpha)
+        if not len(points):
+            return
+        if not len(entries):
+            raise ValueError("The image has opaque pixels, but the palette has no opaque colour.")
+        centres = space.points(palette[entries], with_alpha).astype(np.float64)
+        nearest = backend.open(points, None).assign(backend.asarray(centres))
+        labels[rows] = entries.take(backend.to_host(nearest))
+
+    if histogram.has_alpha:
+        assign(colors[:, 3] == 255, opaque_entries, False)
+        assign(colors[:, 3] < 255, np.arange(len(palette)), True)
+    else:
+        assign(slice(None), opaque_entries, False)
+    return Mapping(palette, labels, tally_colors(colors, histogram.counts, labels, palette))
+
+
+def _index_type(k: int) -> type[np.unsignedinteger]:
+    return np.uint8 if k <= 256 else np.uint16

@@ -1,0 +1,75 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from gpukmeans import quantize
+from tests.color.images import photo, psnr, shown
+
+METHODS = ["floyd-steinberg", "ordered"]
+
+
+def textbook_floyd_steinberg(pixels, palette, strength):
+    height, width, _ = pixels.shape
+    wanted = np.pad(pixels.astype(np.float64), ((0, 1), (1, 1), (0, 0)))
+    indices = np.empty((height, width), int)
+    for y, x in product(range(height), range(width)):
+        indices[y, x] = np.sum((palette - wanted[y, x + 1]) ** 2, axis=1).argmin()
+        error = (wanted[y, x + 1] - palette[indices[y, x]]) * strength / 16
+        wanted[y, x + 2] += 7 * error
+        wanted[y + 1, x : x + 3] += np.outer([3, 5, 1], error)
+    return indices
+
+
+@pytest.mark.parametrize("shape", [(21, 30), (19, 3), (20, 1), (1, 9)])
+@pytest.mark.parametrize(("levels", "strength"), [(2, 1.0), (4, 1.0), (4, 0.55)])
+def test_floyd_steinberg_is_the_textbook_one(shape, levels, strength):
+    rng = np.random.default_rng(0)
+    grid = np.array(list(product(np.linspace(0, 255, levels), repeat=3)))
+    palette = np.abs(grid - rng.integers(4, size=grid.shape)).astype(np.uint8)  # no ties
+    pixels = rng.integers(8, 248, size=(*shape, 3), dtype=np.uint8)
+    result = quantize(pixels, palette=palette, dither=strength)
+    assert np.array_equal(result.indices, textbook_floyd_steinberg(pixels, palette, strength))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("level", [30, 100, 200])
+def test_a_flat_grey_keeps_its_brightness(method, level):
+    pixels = np.full((64, 64), level, np.uint8)
+    result = quantize(pixels, palette=["black", "white"], dither=1, dither_method=method)
+    assert shown(result).mean() == pytest.approx(level, abs=2.5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_strength_trades_bands_for_grain(method):
+    def blurred(pixels):
+        return pixels.reshape(12, 8, 16, 8, 3).mean(axis=(1, 3))
+
+    pixels = photo(96, 128)
+    results = [quantize(pixels, 32, dither=d, dither_method=method) for d in (0, 0.5, 1)]
+    from_afar = [psnr(blurred(pixels), blurred(shown(result))) for result in results]
+    assert from_afar[0] < from_afar[1] < from_afar[2]
+    assert results[0].psnr > results[1].psnr > results[2].psnr
+    assert results[2].psnr == pytest.approx(psnr(pixels, shown(results[2])))
+    assert np.allclose(results[2].shares * 96 * 128, np.bincount(results[2].indices.ravel()))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_areas_in_a_palette_colour_stay_clean(method):
+    pixels = photo()
+    pixels[:, 32:] = 128
+    palette = ["black", "white", "#808080", "#828282", "red"]
+    result = quantize(pixels, palette=palette, dither=1, dither_method=method)
+    assert np.all(result.indices[:, 32:] == 2)
+
+
+def test_a_colour_out_of_the_palettes_reach_does_not_bleed():
+    pixels = np.full((60, 60), 110, np.uint8)
+    pixels[:30] = 255
+    result = quantize(pixels, palette=[(100,) * 3, (120,) * 3], dither=1)
+    assert shown(result)[34:38].mean() == pytest.approx(110, abs=1)
+
+
+def test_frames_are_dithered_apart():
+    result = quantize(np.stack([photo()] * 2), 8, dither=1)
+    assert np.array_equal(*result.indices)

@@ -1,0 +1,70 @@
+"""Each speed trick against the plain way."""
+
+import numpy as np
+import pytest
+
+from gpukmeans.backends.select import select_backend
+from gpukmeans.color import palette, pixels
+from gpukmeans.color.spaces import SPACES
+from tests.color.images import logo, photo, rgba
+
+
+def open_on_cpu(image):
+    return pixels.open_pixels(select_backend("cpu", image, 0), image)
+
+
+@pytest.mark.parametrize(
+    ("image", "per_cube"),
+    [(photo(), 1000), (photo(), 10**6), (logo(), 1000)],
+    ids=["cube", "table", "alpha"],
+)
+def test_counting_and_painting_across_slabs_and_full_tables(backend, monkeypatch, image, per_cube):
+    monkeypatch.setattr(pixels, "_PIXELS_PER_CUBE", per_cube)
+    for name, size in {"_COUNTING_SLOTS": 64, "_TASK_PIXELS": 500, "_DEVICE_SLAB": 1000}.items():
+        monkeypatch.setattr(pixels, name, size)
+    image = np.vstack([image, image[::2], np.full_like(image, 255)])
+    visible = rgba(image).reshape(-1, 4)
+    visible = visible * (visible[:, 3:] > 0)
+    colors, counts = np.unique(visible, axis=0, return_counts=True)
+
+    opened = pixels.open_pixels(backend, image)
+    histogram = opened.histogram()
+    order = np.lexsort(histogram.colors.T[::-1])
+    assert np.array_equal(histogram.colors[order], colors)
+    assert np.array_equal(histogram.counts[order], counts)
+    painted = opened.paint(histogram, np.arange(len(colors), dtype=np.uint32))
+    assert np.array_equal(histogram.colors[backend.to_host(painted)], visible)
+
+
+def test_codes_interleave_the_channels_and_ascend():
+    histogram = open_on_cpu(logo()).histogram()
+    bits = np.unpackbits(histogram.colors[..., None], axis=2, bitorder="little")
+    expected = bits.swapaxes(1, 2).reshape(-1, 32) @ (1 << np.arange(32))
+    assert np.array_equal(histogram.codes, expected) and np.all(np.diff(expected) > 0)
+
+
+def test_cells_are_disjoint_boxes_and_finest_where_the_pixels_are():
+    image = photo()
+    histogram = open_on_cpu(np.vstack([image, np.tile(image[:8] // 8, (200, 1, 1))])).histogram()
+    starts = np.sort(palette._Rows(histogram, SPACES["rgb"]).cut(100))
+    cells = np.split(histogram.colors, starts[1:])
+    for cell in cells:
+        inside = (histogram.colors >= cell.min(axis=0)) & (histogram.colors <= cell.max(axis=0))
+        assert inside.all(axis=1).sum() == len(cell)
+    widths = np.array([np.ptp(cell, axis=0).max() for cell in cells])
+    is_dense = np.array([cell[:, :3].max() < 32 for cell in cells])
+    assert widths[is_dense].mean() < widths[~is_dense].mean() / 3
+
+
+def test_merging_is_wards_method():
+    rng = np.random.default_rng(0)
+    means, weights = rng.random((60, 3)).astype(np.float32) * 255, rng.integers(1, 99, 60) * 1.0
+    found = palette._ward(means, weights, 7)
+    while len(weights) > 7:
+        costs = np.sum((means - means[:, None]) ** 2, axis=2) / (1 / weights + 1 / weights[:, None])
+        np.fill_diagonal(costs, np.inf)
+        pair = list(np.unravel_index(costs.argmin(), costs.shape))
+        merged = np.average(means[pair], axis=0, weights=weights[pair])
+        means = np.vstack([np.delete(means, pair, axis=0), merged])
+        weights = np.append(np.delete(weights, pair), weights[pair].sum())
+    assert np.allclose(np.sort(found, axis=0), np.sort(means, axis=0), atol=1e-3)

@@ -1,0 +1,157 @@
+"""People's real files come out looking as they went in."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from gpukmeans import quantize
+from tests.color.images import (
+    few_colors,
+    linear_grey_profile,
+    photo,
+    png_bytes,
+    rgba,
+    shown,
+    swapped_profile,
+)
+
+
+def saved(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBX", "YCbCr", "HSV", "CMYK", "LAB"])
+def test_every_mode_of_pillow(mode):
+    image = Image.fromarray(few_colors(50)).convert(mode)
+    assert np.array_equal(rgba(shown(quantize(image))), rgba(image.convert("RGB")))
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_a_16_bit_grey_ramp_is_a_ramp(format):
+    ramp = np.linspace(0, 65535, 1000).astype(np.uint16)[None]
+    result = quantize(saved(Image.fromarray(ramp), format))
+    assert np.abs(shown(result) - ramp[..., None] / 257).max() <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("depth", "color_type", "row", "key", "expected"),
+    [
+        (2, 0, bytes([0b10010000]), [2], 85),
+        (4, 0, bytes([0xF1]), [15], 17),
+        (16, 0, struct.pack(">2H", 0x1234, 0x1235), [0x1234], 0x12),
+        (16, 2, struct.pack(">6H", *[0x1234] * 5, 0x1235), [0x1234] * 3, 0x12),
+    ],
+)
+def test_a_transparent_colour_is_matched_at_the_files_depth(depth, color_type, row, key, expected):
+    file = png_bytes(2, 1, depth, color_type, [row], tRNS=struct.pack(f">{len(key)}H", *key))
+    first, second = shown(quantize(file))[0].tolist()
+    assert first[3] == 0 and second == [expected] * 3 + [255]
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied_once(orientation, format):
+    image = Image.fromarray(few_colors(50))
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    result = quantize(saved(image, format, exif=image.getexif(), lossless=True))
+    assert np.array_equal(shown(result), ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("format", ["png", "gif", "webp"])
+def test_private_metadata_is_left_behind(format):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Artist] = "SECRET"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSAreaInformation] = b"SECRET"
+    file = saved(Image.fromarray(photo()), "JPEG", exif=exif, comment="SECRET", xmp=b"SECRET")
+    assert file.count(b"SECRET") == 4
+    result = quantize(file)
+    assert b"SECRET" not in result.to_bytes(format) + saved(result.to_pil())
+
+
+def test_a_profile_is_kept_where_the_format_can_and_applied_elsewhere():
+    pixels, profile = few_colors(50), swapped_profile()
+    file = saved(Image.fromarray(pixels), icc_profile=profile, dpi=(300, 150))
+    result = quantize(file)
+    for kept in (result.to_bytes(), result.to_bytes("webp"), saved(result.to_pil())):
+        image = Image.open(io.BytesIO(kept))
+        assert image.info["icc_profile"] == profile
+        assert np.array_equal(image.convert("RGB"), pixels)
+    assert Image.open(io.BytesIO(result.to_bytes())).info["dpi"] == pytest.approx((300, 150), 0.01)
+
+    given = quantize(file, palette=pixels.reshape(-1, 3)[:200, ::-1])
+    for applied in (result.to_bytes("gif"), result.to_bytes(strip=True), given.to_bytes()):
+        image = Image.open(io.BytesIO(applied))
+        assert "icc_profile" not in image.info
+        assert np.abs(image.convert("RGB") - pixels[..., ::-1].astype(int)).max() <= 1
+    assert np.allclose(result.colors()[0]["rgb"], result.palette[0, ::-1], atol=1)
+
+
+def test_a_grey_profile_is_applied_and_alpha_kept():
+    image = Image.new("LA", (2, 2), (128, 77))
+    result = quantize(saved(image, icc_profile=linear_grey_profile()))
+    assert np.allclose(result.palette, [[188, 188, 188, 77]], atol=1)
+    assert b"iCCP" not in result.to_bytes()
+
+
+def test_gamma_is_kept_or_applied():
+    result = quantize(png_bytes(1, 1, 8, 0, [b"\x80"], gAMA=struct.pack(">I", 100000)))
+    assert Image.open(io.BytesIO(result.to_bytes())).info["gamma"] == 1
+    stripped = Image.open(io.BytesIO(result.to_bytes(strip=True)))
+    assert not stripped.info and stripped.convert("L").getpixel((0, 0)) == 186
+
+
+def test_a_cmyk_jpeg():
+    result = quantize(saved(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG"))
+    assert np.allclose(result.palette, [[0, 255, 255]], atol=2)
+
+
+def test_a_phones_second_picture_is_not_an_animation():
+    first, second = (Image.fromarray(photo(seed=seed)) for seed in (1, 2))
+    file = saved(first, "MPO", save_all=True, append_images=[second])
+    assert quantize(file).indices.shape == (48, 64)
+
+
+def test_an_apngs_cover_is_not_a_frame_and_the_callers_image_keeps_its_place():
+    cover, *frames = (Image.new("RGB", (4, 4), (level,) * 3) for level in (0, 100, 200))
+    file = saved(cover, save_all=True, append_images=frames, default_image=True)
+    image = Image.open(io.BytesIO(file))
+    assert shown(quantize(image))[:, 0, 0, 0].tolist() == [100, 200] and image.tell() == 0
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "WEBP", "TIFF"])
+def test_a_truncated_file_is_refused(format):
+    file = saved(Image.fromarray(photo()), format)
+    with pytest.raises(ValueError, match="damaged or truncated"):
+        quantize(file[: len(file) * 2 // 3])
+
+
+@pytest.mark.parametrize("format", ["PNG", "GIF"])
+def test_an_animation_cut_anywhere_is_refused_or_whole(format):
+    first, *rest = (Image.fromarray(photo(3, 3, seed)) for seed in range(3))
+    file = saved(first, format, save_all=True, append_images=rest)
+    whole = shown(quantize(file))
+    for length in range(len(file)):
+        try:
+            result = quantize(file[:length])
+        except ValueError:
+            continue
+        assert np.array_equal(shown(result), whole), length
+
+
+def test_what_cannot_be_a_picture_is_refused_by_name(monkeypatch):
+    with pytest.raises(ValueError, match="Not an image"):
+        quantize(b"hello")
+    with pytest.raises(ValueError, match=r"past the limit of \d+ megapixels"):
+        quantize(png_bytes(50_000, 50_000, 8, 0, []))
+    pages = {"save_all": True, "append_images": [Image.new("L", (3, 3))]}
+    with pytest.raises(ValueError, match="pages differ in size"):
+        quantize(saved(Image.new("L", (2, 2)), "TIFF", **pages))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 30)
+    with pytest.raises(ValueError, match="past the limit"):
+        frames = [Image.new("L", (5, 5), level) for level in range(3)]
+        quantize(saved(frames[0], save_all=True, append_images=frames[1:]))
