@@ -1,0 +1,31 @@
+"""The `gpukmeans` command. Each subcommand is the `command` of the module named after it."""
+
+from importlib import import_module
+
+import click
+
+from gpukmeans import __version__
+
+COMMANDS = ("quantize", "info")
+
+
+class _LazyGroup(click.Group):
+    """Imports a command only when asked for it. Commands import Numba only when they run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+
+
+@click.group(
+    "gpukmeans",
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="gpukmeans")
+def main() -> None:
+    """Fast, exact and reproducible k-means on GPUs and CPUs."""

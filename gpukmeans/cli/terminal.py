@@ -1,0 +1,49 @@
+"""What every command shows: messages that stay text, and progress."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "cuda", "cpu", "array-api"]),
+    default="auto",
+    help="Where to compute. See `gpukmeans info`.",
+)
+
+
+def say(message: str, err: bool = False) -> None:
+    """Print one line. Control characters, as in a hostile file name, are shown as escapes."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+    click.echo(shown, file=sys.stderr if err else sys.stdout)
+
+
+def explain(error: Exception) -> str:
+    """An error as a sentence."""
+    if isinstance(error, FileExistsError):
+        return f"{error.filename} exists. Use --force to replace it."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "Not enough memory."
+    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def progress(label: str, total: int, quiet: bool) -> Iterator[Callable[[], None]]:
+    """A function to call after each of `total` steps. A bar shows only on a terminal."""
+    if quiet or total < 2 or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,194 @@
+import io
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from gpukmeans import quantize
+from gpukmeans.cli import main
+from tests.color.images import few_colors, frames_of, photo, png_bytes, psnr, shown
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+
+
+def make(*names):
+    for seed, name in enumerate(names):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo(seed=seed)).save(name)
+
+
+def run(line, *more, code=0, stdin=None):
+    result = CliRunner().invoke(main, ["quantize", *line.split(), *more], stdin, None, False)
+    assert result.exit_code == code, result.stderr
+    return result
+
+
+def files(folder="."):
+    return sorted(path.as_posix() for path in Path(folder).rglob("*") if path.is_file())
+
+
+def pixels_of(file):
+    return frames_of(file)[0][0, ..., :3]
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("", {}),
+        ("-k 9 --dither 0.5 --space oklab", {"n_colors": 9, "dither": 0.5, "space": "oklab"}),
+        ("--dither-method ordered", {"dither": 1, "dither_method": "ordered"}),
+        ("--quality 5-20", {"quality": 20}),
+    ],
+)
+def test_the_command_writes_what_the_function_returns(line, options):
+    make("a.png")
+    assert "a.png -> a-quantized.png" in run(f"a.png {line}").stdout
+    assert np.array_equal(pixels_of("a-quantized.png"), shown(quantize("a.png", **options)))
+
+
+def test_json_tells_the_truth_about_the_file():
+    make("a.png")
+    report = json.loads(run("a.png -k 16 --dither 1 -o new/b.webp --json").stdout)
+    assert report["psnr"] == pytest.approx(psnr(pixels_of("a.png"), pixels_of("new/b.webp")))
+    sizes = [Path(name).stat().st_size for name in ("a.png", "new/b.webp")]
+    assert [report["input_bytes"], report["output_bytes"]] == sizes
+    assert (report["status"], report["width"], len(report["palette"])) == ("written", 64, 16)
+
+
+def test_nothing_is_replaced_without_force():
+    make("a.png")
+    before = Path("a.png").read_bytes()
+    assert "a.png exists. Use --force" in run("a.png --ext .png", code=1).stderr
+    assert Path("a.png").read_bytes() == before
+    run("a.png --ext .png --force")
+    assert Image.open("a.png").mode == "P" and files() == ["a.png"]
+
+
+def test_even_force_does_not_let_inputs_with_one_stem_collide():
+    make("a.bmp", "a.png")
+    assert "also that of a.bmp" in run("a.bmp a.png -o out -f", code=1).stderr
+    assert np.array_equal(pixels_of("out/a.png"), shown(quantize("a.bmp")))
+    expected = shown(quantize("a.png"))
+    assert "would replace the input a.png" in run("a.bmp a.png --ext .png -f", code=1).stderr
+    assert np.array_equal(pixels_of("a.png"), expected)
+
+
+def test_a_folder_is_mirrored_and_a_second_run_leaves_its_outputs_alone():
+    make("in/a.JPG", "in/deep/a.png", "in/.hidden/b.png")
+    Path("in/notes.txt").touch()
+    for _ in range(2):
+        run("in -o in/out -f --ext .gif")
+    assert files("in/out") == ["in/out/a.gif", "in/out/deep/a.gif"]
+    for _ in range(2):
+        run("in/deep -f --compare")
+    assert [Path(name).stem for name in files("in/deep")] == [
+        *("a-quantized-compare", "a-quantized", "a")
+    ]
+
+
+def test_bad_files_are_named_and_the_rest_go_on():
+    make("good.png")
+    Path("cut.png").write_bytes(Path("good.png").read_bytes()[:2000])
+    Path("huge.png").write_bytes(png_bytes(20_000, 20_000, 8, 0, []))
+    Path("text.png").write_text("hello")
+    Path("empty").mkdir()
+    errors = run("cut.png huge.png text.png gone.png empty good.png -o out", code=1).stderr
+    assert files("out") == ["out/good.png"]
+    for message in [
+        "cut.png: The image is damaged or truncated",
+        "huge.png: The image is past the limit of 300 megapixels",
+        "text.png: Not an image",
+        "gone.png: No such file",
+        "empty: The folder holds no images",
+    ]:
+        assert message in errors
+
+
+def test_the_pixel_limit_lets_200_megapixels_reach_the_decoder():
+    Path("a.png").write_bytes(png_bytes(20_000, 10_000, 1, 0, [b""])[:-20])
+    assert "truncated" in run("a.png", code=1).stderr
+
+
+def test_a_pipe_carries_only_the_image():
+    make("a.png")
+    result = run("- -k 8 --json", stdin=Path("a.png").read_bytes())
+    assert result.stdout_bytes == quantize("a.png", 8).to_bytes()
+    assert json.loads(result.stderr)["colors"] == 8
+    assert Image.open(io.BytesIO(run("a.png -o - --ext .gif").stdout_bytes)).format == "GIF"
+
+
+def test_too_low_a_quality_skips_the_file_and_passes_a_pipe_through():
+    make("a.png")
+    assert "is below 90" in run("a.png -k 4 --quality 90-100", code=99).stderr
+    assert run("a.png -k 4 -Q 90- -o -", code=99).stdout_bytes == Path("a.png").read_bytes()
+    assert files() == ["a.png"]
+
+
+def test_skip_if_larger():
+    make("a.png")
+    quantize(few_colors(4)).save("tight.png")
+    assert "no smaller" in run("a.png tight.png --skip-if-larger -o out", code=98).stderr
+    assert files("out") == ["out/a.png"]
+
+
+def test_strip_drops_the_resolution():
+    Image.fromarray(photo()).save("a.png", dpi=(300, 300))
+    run("a.png -o kept.png")
+    run("a.png -o bare.png --strip")
+    assert "dpi" in Image.open("kept.png").info and not Image.open("bare.png").info
+
+
+def test_one_palette_for_many_files_is_saved_and_used_again():
+    make("a.png", "b.png")
+    Path("bad.png").touch()
+    run("a.png bad.png b.png -k 10 --shared-palette --save-palette p.json -o one", code=1)
+    both = np.vstack([pixels_of("one/a.png"), pixels_of("one/b.png")]).reshape(-1, 3)
+    entries = json.loads(Path("p.json").read_text())["colors"]
+    shares = [np.all(both == entry["rgb"], axis=1).mean() for entry in entries]
+    assert len(entries) == 10 and [entry["share"] for entry in entries] == pytest.approx(shares)
+    assert sum(shares) == pytest.approx(1)
+    run("b.png --palette p.json -o again.png")
+    assert Path("again.png").read_bytes() == Path("one/b.png").read_bytes()
+
+
+def test_compare_shows_before_after_and_the_palette():
+    Image.fromarray(photo(40, 400)).save("a.png")
+    run("a.png -k 5 -o b.png --compare")
+    sheet = pixels_of("b-compare.png")
+    for name in ("a.png", "b.png"):
+        assert all(row.tobytes() in sheet.tobytes() for row in pixels_of(name))
+    swatches = {tuple(color) for color in sheet[-20]} - {(255, 255, 255)}
+    assert swatches == {tuple(color) for color in pixels_of("b.png").reshape(-1, 3)}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs any character in a file name")
+def test_a_file_name_cannot_steer_the_terminal():
+    make(name := "a\x1b]0;x\x07\n.png")
+    assert run("", name).stdout.startswith(r"a\x1b]0;x\x07\n.png -> ")
+    assert json.loads(run("--json -f", name).stdout)["input"] == name
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a.png -o b.jpg", "A .jpg file cannot hold the result"),
+        ("a.png a.png -o b.png", "-o must be a folder"),
+        ("a.png --quality 80-20", "expected MIN-MAX"),
+        ("a.png --ext /b.png", "--ext is the end of a file name"),
+        ("a.png -", "Standard input must be the only INPUT"),
+        ("a.png --palette a.png -k 4", "exclude each other"),
+        ("a.png b.png --save-palette p.css", "--save-palette needs one input"),
+        ("a.png -o - --compare", "--compare needs an output file"),
+    ],
+)
+def test_wrong_options_stop_before_any_work(line, message):
+    make("a.png")
+    assert message in run(line, code=2).stderr and files() == ["a.png"]
