@@ -5,7 +5,7 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("lloyd",)
+SUITES = ("lloyd", "color")
 
 
 def main() -> None:
