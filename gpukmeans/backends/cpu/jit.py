@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -20,7 +21,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # nowhere to write a cache: compile in every process
-        dispatcher.enable_caching()
+        dispatcher._cache = _QuickCache(function)
     return dispatcher
 
 
@@ -35,6 +36,18 @@ def helper(function: Callable[..., Any]) -> Any:
 def _digest(folder: Path) -> str:
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class _QuickCache(caching.FunctionCache):
+    """Loads machine code without first importing the compiler's libraries, SciPy among them.
+
+    That would cost every process 0.2 s. Compiling imports them itself.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 class _CompileNotice(event.Listener):
