@@ -5,6 +5,7 @@ inputs ship with scikit-image and scikit-learn.
 """
 
 import argparse
+import compileall
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from PIL import Image
 from skimage.color import deltaE_ciede2000, rgb2lab
 from skimage.metrics import structural_similarity
 
+import gpukmeans
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import quantize
 from gpukmeans.backends.cpu.threads import thread_count
@@ -153,6 +155,7 @@ def _commands(groups: dict[str, list[Path]], scratch: Path) -> None:
         "and as a process a core.",
         *("input", "dither", "gpukmeans, ms", "pngquant, ms", "speed-up"),
     )
+    compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
     small = groups.get("kodak") or groups["other photos"]
     (folder := scratch / "folder").mkdir()
     for number, path in zip(range(24), cycle(small)):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpukmeans.cli.image_jobs import DEFAULT_ENDING, plan
-from gpukmeans.cli.terminal import backend_option
+from gpukmeans.cli.terminal import backend_option, quick_imports
 
 MEGAPIXEL_LIMIT = 300
 
@@ -125,6 +125,7 @@ def command(
         rest["dither"] = 1.0
     jobs = plan(inputs, output, ext, rest["compare"])
 
-    from gpukmeans.cli.image_batch import Batch, Options
+    with quick_imports():
+        from gpukmeans.cli.image_batch import Batch, Options
 
     context.exit(Batch(jobs, Options(**rest)).run())

@@ -1,5 +1,6 @@
-"""What every command shows: messages that stay text, and progress."""
+"""What commands share: a quick start, messages that stay text, and progress."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,17 @@ backend_option = click.option(
     default="auto",
     help="Where to compute. See `gpukmeans info`.",
 )
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Modules are never garbage. Not searching them, now or at exit, saves a tenth of a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def say(message: str, err: bool = False) -> None:
