@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.encoding import Codes, Frame, code_width, padded
+from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Codes, Frame, padded
 from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
 from gpukmeans.backends.cpu.sums import Sums
@@ -25,7 +25,7 @@ def scoring_cycles(k: int, d: int, precision: int) -> float:
 
 
 def reading_cycles(d: int, precision: int) -> float:
-    return 10 + d * 0.5 if precision == 32 else 45 + d * 0.7
+    return 10 + d * 0.5 if precision == 32 else 16 + d * 0.7
 
 
 def _row_cycles(k: int, d: int, precision: int) -> float:
@@ -40,7 +40,7 @@ def _precisions(k: int, d: int) -> list[int]:
     return [p for p in available if _row_cycles(k, d, p) < 0.8 * _row_cycles(k, d, 32)] + [32]
 
 
-def _aligned(*sizes: int) -> list[ndarray]:
+def aligned_zeros(*sizes: int) -> list[ndarray]:
     """Zeroed float32 arrays that each start on a cache line."""
     memory = np.zeros(sum(sizes) + 16 * len(sizes) + 16, np.float32)
     start = -memory.__array_interface__["data"][0] % 64 // 4
@@ -51,22 +51,21 @@ def _aligned(*sizes: int) -> list[ndarray]:
     return arrays
 
 
-def _new_codes(count: int, d: int, precision: int) -> Codes:
-    width = code_width(d, precision)
-    words, *rest = _aligned(count * width, count, count, count, padded(d, 16))
-    return Codes(words.reshape(count, width), *rest)
+def _new_filter(k: int, d: int, precision: int) -> Filter:
+    words = np.zeros((k + 1, -(-d * precision // 32)), np.float32)
+    return Filter(precision, words, *np.zeros((3, k + 1), np.float32), np.zeros(1))
 
 
-def _new_tile(k: int, d: int, precision: int) -> Tile:
-    lines = [code_width(d, precision), k + 4, 4, 1, 1, 1, 1, 1]
-    columns, floors, nearest, labels, *bounds = _aligned(*(n * TILE_ROWS for n in lines))
+def _new_tile(k: int, d: int) -> Tile:
+    heights = [padded(d, 8), k + 4, 2] + [1] * 8
+    words, floors, nearest, labels, *lanes = aligned_zeros(*(n * TILE_ROWS for n in heights))
     return Tile(
-        _new_codes(TILE_ROWS, d, precision),
-        columns.reshape(-1, TILE_ROWS),
+        Codes(words.reshape(-1, TILE_ROWS), *lanes[:3]),
         floors,
         labels.view(np.int32),
-        *bounds,
-        nearest=nearest.view(np.float64).reshape(2, TILE_ROWS),
+        *lanes[3:],
+        nearest=nearest.view(np.float64),
+        contests=np.empty((k + 1, 2), np.int64),
     )
 
 
@@ -88,27 +87,25 @@ class Assigner:
         self._X, self._weights, self._k = X, weights, k
         self.frame = frame
         self._everyone = in_fours(np.arange(k), k)
+        self._to_encode = np.arange(k + QUEUE_SLACK, dtype=np.uint32) % k
         self._precisions = _precisions(k, X.shape[1])
         cycles = _row_cycles(k, X.shape[1], self.precision)
         self.plan = Plan.of(len(X), cycles, GAIN_ROWS, _MOST_ROWS_PER_TASK)
         index_type = np.uint32 if len(X) < 2**32 else np.int64
-        self._queues = np.empty((self.plan.workers, self.plan.items_per_task), index_type)
-        self._equip()
+        longest = self.plan.items_per_task + QUEUE_SLACK
+        self._queues = np.empty((self.plan.workers, longest), index_type)
+        self._tiles = [_new_tile(k, X.shape[1]) for _ in self._queues]
+        self._filter = _new_filter(k, X.shape[1], self.precision)
 
     @property
     def precision(self) -> int:
         return self._precisions[0]
 
-    def _equip(self) -> None:
-        k, d = self._k, self._X.shape[1]
-        self._filter = Filter(self.precision, _new_codes(k + 1, d, self.precision), np.zeros(1))
-        self._tiles = [_new_tile(k, d, self.precision) for _ in range(self.plan.workers)]
-
     def sweep(
         self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]
     ) -> None:
         """Update every row. `sums` gives each worker's."""
-        prepare_filter(centres, self._everyone, self.frame, self._filter)
+        prepare_filter(centres, self._to_encode, self.frame, self._tiles[0].codes, self._filter)
         counts = []
 
         def task(worker: int, start: int, stop: int) -> None:
@@ -134,7 +131,7 @@ class Assigner:
         self.counts = counts
         if self._is_too_coarse(*map(sum, zip(*counts, strict=True))):
             del self._precisions[0]
-            self._equip()
+            self._filter = _new_filter(*centres.shape, self.precision)
 
     def _is_too_coarse(self, scored: int, measured: int) -> bool:
         if len(self._precisions) == 1:

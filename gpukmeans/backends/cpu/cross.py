@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, minimum, multiply_add, splat, sqrt, total
-from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store, store_first
+from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, read_row, store, store_first
 
 PANEL = 16
 """One set lies across the vector lanes, in panels of this many."""
@@ -49,6 +49,7 @@ def fill_pairwise(
         count = min(len(points), stop - first)
         for i in range(count):
             for feature in range(0, X.shape[1], 8):
+                prefetch(X, first + i + len(points), feature)
                 store(points, i * points.shape[1] + feature, read_row(X, first + i, feature, 8))
         for panel in range(len(panels)):
             for i in range(0, count, 4):

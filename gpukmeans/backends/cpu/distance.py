@@ -15,7 +15,19 @@ from gpukmeans.backends.cpu.simd import (
     total,
     where,
 )
-from gpukmeans.backends.cpu.simd_memory import load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import load, prefetch, read_row, store
+
+
+@helper
+def rows_ahead(X: ndarray) -> int:
+    """How many rows ahead to prefetch: about 2,000 values."""
+    return 1 + 2048 // X.shape[1]
+
+
+@helper
+def prefetch_row(X: ndarray, row: int) -> None:
+    for feature in range(0, X.shape[1], 8):
+        prefetch(X, row, feature)
 
 
 @helper
@@ -50,7 +62,9 @@ def deciding_distance(X: ndarray, row: int, centres: ndarray, centre: int) -> fl
 
 @kernel
 def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray) -> None:
+    ahead = rows_ahead(X)
     for i in range(len(out)):
+        prefetch_row(X, first + i + ahead)
         out[i] = distance(X, first + i, centres, labels[i])
 
 
@@ -58,8 +72,10 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
 def find_extent(X: ndarray, start: int, stop: int) -> tuple[float, float]:
     """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
     largest, smallest, poison = splat(0.0, 8), splat(np.inf, 8), splat(0.0, 8)
+    ahead = rows_ahead(X)
     for row in range(start, stop):
         for feature in range(0, X.shape[1], 8):
+            prefetch(X, row + ahead, feature)
             sizes = magnitude(read_row(X, row, feature, 8))
             largest = maximum(sizes, largest)
             smallest = minimum(where(sizes > 0.0, sizes, np.inf), smallest)
@@ -73,7 +89,9 @@ def add_moments(
 ) -> None:
     """`Block.moments` for some rows. `out` has 8 spare elements before its last two."""
     squares, count = 0.0, 0.0
+    ahead = rows_ahead(X)
     for row in range(start, stop):
+        prefetch_row(X, row + ahead)
         square = distance(X, row, anchor, 0)
         if square <= reach:
             weight = weights[row] if len(weights) else 1.0

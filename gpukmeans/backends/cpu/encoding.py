@@ -6,26 +6,30 @@ to integers, and the length of what rounding lost is kept as its *residual*.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper
-from gpukmeans.backends.cpu.processor import HAS_INT16_DOT
+from gpukmeans.backends.cpu.processor import HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.simd import (
     convert,
-    greatest,
     magnitude,
     maximum,
     multiply_add,
     rint,
     splat,
-    total,
+    sqrt,
 )
-from gpukmeans.backends.cpu.simd_memory import load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import load, prefetch, read_row, store, store_transposed
 
 ROUNDING = 2.0**-24
+BYTE_SIGNS = np.int32(-0x7F7F7F80)
+"""0x80 in each byte of a word: what turns its bytes from signed to unsigned and back."""
+QUEUE_SLACK = 2 * TILE_ROWS
+"""`encode` reads this many entries past the end of a list of rows. They must name real rows."""
+_SHORT_SIGNS = np.int32(-0x7FFF8000)
 _SHORTEST = 2.0**-50
 
 
@@ -43,84 +47,87 @@ class Frame(NamedTuple):
         # The mean of the middle half stays among the rows when a few centres are far away.
         some = np.sort(centres[:: 1 + k // 64], axis=0)
         middle = some[len(some) // 4 : len(some) - len(some) // 4]
-        shift = np.zeros(padded(d, 16))
+        shift = np.zeros(padded(d, 8))
         shift[:d] = middle.sum(axis=0) * (-scale / len(middle))
         return cls(scale, shift)
 
 
 class Codes(NamedTuple):
-    """Encoded vectors, all float32."""
+    """A tile of encoded vectors, one in each lane. All arrays are float32."""
 
     words: ndarray
-    """(count, width): each code, padded with zeros."""
+    """(d padded to a multiple of 8, TILE_ROWS); integer codes fill only the first lines."""
     norms: ndarray
     """Squared lengths in the frame."""
     units: ndarray
     residuals: ndarray
-    spare: ndarray
-    """Room for one vector."""
 
 
 def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def code_width(d: int, precision: int) -> int:
-    return padded(d, 8) if precision == 32 else padded(padded(d, 16) * precision // 32, 8)
+@helper
+def word_count(d: int, precision: int) -> int:
+    return (d * precision + 31) // 32
 
 
 @helper
-def encode_floats(X: ndarray, row: int, frame: Frame, codes: Codes, slot: int) -> None:
-    squares = splat(np.float32(0), 8)
-    for feature in range(0, X.shape[1], 8):
-        moved = multiply_add(
-            read_row(X, row, feature, 8), frame.scale, load(frame.shift, feature, 8)
-        )
-        values = convert(moved, np.float32)
-        store(codes.words, slot * codes.words.shape[1] + feature, values)
-        squares = multiply_add(values, values, squares)
-    codes.norms[slot] = total(squares)
+def _framed(X: ndarray, rows: ndarray, slot: int, ahead: int, feature: int, frame: Frame) -> Any:
+    prefetch(X, rows[np.uint64(slot + ahead)], feature + 7)
+    values = read_row(X, rows[np.uint64(slot)], feature, 8)
+    return convert(multiply_add(values, frame.scale, load(frame.shift, feature, 8)), np.float32)
 
 
 @helper
-def encode_integers(
-    X: ndarray, row: int, frame: Frame, precision: int, codes: Codes, slot: int
-) -> None:
-    squares = largest = lost = splat(np.float32(0), 16)
-    for feature in range(0, X.shape[1], 16):
-        moved = multiply_add(
-            read_row(X, row, feature, 16), frame.scale, load(frame.shift, feature, 16)
-        )
-        values = convert(moved, np.float32)
-        store(codes.spare, feature, values)
-        squares = multiply_add(values, values, squares)
-        largest = maximum(magnitude(values), largest)
-    norm = total(squares)
-    length = math.sqrt(norm)
+def _round_to_integers(d: int, precision: int, largest: Any, to: Codes) -> None:
+    lengths = sqrt(load(to.norms, 0, TILE_ROWS))
     # Bytes are limited by their range, 16-bit codes by that of their dot product.
-    span = greatest(largest) / 127 if precision == 8 else length / 32000
-    unit = np.float32(span if span > _SHORTEST else _SHORTEST)
-    per_unit = np.float32(1) / unit
-    start = slot * codes.words.shape[1]
-    for feature in range(0, X.shape[1], 16):
-        values = load(codes.spare, feature, 16)
-        whole = rint(values * per_unit)
-        error = multiply_add(whole, -unit, values)
-        lost = multiply_add(error, error, lost)
-        if precision == 8:
-            store(codes.words, start + feature // 4, convert(whole, np.int8))
-        else:
-            store(codes.words, start + feature // 2, convert(whole, np.int16))
-    codes.norms[slot] = norm
-    codes.units[slot] = unit
-    codes.residuals[slot] = 1.01 * math.sqrt(total(lost)) + 4 * ROUNDING * length + _SHORTEST
+    units = maximum(largest * (1 / 127) if precision == 8 else lengths * (1 / 32000), _SHORTEST)
+    per_unit = 1.0 / units
+    lost = splat(np.float32(0), TILE_ROWS)
+    each = 32 // precision
+    for word in range(word_count(d, precision)):
+        signs = BYTE_SIGNS if precision == 8 else _SHORT_SIGNS
+        packed = splat(signs, TILE_ROWS)
+        for part in range(each):
+            values = load(to.words, (word * each + part) * TILE_ROWS, TILE_ROWS)
+            whole = rint(values * per_unit)
+            error = multiply_add(whole, 0.0 - units, values)
+            lost = multiply_add(error, error, lost)
+            # Offset by the sign bits, no field is negative, so none borrows from its neighbour.
+            packed += convert(whole, np.int32) << part * precision
+        store(to.words, word * TILE_ROWS, packed ^ signs)
+    store(to.units, 0, units)
+    store(to.residuals, 0, sqrt(lost) * 1.01 + lengths * (4 * ROUNDING) + _SHORTEST)
 
 
 @helper
-def encode(X: ndarray, rows: ndarray, count: int, frame: Frame, precision: int, to: Codes) -> None:
+def encode(X: ndarray, rows: ndarray, frame: Frame, precision: int, to: Codes) -> None:
+    """Encode at most TILE_ROWS rows. Spare lanes keep meaningless values."""
+    d = X.shape[1]
+    ahead = max(8, min(TILE_ROWS, 4096 // d))
+    # Spare lanes of integer codes would otherwise be read as floats, some of them slow ones.
+    for slot in range(0, len(rows) if precision == 32 else TILE_ROWS, 8):
+        for next_slot in range(slot + ahead, slot + ahead + 8):
+            prefetch(X, rows[np.uint64(next_slot)], 0)
+        for feature in range(0, d, 8):
+            square = (
+                _framed(X, rows, slot, ahead, feature, frame),
+                _framed(X, rows, slot + 1, ahead, feature, frame),
+                _framed(X, rows, slot + 2, ahead, feature, frame),
+                _framed(X, rows, slot + 3, ahead, feature, frame),
+                _framed(X, rows, slot + 4, ahead, feature, frame),
+                _framed(X, rows, slot + 5, ahead, feature, frame),
+                _framed(X, rows, slot + 6, ahead, feature, frame),
+                _framed(X, rows, slot + 7, ahead, feature, frame),
+            )
+            store_transposed(to.words, feature * TILE_ROWS + slot, square)
+    norms = largest = splat(np.float32(0), TILE_ROWS)
+    for feature in range(d):
+        values = load(to.words, feature * TILE_ROWS, TILE_ROWS)
+        norms = multiply_add(values, values, norms)
+        largest = maximum(magnitude(values), largest)
+    store(to.norms, 0, norms)
     if HAS_INT16_DOT and precision < 32:
-        for slot in range(count):
-            encode_integers(X, rows[slot], frame, precision, to, slot)
-    else:
-        for slot in range(count):
-            encode_floats(X, rows[slot], frame, to, slot)
+        _round_to_integers(d, precision, largest, to)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.encoding import ROUNDING, Codes, Frame, encode
+from gpukmeans.backends.cpu.encoding import BYTE_SIGNS, ROUNDING, Codes, Frame, encode, word_count
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.simd import (
@@ -30,21 +30,24 @@ from gpukmeans.backends.cpu.simd import (
     where,
 )
 from gpukmeans.backends.cpu.simd_dot import add_dot
-from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store, transpose
+from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
 
-_UNDERFLOW = 2.0**-80
+UNDERFLOW = 2.0**-80
 """More than all that float32 can lose to underflow in one distance."""
-_BYTE_OFFSETS = np.int32(-0x7F7F7F80)
-"""0x80 in each byte: the offset that makes a centre's bytes unsigned."""
 
 
 class Filter(NamedTuple):
     """Centres ready for scoring. One more than k: the last pads the list and is never nearest."""
 
     precision: int
-    codes: Codes
-    """`norms` hold (1 - g) |c|^2, and `residuals` |c|. The factor -2 is in `units`, or in float
-    `words`."""
+    words: ndarray
+    """(k + 1, words): float codes times -2, signed 16-bit codes, or unsigned bytes."""
+    units: ndarray
+    """Times -2."""
+    biases: ndarray
+    """(1 - g) |c|^2"""
+    lengths: ndarray
+    """At least |c|."""
     worst_ratio: ndarray
     """(1,): p."""
 
@@ -53,8 +56,6 @@ class Tile(NamedTuple):
     """One worker's scratch. Arrays without a shape here hold a value for each row of the tile."""
 
     codes: Codes
-    columns: ndarray
-    """(width, TILE_ROWS): `codes.words` transposed."""
     floors: ndarray
     """(k + 4, TILE_ROWS), in the order scored."""
     labels: ndarray
@@ -68,7 +69,9 @@ class Tile(NamedTuple):
     lifts: ndarray
     """What turns a floor into a lower bound."""
     nearest: ndarray
-    """(2, TILE_ROWS) float64: the two least distances measured while deciding."""
+    """float64: while deciding, the least distance measured."""
+    contests: ndarray
+    """(k + 1, 2) int64: while deciding, centres and the lanes that they contend for."""
 
 
 @helper
@@ -78,27 +81,34 @@ def _relative_error(d: int) -> float:
 
 
 @kernel
-def prepare_filter(centres: ndarray, everyone: ndarray, frame: Frame, target: Filter) -> None:
+def prepare_filter(
+    centres: ndarray, everyone: ndarray, frame: Frame, codes: Codes, target: Filter
+) -> None:
+    """Encode the centres. `everyone` lists them, and `codes` is scratch."""
     k, d = centres.shape
-    codes, width = target.codes, target.codes.words.shape[1]
-    encode(centres, everyone, k, frame, target.precision, codes)
+    precision, error = target.precision, _relative_error(d)
+    n_words = word_count(d, precision)
+    source_bits, target_bits = codes.words.view(np.int32), target.words.view(np.int32)
     ratio = 0.0
-    for centre in range(k):
-        # Stretching a short centre keeps its ratio small, and the bounds true.
-        length = math.sqrt(codes.norms[centre]) * (1 + _relative_error(d)) + 2.0**-35
-        ratio = max(ratio, codes.residuals[centre] / length)
-        codes.residuals[centre] = length
-        codes.norms[centre] *= 1 - _relative_error(d)
-        codes.units[centre] *= -2
+    for first in range(0, k, TILE_ROWS):
+        encode(centres, everyone[first : min(first + TILE_ROWS, k)], frame, precision, codes)
+        for centre in range(first, min(first + TILE_ROWS, k)):
+            lane = centre - first
+            # Stretching a short centre keeps its ratio small, and the bounds true.
+            length = math.sqrt(codes.norms[lane]) * (1 + error) + 2.0**-35
+            ratio = max(ratio, codes.residuals[lane] / length)
+            target.lengths[centre] = length
+            target.biases[centre] = codes.norms[lane] * (1 - error)
+            target.units[centre] = codes.units[lane] * -2
+            if precision == 32:
+                for word in range(n_words):
+                    target.words[centre, word] = codes.words[word, lane] * -2
+            else:
+                signs = BYTE_SIGNS if precision == 8 else 0
+                for word in range(n_words):
+                    target_bits[centre, word] = source_bits[word, lane] ^ signs
     target.worst_ratio[0] = 1.01 * ratio
-    codes.norms[k] = np.inf
-    if target.precision == 32:
-        for at in range(0, k * width, 8):
-            store(codes.words, at, load(codes.words, at, 8) * -2.0)
-    elif target.precision == 8:
-        integers = codes.words.view(np.int32)
-        for at in range(0, k * width, 8):
-            store(integers, at, load(integers, at, 8) ^ _BYTE_OFFSETS)
+    target.biases[k] = np.inf
 
 
 @helper
@@ -112,59 +122,59 @@ def _make_scorer(precision: int) -> Any:
     """A function that scores a tile against four centres at a time, all sums in registers."""
     if precision == 32:
 
-        def begin(codes: Codes, centre: int, offsets: Any) -> Any:
-            return splat(codes.norms[centre], TILE_ROWS)
+        def begin(centres: Filter, centre: int, offsets: Any) -> Any:
+            return splat(centres.biases[centre], TILE_ROWS)
 
         def add(sums: Any, column: Any, word: Any) -> Any:
             return multiply_add(column, word, sums)
 
-        def end(sums: Any, codes: Codes, centre: int, units: Any, blurs: Any) -> Any:
+        def end(sums: Any, centres: Filter, centre: int, units: Any, blurs: Any) -> Any:
             return sums
     else:
 
-        def begin(codes: Codes, centre: int, offsets: Any) -> Any:
+        def begin(centres: Filter, centre: int, offsets: Any) -> Any:
             return offsets
 
         def add(sums: Any, column: Any, word: Any) -> Any:
             return add_dot(sums, column, word, precision)
 
-        def end(sums: Any, codes: Codes, centre: int, units: Any, blurs: Any) -> Any:
-            base = multiply_add(blurs, -2 * codes.residuals[centre], codes.norms[centre])
-            return multiply_add(convert(sums, np.float32) * units, codes.units[centre], base)
+        def end(sums: Any, centres: Filter, centre: int, units: Any, blurs: Any) -> Any:
+            base = multiply_add(blurs, -2 * centres.lengths[centre], centres.biases[centre])
+            return multiply_add(convert(sums, np.float32) * units, centres.units[centre], base)
 
     begin, add, end = helper(begin), helper(add), helper(end)
 
     @helper
-    def scorer(tile: Tile, n_words: int, codes: Codes, order: ndarray, blurs: Any) -> Any:
-        width = codes.words.shape[1]
+    def scorer(tile: Tile, centres: Filter, order: ndarray, blurs: Any) -> Any:
+        n_words = centres.words.shape[1]
         units = load(tile.codes.units, 0, TILE_ROWS)
         first = second = splat(np.float32(np.inf), TILE_ROWS)
         label = offsets = splat(np.int32(0), TILE_ROWS)
         if precision == 8:
             for word in range(n_words):
-                column = load(tile.columns, word * TILE_ROWS, TILE_ROWS)
-                offsets = add(offsets, column, _BYTE_OFFSETS)
+                column = load(tile.codes.words, word * TILE_ROWS, TILE_ROWS)
+                offsets = add(offsets, column, BYTE_SIGNS)
             offsets = 0 - offsets
         for at in range(0, len(order), 4):
             a, b, c, e = order[at], order[at + 1], order[at + 2], order[at + 3]
-            sum_a, sum_b = begin(codes, a, offsets), begin(codes, b, offsets)
-            sum_c, sum_e = begin(codes, c, offsets), begin(codes, e, offsets)
+            sum_a, sum_b = begin(centres, a, offsets), begin(centres, b, offsets)
+            sum_c, sum_e = begin(centres, c, offsets), begin(centres, e, offsets)
             for word in range(n_words):
-                column = load(tile.columns, word * TILE_ROWS, TILE_ROWS)
-                sum_a = add(sum_a, column, item(codes.words, a * width + word))
-                sum_b = add(sum_b, column, item(codes.words, b * width + word))
-                sum_c = add(sum_c, column, item(codes.words, c * width + word))
-                sum_e = add(sum_e, column, item(codes.words, e * width + word))
-            floor = end(sum_a, codes, a, units, blurs)
+                column = load(tile.codes.words, word * TILE_ROWS, TILE_ROWS)
+                sum_a = add(sum_a, column, item(centres.words, a * n_words + word))
+                sum_b = add(sum_b, column, item(centres.words, b * n_words + word))
+                sum_c = add(sum_c, column, item(centres.words, c * n_words + word))
+                sum_e = add(sum_e, column, item(centres.words, e * n_words + word))
+            floor = end(sum_a, centres, a, units, blurs)
             store(tile.floors, at * TILE_ROWS, floor)
             first, second, label = _keep(floor, a, first, second, label)
-            floor = end(sum_b, codes, b, units, blurs)
+            floor = end(sum_b, centres, b, units, blurs)
             store(tile.floors, (at + 1) * TILE_ROWS, floor)
             first, second, label = _keep(floor, b, first, second, label)
-            floor = end(sum_c, codes, c, units, blurs)
+            floor = end(sum_c, centres, c, units, blurs)
             store(tile.floors, (at + 2) * TILE_ROWS, floor)
             first, second, label = _keep(floor, c, first, second, label)
-            floor = end(sum_e, codes, e, units, blurs)
+            floor = end(sum_e, centres, e, units, blurs)
             store(tile.floors, (at + 3) * TILE_ROWS, floor)
             first, second, label = _keep(floor, e, first, second, label)
         return first, second, label
@@ -181,31 +191,25 @@ def score(
 ) -> None:
     """Fill the tile for up to TILE_ROWS rows and the centres in `order`, a multiple of four."""
     d, precision = X.shape[1], centres.precision
-    n_words = (d * precision + 31) // 32
-    encode(X, rows, len(rows), frame, precision, tile.codes)
-    width = tile.codes.words.shape[1]
-    for slot in range(0, len(rows), 8):
-        for word in range(0, n_words, 8):
-            transpose(tile.codes.words, slot * width + word, tile.columns, word * TILE_ROWS + slot)
-
+    encode(X, rows, frame, precision, tile.codes)
     norms = load(tile.codes.norms, 0, TILE_ROWS)
     blurs = splat(np.float32(0), TILE_ROWS)
     if HAS_INT16_DOT and precision < 32:
         residuals = load(tile.codes.residuals, 0, TILE_ROWS)
         blurs = multiply_add(sqrt(norms) + residuals, centres.worst_ratio[0], residuals)
     if HAS_INT8_DOT and precision == 8:
-        first, second, label = _score_bytes(tile, n_words, centres.codes, order, blurs)
+        first, second, label = _score_bytes(tile, centres, order, blurs)
     elif HAS_INT16_DOT and precision == 16:
-        first, second, label = _score_shorts(tile, n_words, centres.codes, order, blurs)
+        first, second, label = _score_shorts(tile, centres, order, blurs)
     else:
-        first, second, label = _score_floats(tile, n_words, centres.codes, order, blurs)
+        first, second, label = _score_floats(tile, centres, order, blurs)
 
     error = _relative_error(d)
-    lifts = norms * (1 - error) - _UNDERFLOW
+    lifts = norms * (1 - error) - UNDERFLOW
     store(tile.labels, 0, label)
     store(tile.lifts, 0, lifts)
     store(tile.firsts, 0, first + lifts)
     store(tile.seconds, 0, second + lifts)
-    lengths = lookup(centres.codes.residuals, label)
-    margins = (norms + lengths * lengths) * (2 * error) + lengths * blurs * 4.0 + 2 * _UNDERFLOW
+    lengths = lookup(centres.lengths, label)
+    margins = (norms + lengths * lengths) * (2 * error) + lengths * blurs * 4.0 + 2 * UNDERFLOW
     store(tile.ceilings, 0, first + lifts + margins)

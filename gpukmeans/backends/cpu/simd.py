@@ -107,6 +107,7 @@ for _name, _integer, _floating in [
     ("truediv", "sdiv", "fdiv"),
     ("and_", "and_", ""),
     ("xor", "xor", ""),
+    ("lshift", "shl", ""),
 ]:
     _define_operator(getattr(operator, _name), _instruction(_integer, _floating))
 for _name, _symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
@@ -199,13 +200,12 @@ def cast_lanes(builder: Any, value: Any, source: Any, target: Any) -> Any:
         else:
             method = builder.sitofp if source.signed else builder.uitofp
         return method(value, ir.VectorType(element, value.type.count))
-    whole = builder.fptosi(value, ir.VectorType(I32, value.type.count))
-    return builder.trunc(whole, ir.VectorType(ir.IntType(target.bitwidth), value.type.count))
+    return builder.fptosi(value, ir.VectorType(ir.IntType(target.bitwidth), value.type.count))
 
 
 @primitive
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Any lanes to floats, or floats to integers of at most 32 bits."""
+    """Any lanes to floats, or floats to integers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cast_lanes(builder, args[0], vector.dtype, dtype.dtype)

@@ -168,42 +168,41 @@ def _widen_half(builder: Any, raw: Any) -> Any:
 
 
 @primitive
-def prefetch(_: Any, X: Any, row: Any, byte: Any) -> Any:
-    """Start loading the cache line `byte` bytes into a row."""
+def prefetch(_: Any, X: Any, row: Any, feature: Any) -> Any:
+    """Start loading X[row, feature], which need not exist.
+
+    Kernels do too much for each cache line to keep memory busy without it.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array = context.make_array(X)(context, builder, args[0])
-        offset = builder.add(builder.mul(args[1], builder.extract_value(array.strides, 0)), args[2])
-        pointer = builder.gep(builder.bitcast(array.data, _BYTES), [offset])
+        steps = (builder.mul(args[1 + i], builder.extract_value(array.strides, i)) for i in (0, 1))
+        pointer = builder.gep(builder.bitcast(array.data, _BYTES), [builder.add(*steps)])
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     return types.void(X, types.intp, types.intp), generate
 
 
 @primitive
-def transpose(_: Any, source: Any, at: Any, target: Any, target_at: Any) -> Any:
-    """Copy an 8 x 8 square of 32-bit words between 2D arrays, swapping rows and columns."""
+def store_transposed(_: Any, array: Any, at: Any, square: Any) -> Any:
+    """Write eight vectors of eight 32-bit lanes as the columns of a square in a 2D array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def lines(first: int) -> list[Any]:
-            array = context.make_array(signature.args[first])(context, builder, args[first])
-            width = builder.extract_value(array.shape, 1)
-            starts = (builder.add(args[first + 1], builder.mul(width, _I64(i))) for i in range(8))
-            kind = ir.VectorType(ir.FloatType(), 8).as_pointer()
-            return [builder.bitcast(builder.gep(array.data, [start]), kind) for start in starts]
-
         def weave(vectors: list[Any], pairs: Any, low: list[int], step: int) -> list[Any]:
             picks = (low, [lane + step for lane in low])
             return [shuffle(builder, vectors[a], vectors[b], p) for a, b in pairs for p in picks]
 
-        square = [builder.load(line, align=1) for line in lines(0)]
-        square = weave(square, [(0, 1), (2, 3), (4, 5), (6, 7)], [0, 8, 1, 9, 4, 12, 5, 13], 2)
-        square = weave(square, [(0, 2), (1, 3), (4, 6), (5, 7)], [0, 1, 8, 9, 4, 5, 12, 13], 2)
-        square = weave(square, [(0, 4), (1, 5), (2, 6), (3, 7)], [0, 1, 2, 3, 8, 9, 10, 11], 4)
-        for vector, line in zip(square[::2] + square[1::2], lines(2), strict=True):
-            builder.store(vector, line, align=1)
+        lines = [builder.extract_value(args[2], line) for line in range(8)]
+        lines = weave(lines, [(0, 1), (2, 3), (4, 5), (6, 7)], [0, 8, 1, 9, 4, 12, 5, 13], 2)
+        lines = weave(lines, [(0, 2), (1, 3), (4, 6), (5, 7)], [0, 1, 8, 9, 4, 5, 12, 13], 2)
+        lines = weave(lines, [(0, 4), (1, 5), (2, 6), (3, 7)], [0, 1, 2, 3, 8, 9, 10, 11], 4)
+        width = builder.extract_value(context.make_array(array)(context, builder, args[0]).shape, 1)
+        for number, line in enumerate(lines[::2] + lines[1::2]):
+            position = builder.add(args[1], builder.mul(width, _I64(number)))
+            pointer = _address(context, builder, signature, [args[0], position], line.type)
+            builder.store(line, pointer, align=1)
 
-    return types.void(source, types.intp, target, types.intp), generate
+    return types.void(array, types.intp, square), generate
 
 
 @primitive

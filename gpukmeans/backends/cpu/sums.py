@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, lane_numbers, magnitude, splat, total, where
-from gpukmeans.backends.cpu.simd_memory import exchange, load, read_row, store, store_first
+from gpukmeans.backends.cpu.simd_memory import exchange, item, load, read_row, store, store_first
 from gpukmeans.backends.protocol import MEAN_NOISE
 
 
@@ -20,21 +20,45 @@ class Sums(NamedTuple):
 
 
 @helper
-def add_row(X: ndarray, row: int, weight: float, cluster: int, sums: Sums) -> None:
-    """Add weight * (row, 1) to a cluster. A negative weight takes the row out again."""
-    n_limbs, k, width = sums.limbs.shape
-    while len(sums.locks) and exchange(sums.locks, cluster, 1):
+def _set_locks(locks: ndarray, first: int, second: int, held: int) -> None:
+    """Take or release two locks, which may be the same. Taking the lower first avoids deadlock."""
+    while exchange(locks, min(first, second), held) & held:
         pass
-    for feature in range(0, width, 8):
-        is_count = lane_numbers(8) == X.shape[1] - feature
-        terms = where(is_count, 1.0, read_row(X, row, feature, 8)) * weight
-        for limb in range(n_limbs):
-            pieces = (terms + sums.rounders[limb]) - sums.rounders[limb]
-            terms -= pieces
-            at = (limb * k + cluster) * width + feature
-            store(sums.limbs, at, load(sums.limbs, at, 8) + pieces)
+    while first != second and exchange(locks, max(first, second), held) & held:
+        pass
+
+
+@helper
+def move_row(
+    X: ndarray, row: int, weight: float, old: int, new: int, centres: ndarray, sums: Sums
+) -> float:
+    """Move weight * (row, 1) between two clusters' sums, and return the inertia saved.
+
+    A row without a cluster yet has `old` equal to `new`.
+    """
+    n_limbs, k, width = sums.limbs.shape
     if len(sums.locks):
-        exchange(sums.locks, cluster, 0)
+        _set_locks(sums.locks, old, new, 1)
+    saved = splat(0.0, 8)
+    for feature in range(0, width, 8):
+        values = read_row(X, row, feature, 8)
+        if old != new:
+            before = values - read_row(centres, old, feature, 8)
+            after = values - read_row(centres, new, feature, 8)
+            saved += before * before - after * after
+        terms = where(lane_numbers(8) == X.shape[1] - feature, 1.0, values) * weight
+        for limb in range(n_limbs):
+            rounder = item(sums.rounders, limb)
+            pieces = (terms + rounder) - rounder
+            terms -= pieces
+            at = (limb * k + new) * width + feature
+            store(sums.limbs, at, load(sums.limbs, at, 8) + pieces)
+            if old != new:
+                at = (limb * k + old) * width + feature
+                store(sums.limbs, at, load(sums.limbs, at, 8) - pieces)
+    if len(sums.locks):
+        _set_locks(sums.locks, old, new, 0)
+    return weight * total(saved)
 
 
 @kernel

@@ -14,13 +14,13 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.deciding import decide
 from gpukmeans.backends.cpu.distance import distance
-from gpukmeans.backends.cpu.encoding import Frame
+from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, score
 from gpukmeans.backends.cpu.simd import bits, lane_numbers, maximum, sqrt, where
-from gpukmeans.backends.cpu.simd_memory import load, lookup, store
-from gpukmeans.backends.cpu.sums import Sums, add_row
+from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
+from gpukmeans.backends.cpu.sums import Sums, move_row
 
 GAIN_ROWS = 256
 """Gains are kept for fixed runs of rows, so that their sum does not depend on the threads."""
@@ -109,21 +109,20 @@ def _relabel(
     _take_roots(tile.seconds, _DOWN)
     changed = 0
     for slot in range(len(batch)):
-        row = batch[slot]
-        rows.upper[row], rows.lower[row] = tile.ceilings[slot], tile.seconds[slot]
-        changed |= (is_first | (rows.labels[row] != tile.labels[slot])) << slot
+        row, label = batch[slot], item(tile.labels, slot)
+        rows.upper[row], rows.lower[row] = item(tile.ceilings, slot), item(tile.seconds, slot)
+        if is_first:
+            rows.labels[row] = label
+            move_row(X, row, weights[row] if len(weights) else 1.0, label, label, centres, sums)
+        changed |= (rows.labels[row] != label) << slot
     while changed:
         slot = trailing_zeros(changed)
         changed &= changed - 1
-        row, new = batch[slot], tile.labels[slot]
+        row, label = batch[slot], item(tile.labels, slot)
         weight = weights[row] if len(weights) else 1.0
-        add_row(X, row, weight, new, sums)
-        if not is_first:
-            old = rows.labels[row]
-            add_row(X, row, -weight, old, sums)
-            saved = distance(X, row, centres, old) - distance(X, row, centres, new)
-            rows.gains[row // GAIN_ROWS] += weight * saved
-        rows.labels[row] = new
+        saved = move_row(X, row, weight, rows.labels[row], label, centres, sums)
+        rows.gains[np.uint64(row) // np.uint64(GAIN_ROWS)] += saved
+        rows.labels[row] = label
 
 
 @kernel
@@ -156,6 +155,8 @@ def sweep(
                 queue[i] = start + i
         else:
             count = _queue_open_rows(start, stop, rows, queue)
+        for i in range(count, count + QUEUE_SLACK):
+            queue[i] = start
         for at in range(0, count, TILE_ROWS):
             batch = queue[at : min(at + TILE_ROWS, count)]
             score(X, batch, frame, coded, drift.movers if only_movers else everyone, tile)

@@ -1,11 +1,14 @@
 """The CPU's state between Lloyd steps: labels, bounds and sums."""
 
+import math
+
 import numpy as np
 from numpy import ndarray
 
 from gpukmeans.backends.cpu.assigner import (
     NO_DRIFT,
     Assigner,
+    aligned_zeros,
     in_fours,
     reading_cycles,
     scoring_cycles,
@@ -37,9 +40,10 @@ class CpuTracker:
 
         shape = (len(grid.rounders), k, padded(d + 1, 8))
         workers = assigner.plan.workers
-        copies = workers if 8 * np.prod(shape) <= _PRIVATE_SUM_BYTES else 1
+        copies = workers if 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES else 1
         locks = np.zeros(k if copies < workers else 0, np.int32)
-        limbs = np.zeros((copies, runs, *shape))
+        (memory,) = aligned_zeros(2 * copies * runs * math.prod(shape))
+        limbs = memory.view(np.float64).reshape(copies, runs, *shape)
         rounders = np.array(grid.rounders)
         self._sums = [
             [Sums(limbs[worker % copies, run], rounders, locks) for worker in range(workers)]
