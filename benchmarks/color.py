@@ -6,6 +6,7 @@ inputs ship with scikit-image and scikit-learn.
 
 import argparse
 import compileall
+import os
 import shutil
 import subprocess
 import sys
@@ -185,7 +186,10 @@ def _commands(groups: dict[str, list[Path]], scratch: Path) -> None:
 
 
 def _together(commands: list[list]) -> None:
-    if any([process.wait() for process in list(map(subprocess.Popen, commands))]):  # noqa: C419
+    """Several processes get a thread each: pngquant's OpenMP threads would fight for the cores."""
+    environment = os.environ | ({"OMP_NUM_THREADS": "1"} if len(commands) > 1 else {})
+    processes = [subprocess.Popen(command, env=environment) for command in commands]
+    if sum(abs(process.wait()) for process in processes):
         raise RuntimeError(f"A command failed: {commands}")
 
 

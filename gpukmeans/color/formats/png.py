@@ -13,7 +13,6 @@ from gpukmeans.backends.cpu.threads import share, thread_count
 from gpukmeans.color.appearance import Appearance
 from gpukmeans.color.formats.indexed import Indexed
 
-_LEVEL = 9
 _WINDOW = 1 << 15
 _PIECE = 1 << 18
 
@@ -55,7 +54,7 @@ def encode(image: Indexed) -> bytes:
 
 def _appearance_chunks(appearance: Appearance) -> Iterator[tuple[bytes, bytes]]:
     if appearance.icc_profile:
-        yield b"iCCP", b"ICC\0\0" + zlib_ng.compress(appearance.icc_profile, _LEVEL)
+        yield b"iCCP", b"ICC\0\0" + zlib_ng.compress(appearance.icc_profile, 9)
     elif appearance.srgb is not None:
         yield b"sRGB", bytes([appearance.srgb])
     else:
@@ -97,9 +96,13 @@ def _deflate(data: np.ndarray) -> bytes:
     def compress(_: int, index: int) -> None:
         piece = pieces[index]
         before = data[max(0, piece.start - _WINDOW) : piece.start].tobytes()
-        stream = zlib_ng.compressobj(_LEVEL, wbits=-15, zdict=before)
         ending = zlib_ng.Z_FINISH if piece.stop == len(data) else zlib_ng.Z_SYNC_FLUSH
-        packed[index] = stream.compress(data[piece].data) + stream.flush(ending)
+        # The slowest level saves much only where there are long matches to find.
+        for level in (6, 9):
+            stream = zlib_ng.compressobj(level, wbits=-15, zdict=before)
+            packed[index] = stream.compress(data[piece].data) + stream.flush(ending)
+            if 4 * len(packed[index]) > piece.stop - piece.start:
+                break
 
     share(compress, len(pieces), thread_count())
     return b"".join([b"\x78\xda", *packed, struct.pack(">I", zlib_ng.adler32(data.data))])
