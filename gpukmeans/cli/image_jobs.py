@@ -111,7 +111,7 @@ def _refuse_clashes(jobs: list[Job]) -> None:
     readers = {_real(job.source): job for job in jobs if job.source}
     writers: dict[str, Job] = {}
     for job in jobs:
-        for path in job.outputs:
+        for path in reversed(job.outputs):  # so that a clash of targets is the one reported
             if (reader := readers.get(_real(path), job)) is not job:
                 job.refusal = f"Its output would replace the input {reader.source}."
             # Many file systems ignore case.

@@ -12,6 +12,8 @@ from gpukmeans.color.spaces import Space
 
 _MOST_RINGS = 4
 _PATTERN_SIDE = 8
+_REACH = 0.55
+"""Of the way to an entry's second neighbour. Error beyond that would surface as stray dots."""
 
 
 class Ditherer:
@@ -78,13 +80,11 @@ def _neighbours(palette: np.ndarray, space: Space) -> Neighbours:
         squared[some, :listed] = (ranks >> 32).astype(np.int32).view(np.float32)
         np.copyto(entries[some, :listed], ranks & 0xFFFF, where=squared[some, :listed] < np.inf)
     rings = np.ascontiguousarray(entries.reshape(k, n_rings, RING).swapaxes(0, 1))
-    first_ring = squared[:, :RING]
+    closest = squared[:, :3]
     return Neighbours(
         points=points,
         entries=rings,
         columns=np.ascontiguousarray(points.take(rings, axis=0).swapaxes(2, 3)),
         beyond=np.ascontiguousarray(squared[:, RING::RING].T),
-        reach=np.sqrt(
-            np.max(first_ring[:, :5], axis=1, where=first_ring[:, :5] < np.inf, initial=0)
-        ),
+        reach=_REACH * np.sqrt(np.max(closest, axis=1, where=closest < np.inf, initial=0)),
     )

@@ -7,9 +7,10 @@ import numpy as np
 
 from gpukmeans.color.mapping import Mapping
 
-# The PSNR at which pngquant 2.17 stops on a typical photo, when given each quality as its maximum.
-_QUALITIES = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
-_DECIBELS = (20.0, 27, 28, 29, 30, 31, 32, 34, 36, 39, 42, 48)
+# The PSNR at which pngquant 2.17 stops on the median Kodak photo, given each quality as its
+# maximum. Above 90, where 256 colours run out, the error is taken to go with 100 - quality.
+_QUALITIES = (0, 2, 5, 10, 20, 40, 50, 60, 70, 80, 90, 95, 99)
+_DECIBELS = (21.0, 25.8, 28.1, 30.1, 31.6, 33.1, 34.1, 35.3, 36.6, 38.4, 41.2, 44.2, 51.2)
 
 
 def psnr_of(mse: float) -> float:

@@ -63,9 +63,17 @@ def moving_square(alpha):
 
 
 @pytest.mark.parametrize("format", ["png", "gif"])
-@pytest.mark.parametrize("alpha", [255, 0])
-def test_every_frame_is_written_even_a_repeated_one(format, alpha):
-    frames = moving_square(alpha)
+@pytest.mark.parametrize(
+    "frames",
+    [
+        moving_square(255),
+        moving_square(0),
+        np.maximum.accumulate(moving_square(0)),
+        np.stack([few_colors(4, seed=seed) for seed in (0, 0, 1, 1)]),
+    ],
+    ids=["opaque", "pixels vanish", "pixels appear", "no spare index"],
+)
+def test_every_frame_is_written_even_a_repeated_one(format, frames):
     found, durations = frames_of(io.BytesIO(quantize(frames).to_bytes(format)))
     assert durations == [100] * 4 and mse(found, frames) == 0
 

@@ -12,13 +12,13 @@ from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import (
     Vector,
     bits,
+    greatest,
     least,
     maximum,
     minimum,
     multiply_add,
     splat,
     total,
-    where,
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.color.kernels.cube import lowest_bit
@@ -26,8 +26,6 @@ from gpukmeans.color.kernels.cube import lowest_bit
 RING = 16
 BAND = 8
 """Rows diffused together."""
-_GRAIN = float32(0.03)
-"""What the variance of a mix of two entries costs, beside the squared error of its mean."""
 
 
 class Neighbours(NamedTuple):
@@ -121,7 +119,10 @@ def pair(
     partners: np.ndarray,
     mixes: np.ndarray,
 ) -> None:
-    """For each point, the entry that mixes best with its nearest, and that entry's share."""
+    """For each point, the entry that it has come furthest towards from its nearest, and how far.
+
+    That is a close entry in the right direction. One better in line may be far, and so grainy.
+    """
     for color in range(len(labels)):
         home = int64(labels[color])
         along = squared = splat(float32(0), RING)
@@ -129,8 +130,6 @@ def pair(
             offsets = _offsets(near.columns, home, axis, near.points, 4 * home)
             along += offsets * (item(points, 4 * color + axis) - item(near.points, 4 * home + axis))
             squared += offsets * offsets
-        mix = maximum(minimum(along / (squared + 1e-6), 0.5), 0)
-        costs = mix * (squared * (mix + _GRAIN * (1 - mix)) - 2 * along)
-        is_best = costs == least(costs)
-        partners[color] = item(near.entries, home * RING + lowest_bit(bits(is_best)))
-        mixes[color] = least(where(is_best, mix, 1))
+        mix = along / (squared + 1e-6)
+        mixes[color] = most = greatest(mix)
+        partners[color] = item(near.entries, home * RING + lowest_bit(bits(mix == most)))
