@@ -13,7 +13,7 @@ from gpukmeans.color.spaces import Space
 _MOST_RINGS = 4
 _PATTERN_SIDE = 8
 _REACH = 0.55
-"""Of the way to an entry's second neighbour. Error beyond that would surface as stray dots."""
+"""A pixel takes in just enough error to tip it to its partner. More would make stray dots."""
 
 
 class Ditherer:
@@ -23,6 +23,9 @@ class Ditherer:
         self._histogram, self._labels = histogram, mapping.labels
         self._points = space.points(histogram.colors, with_alpha=True)
         self._near = _neighbours(mapping.palette, space)
+        self._partners = np.empty_like(self._labels)
+        self._mixes, self._spans = np.empty((2, len(self._labels)), np.float32)
+        pair(self._points, self._labels, self._near, self._partners, self._mixes, self._spans)
 
     def floyd_steinberg(
         self, pixels: Pixels, shape: tuple[int, int, int], strength: float
@@ -34,20 +37,19 @@ class Ditherer:
         colors = open_pixels(select_backend("cpu", on_host, 0), on_host)
         frames = colors.paint(self._histogram, numbers).reshape(shape)
         indices = np.empty(shape, self._labels.dtype)
+        reaches = self._spans * _REACH
         for frame, output in zip(frames, indices, strict=True):
             errors = np.zeros((BAND + 1, shape[2] + 2, 4), np.float32)
-            diffuse(frame, self._points, self._labels, self._near, strength, errors, output)
+            diffuse(frame, self._points, self._labels, reaches, self._near, strength, errors, output)
         return backend.asarray(indices)
 
     def ordered(self, pixels: Pixels, shape: tuple[int, int, int], strength: float) -> Array:
         """Each colour is a mix of two entries, laid out by a Bayer pattern. On the device."""
         backend, xp = pixels.backend, pixels.backend.xp
-        partners, mixes = np.empty_like(self._labels), np.empty(len(self._labels))
-        pair(self._points, self._labels, self._near, partners, mixes)
-        levels = np.rint(mixes * (strength * _PATTERN_SIDE**2)).astype(np.uint8)
+        levels = np.rint(self._mixes * (strength * _PATTERN_SIDE**2)).astype(np.uint8)
         level, partner, nearest = (
             xp.reshape(pixels.paint(self._histogram, values), shape)
-            for values in (levels, partners, self._labels)
+            for values in (levels, self._partners, self._labels)
         )
         pattern = backend.asarray(_bayer())
         for axis, length in enumerate(shape[1:]):
@@ -80,11 +82,9 @@ def _neighbours(palette: np.ndarray, space: Space) -> Neighbours:
         squared[some, :listed] = (ranks >> 32).astype(np.int32).view(np.float32)
         np.copyto(entries[some, :listed], ranks & 0xFFFF, where=squared[some, :listed] < np.inf)
     rings = np.ascontiguousarray(entries.reshape(k, n_rings, RING).swapaxes(0, 1))
-    closest = squared[:, :3]
     return Neighbours(
         points=points,
         entries=rings,
         columns=np.ascontiguousarray(points.take(rings, axis=0).swapaxes(2, 3)),
         beyond=np.ascontiguousarray(squared[:, RING::RING].T),
-        reach=_REACH * np.sqrt(np.max(closest, axis=1, where=closest < np.inf, initial=0)),
     )

@@ -36,7 +36,8 @@ def test_floyd_steinberg_is_the_textbook_one(shape, levels, strength):
 @pytest.mark.parametrize("level", [30, 100, 200])
 def test_a_flat_grey_keeps_its_brightness(method, level):
     pixels = np.full((64, 64), level, np.uint8)
-    result = quantize(pixels, palette=["black", "white"], dither=1, dither_method=method)
+    palette = ["black", "#010101", "#020202", "white"]
+    result = quantize(pixels, palette=palette, dither=1, dither_method=method)
     assert shown(result).mean() == pytest.approx(level, abs=2.5)
 
 

@@ -19,6 +19,7 @@ from gpukmeans.backends.cpu.simd import (
     multiply_add,
     splat,
     total,
+    where,
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.color.kernels.cube import lowest_bit
@@ -39,8 +40,6 @@ class Neighbours(NamedTuple):
     """(rings, k, 4, RING): the points of those entries."""
     beyond: np.ndarray
     """(rings, k): the squared distance to the nearest entry of the later rings."""
-    reach: np.ndarray
-    """(k,): the most error that a pixel with this nearest entry takes in, along any axis."""
 
 
 @helper
@@ -72,12 +71,15 @@ def diffuse(
     colors: np.ndarray,
     points: np.ndarray,
     labels: np.ndarray,
+    reaches: np.ndarray,
     near: Neighbours,
     strength: float,
     errors: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    """Floyd-Steinberg over (height, width) `colors`, which index `points` and their `labels`.
+    """Floyd-Steinberg over (height, width) `colors`, which index the next three arrays.
+
+    A colour's reach is the most error that it takes in, along any axis.
 
     Each row of a band runs two pixels behind the one above, so their work does not wait on each
     other and the processor overlaps it. The result is that of going row by row.
@@ -101,7 +103,7 @@ def diffuse(
                     error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
                     error = multiply_add(load(errors, above + 4, 4), 3, error)
                     error = multiply_add(load(errors, here - 4, 4), 7, error) * share
-                    reach = item(near.reach, home)
+                    reach = item(reaches, color)
                     point += maximum(minimum(error, reach), -reach)
                     store(errors, here, point)
                     entry = _nearest(near, home, errors, here)
@@ -118,10 +120,12 @@ def pair(
     near: Neighbours,
     partners: np.ndarray,
     mixes: np.ndarray,
+    spans: np.ndarray,
 ) -> None:
     """For each point, the entry that it has come furthest towards from its nearest, and how far.
 
     That is a close entry in the right direction. One better in line may be far, and so grainy.
+    A span is the distance between the two entries.
     """
     for color in range(len(labels)):
         home = int64(labels[color])
@@ -132,4 +136,5 @@ def pair(
             squared += offsets * offsets
         mix = along / (squared + 1e-6)
         mixes[color] = most = greatest(mix)
+        spans[color] = np.sqrt(greatest(where(mix == most, squared, 0)))
         partners[color] = item(near.entries, home * RING + lowest_bit(bits(mix == most)))
