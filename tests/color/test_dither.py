@@ -23,11 +23,13 @@ def textbook_floyd_steinberg(pixels, palette, strength):
 
 @pytest.mark.parametrize("shape", [(21, 30), (19, 3), (20, 1), (1, 9)])
 @pytest.mark.parametrize(("levels", "strength"), [(2, 1.0), (4, 1.0), (4, 0.55)])
-def test_floyd_steinberg_is_the_textbook_one(shape, levels, strength):
+def test_on_smooth_colour_floyd_steinberg_is_the_textbook_one(shape, levels, strength):
     rng = np.random.default_rng(0)
     grid = np.array(list(product(np.linspace(0, 255, levels), repeat=3)))
     palette = np.abs(grid - rng.integers(4, size=grid.shape)).astype(np.uint8)  # no ties
-    pixels = rng.integers(8, 248, size=(*shape, 3), dtype=np.uint8)
+    y, x = np.indices(shape)
+    ramps = np.dstack([20 + 4 * x, 230 - 4 * y, 90 + 2 * (x + y)])
+    pixels = (ramps + rng.integers(4, size=ramps.shape)).astype(np.uint8)
     result = quantize(pixels, palette=palette, dither=strength)
     assert np.array_equal(result.indices, textbook_floyd_steinberg(pixels, palette, strength))
 
@@ -69,6 +71,12 @@ def test_a_colour_out_of_the_palettes_reach_does_not_bleed():
     pixels[:30] = 255
     result = quantize(pixels, palette=[(100,) * 3, (120,) * 3], dither=1)
     assert shown(result)[34:38].mean() == pytest.approx(110, abs=1)
+
+
+def test_noise_gets_little_dithering():
+    pixels = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    plain, dithered = (quantize(pixels, 64, dither=strength).indices for strength in (0, 1))
+    assert 0 < np.mean(plain != dithered) < 0.05
 
 
 def test_frames_are_dithered_apart():

@@ -27,6 +27,8 @@ from gpukmeans.color.kernels.cube import lowest_bit
 RING = 16
 BAND = 8
 """Rows diffused together."""
+_CALM = float32(0.3)
+"""Dithering fades where texture exceeds this times the squared reach: that hides bands already."""
 
 
 class Neighbours(NamedTuple):
@@ -66,6 +68,17 @@ def _nearest(near: Neighbours, home: int, target: np.ndarray, at: int) -> int:
         ring += len(near.points)
 
 
+@helper
+def _texture(colors: np.ndarray, points: np.ndarray, y: int, x: int) -> float:
+    """The squared distances of a pixel to the ones left of and above it. Never 0."""
+    width = colors.shape[1]
+    at = y * width + x
+    point = load(points, 4 * int64(item(colors, at)), 4)
+    across = load(points, 4 * int64(item(colors, at - min(x, 1))), 4) - point
+    down = load(points, 4 * int64(item(colors, at - min(y, 1) * width)), 4) - point
+    return total(multiply_add(across, across, down * down)) + float32(1e-9)
+
+
 @kernel
 def diffuse(
     colors: np.ndarray,
@@ -102,8 +115,10 @@ def diffuse(
                 if bits(point == load(near.points, 4 * home, 4)) != 15:
                     error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
                     error = multiply_add(load(errors, above + 4, 4), 3, error)
-                    error = multiply_add(load(errors, here - 4, 4), 7, error) * share
+                    error = multiply_add(load(errors, here - 4, 4), 7, error)
                     reach = item(reaches, color)
+                    texture = _texture(colors, points, top + row, x)
+                    error = error * (share * min(float32(1), _CALM * reach * reach / texture))
                     point += maximum(minimum(error, reach), -reach)
                     store(errors, here, point)
                     entry = _nearest(near, home, errors, here)
