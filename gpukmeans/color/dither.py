@@ -40,7 +40,9 @@ class Ditherer:
         reaches = self._spans * _REACH
         for frame, output in zip(frames, indices, strict=True):
             errors = np.zeros((BAND + 1, shape[2] + 2, 4), np.float32)
-            diffuse(frame, self._points, self._labels, reaches, self._near, strength, errors, output)
+            diffuse(
+                frame, self._points, self._labels, reaches, self._near, strength, errors, output
+            )
         return backend.asarray(indices)
 
     def ordered(self, pixels: Pixels, shape: tuple[int, int, int], strength: float) -> Array:

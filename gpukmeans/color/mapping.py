@@ -16,8 +16,15 @@ class Mapping(NamedTuple):
     palette: np.ndarray
     """(k, 4) uint8"""
     labels: np.ndarray
-    """The entry for each colour of the histogram: uint8 if that holds k, else uint16."""
+    """The entry for each colour of the histogram: in the smallest type that holds it."""
     tally: Tally
+
+    @classmethod
+    def of(cls, histogram: Histogram, palette: np.ndarray, labels: np.ndarray) -> "Mapping":
+        labels = labels.astype(_index_type(len(palette)))
+        return cls(
+            palette, labels, tally_colors(histogram.colors, histogram.counts, labels, palette)
+        )
 
     def tidied(self) -> "Mapping":
         """Without unused entries; the most transparent first, which shortens a PNG; then by
@@ -39,7 +46,7 @@ def map_colors(
     if colors[0, 3] == 0 and palette[:, 3].min() > 0:
         palette = np.vstack([palette, colors[:1]])
     opaque_entries = np.flatnonzero(palette[:, 3] == 255)
-    labels = np.empty(len(colors), _index_type(len(palette)))
+    labels = np.empty(len(colors), np.int32)
 
     def assign(rows: np.ndarray | slice, entries: np.ndarray, with_alpha: bool) -> None:
         points = space.points(colors[rows], with_alpha)
@@ -56,8 +63,8 @@ def map_colors(
         assign(colors[:, 3] < 255, np.arange(len(palette)), True)
     else:
         assign(slice(None), opaque_entries, False)
-    return Mapping(palette, labels, tally_colors(colors, histogram.counts, labels, palette))
+    return Mapping.of(histogram, palette, labels)
 
 
 def _index_type(k: int) -> type[np.unsignedinteger]:
-    return np.uint8 if k <= 256 else np.uint16
+    return np.uint8 if k <= 1 << 8 else np.uint16 if k <= 1 << 16 else np.uint32

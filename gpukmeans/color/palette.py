@@ -1,8 +1,8 @@
 """Choosing a palette: weighted k-means on an image's distinct colours.
 
 Cells of colour space stand in for the colours at first. Ward's method merges a few of them into
-first centres, and the engine's Lloyd loop improves those on ever finer cells. The last run is on
-the colours themselves, with centres that may rest only on 8-bit colours.
+centres, in turns with the engine's Lloyd loop, which then goes on with finer cells. Its last run
+is on the colours themselves, with centres that may rest only on 8-bit colours.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from gpukmeans.backends.protocol import Backend, Means
 from gpukmeans.backends.select import select_backend
 from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.kernels import cells
+from gpukmeans.color.mapping import Mapping, map_colors
 from gpukmeans.color.spaces import Space
 from gpukmeans.sources.memory import MemorySource
 
@@ -33,22 +34,29 @@ def fewest_entries(histogram: Histogram) -> int:
     return 1 + (histogram.has_alpha and alphas.max() == 255 and alphas.min() < _NEARLY_OPAQUE)
 
 
-def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) -> np.ndarray:
-    """(k, 4) uint8 colours. k is at least `fewest_entries`, and below the number of colours."""
+def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) -> Mapping:
+    """k is at least `fewest_entries`, and below the number of colours."""
     rows = _Rows(histogram, space)
-    host = select_backend("cpu", rows.points, 0)
-    n_first, n_fine = (
-        min(len(rows.weights), n) for n in (k + min(256 + 3 * k, 4096), 8192 + 96 * k)
-    )
-    starts = rows.cut(n_fine)
-    centres = _ward(*rows.pool(starts[:n_first]), k)
-    fine = MemorySource(host, *rows.pool(starts))
-    centres = lloyd(fine, centres[None], 30, 1e-3 * k, Refill()).centres[0]
-
     rounding: Any = _Rounding(backend, rows)
-    source = MemorySource(rounding, rows.points, rows.weights)
-    runs = lloyd(source, backend.asarray(rows.rounded(centres)[None]), 8, 0.0, Refill())
-    return rows.colors_at(backend.to_host(runs.centres[0, ...]))
+    first = backend.asarray(rows.rounded(_fit_cells(rows, k))[None])
+    runs = lloyd(MemorySource(rounding, rows.points, rows.weights), first, 4, 0.0, Refill())
+    palette = rows.colors_at(backend.to_host(runs.centres[0, ...]))
+    if histogram.has_alpha:  # a translucent colour may now take an opaque entry after all
+        return map_colors(backend, histogram, palette, space)
+    return Mapping.of(histogram, palette, backend.to_host(runs.tracking.labels(0)))
+
+
+def _fit_cells(rows: "_Rows", k: int) -> np.ndarray:
+    """On the host: there are too few cells to keep a GPU busy. More of them gain under 0.02 dB."""
+    host = select_backend("cpu", rows.points, 0)
+    starts = rows.cut(min(len(rows.weights), 4096 + 64 * k))
+    coarse = MemorySource(host, *rows.pool(starts[: 1024 + 24 * k]))
+    # Among few centres one in the wrong place costs much, and another attempt costs little.
+    sizes = [k + min(128 + 3 * k + 50 * attempt, 4096) for attempt in range(3 if k <= 64 else 1)]
+    attempts = [_descend(coarse, *rows.pool(starts[:size]), k) for size in sizes]
+    _, centres = min(attempts, key=lambda attempt: attempt[0])
+    fine = MemorySource(host, *rows.pool(starts))
+    return lloyd(fine, centres[None], 15, 1e-3 * k, Refill()).centres[0]
 
 
 class _Rows:
@@ -122,6 +130,17 @@ class _Rounding:
         return means._replace(
             centres=moved, shift=backend.xp.sum((moved - centres) ** 2, axis=(1, 2))
         )
+
+
+def _descend(
+    source: MemorySource, centres: np.ndarray, weights: np.ndarray, k: int
+) -> tuple[float, np.ndarray]:
+    """Inertia and k centres. Merging in steps lets the others settle before each next choice."""
+    for surplus, n_iter in ((1.5, 2), (1.25, 2), (1.1, 2), (1, 6)):
+        centres = _ward(centres, weights, min(len(centres), round(surplus * k)))
+        runs = lloyd(source, centres[None], n_iter, 0.0, Refill())
+        centres, weights = runs.centres[0], np.maximum(runs.weights[0], 1.0)
+    return runs.tracking.inertia(0, centres), centres
 
 
 def _ward(means: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:

@@ -143,8 +143,7 @@ def _choose(
 ) -> Mapping:
     def attempt(k: int) -> Mapping:
         if k < len(histogram.counts):
-            palette = fit_palette(backend, histogram, k, space)
-            return map_colors(backend, histogram, palette, space).tidied()
+            return fit_palette(backend, histogram, k, space).tidied()
         colors, counts = histogram.colors, histogram.counts
         return Mapping(colors, np.arange(len(colors)), Tally(counts, 0.0)).tidied()
 

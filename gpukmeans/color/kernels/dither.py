@@ -27,8 +27,6 @@ from gpukmeans.color.kernels.cube import lowest_bit
 RING = 16
 BAND = 8
 """Rows diffused together."""
-_CALM = float32(0.3)
-"""Dithering fades where texture exceeds this times the squared reach: that hides bands already."""
 
 
 class Neighbours(NamedTuple):
@@ -117,8 +115,9 @@ def diffuse(
                     error = multiply_add(load(errors, above + 4, 4), 3, error)
                     error = multiply_add(load(errors, here - 4, 4), 7, error)
                     reach = item(reaches, color)
+                    # Texture stronger than the reach hides bands by itself, so dithering fades.
                     texture = _texture(colors, points, top + row, x)
-                    error = error * (share * min(float32(1), _CALM * reach * reach / texture))
+                    error = error * (share * min(float32(1), reach * reach / texture))
                     point += maximum(minimum(error, reach), -reach)
                     store(errors, here, point)
                     entry = _nearest(near, home, errors, here)
