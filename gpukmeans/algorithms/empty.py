@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -52,4 +53,23 @@ class Refill:
     def _pick(
         self, source: Source, tracking: Tracking, run: int, centres: Array, empty: np.ndarray
     ) -> Picked:
-        return tracking.top_rows(run, centres, len(empty), lambda distances, _: distances)
+        if self.strategy == "farthest":
+            return tracking.top_rows(run, centres, len(empty), lambda distances, _: distances)
+        if self.strategy == "random":
+            rng = np.random.default_rng([self.seed, *empty])
+            return tracking.top_rows(run, centres, len(empty), partial(_lots, source, rng))
+        worst = np.argsort(-tracking.errors(run, centres), kind="stable")[: len(empty)]
+        picks = [
+            tracking.top_rows(run, centres, 1, partial(_distances_within, source, cluster))
+            for cluster in worst.tolist()
+        ]
+        return Picked(*map(np.concatenate, zip(*picks, strict=True)))
+
+
+def _lots(source: Source, rng: np.random.Generator, distances: Array, labels: Array) -> Array:
+    lots = source.backend.asarray(1 - rng.random(distances.shape[0]))
+    return source.backend.xp.where(distances > 0, lots, 0.0)
+
+
+def _distances_within(source: Source, cluster: int, distances: Array, labels: Array) -> Array:
+    return source.backend.xp.where(labels == cluster, distances, 0.0)

@@ -1,16 +1,19 @@
 """A whole k-means fit: start, run Lloyd's algorithm, keep the best restart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.lloyd import inertia_history, lloyd
-from gpukmeans.algorithms.seeding import TIE, plusplus, random_rows
+from gpukmeans.algorithms.seeding import TIE
+from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array, slabs
+from gpukmeans.sources.checks import SMALLEST_SCALE
 from gpukmeans.sources.memory import MemorySource
 
 
@@ -40,37 +43,72 @@ class Clustering(NamedTuple):
     """The inertia after each iteration."""
 
 
-def expected_work(n_rows: int, n_features: int, settings: Settings) -> float:
+class Iteration(NamedTuple):
+    """What a callback is told after each Lloyd iteration over all rows."""
+
+    restart: int
+    """Counted from 0. Restarts that run together take turns."""
+    number: int
+    """Counted from 1."""
+    centres: np.ndarray
+    shift: float
+    """The sum of the centres' squared moves; infinite if an empty cluster was refilled."""
+
+
+def expected_work(shape: tuple[int, int], settings: Settings) -> float:
     """Roughly the multiply-adds of a fit, for choosing a backend."""
-    return n_rows * n_features * settings.n_clusters * settings.n_init * min(settings.max_iter, 30)
+    return shape[0] * shape[1] * settings.n_clusters * settings.n_init * min(settings.max_iter, 30)
 
 
-def fit(source: MemorySource, settings: Settings) -> Clustering:
-    backend, k = source.backend, settings.n_clusters
-    if source.n_rows < k:
-        raise ValueError(f"n_samples={source.n_rows} should be >= n_clusters={k}.")
+def fit(
+    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None = None
+) -> Clustering:
+    """The restart with the least inertia, the earliest among equals."""
+    if source.n_rows < settings.n_clusters:
+        raise ValueError(
+            f"n_samples={source.n_rows} should be >= n_clusters={settings.n_clusters}."
+        )
+    if 0 < source.extent.largest < SMALLEST_SCALE:
+        raise ValueError(
+            f"Every value in X is below {SMALLEST_SCALE:g}, too small to square. Scale X up."
+        )
+    restarts = _restarts(source, settings, callback)
+    best = next(restarts)
+    for result in restarts:
+        if result.inertia < best.inertia * (1 - TIE):
+            best = result
+    return best
+
+
+def _restarts(
+    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None
+) -> Iterator[Clustering]:
+    backend = source.backend
     tolerance = shift_tolerance(source, settings.tol)
     refill = Refill(settings.empty_clusters, settings.seed)
     rng = np.random.default_rng(settings.seed)
     rngs = rng.spawn(settings.n_init)
-    sample = source.subset(*source.draw(max(2048, 8 * k), rng))
-    best = None
-    for batch in slabs(settings.n_init, backend.batch_rows // source.n_rows):
-        if callable(settings.init):
-            centres = backend.asarray(np.stack([settings.init() for _ in rngs[batch]]))
-        else:
-            seed = plusplus if settings.init == "k-means++" else random_rows
-            centres = seed(sample, k, rngs[batch])
-        runs = lloyd(source, centres, settings.max_iter, tolerance, refill)
+    starter = Starter(source, settings.n_clusters, settings.init, settings.refine, rng)
+
+    def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:
+        assert callback
+        centres, shifts = backend.to_host(centres), backend.to_host(shifts)
+        for run in np.flatnonzero(backend.to_host(moved)).tolist():
+            callback(Iteration(first + run, number, centres[run].copy(), float(shifts[run])))
+
+    # A run's state grows with the rows and with the centres.
+    size = max(source.n_rows, settings.n_clusters * source.n_features)
+    for batch in slabs(settings.n_init, backend.batch_rows // size):
+        centres = starter.centres(rngs[batch])
+        watcher = partial(watch, batch.start) if callback else None
+        runs = lloyd(source, centres, settings.max_iter, tolerance, refill, watcher)
         for run in range(centres.shape[0]):
             inertia = runs.tracking.inertia(run, runs.centres[run, ...])
-            if best is None or inertia < best.inertia * (1 - TIE):
-                best = Clustering(
-                    centres=runs.centres[run, ...],
-                    labels=runs.tracking.labels(run),
-                    weights=backend.to_host(runs.weights[run, :]),
-                    inertia=inertia,
-                    history=inertia_history(source, runs, run, inertia),
-                )
-    assert best is not None
-    return best
+            yield Clustering(
+                centres=runs.centres[run, ...],
+                labels=runs.tracking.labels(run),
+                weights=backend.to_host(runs.weights[run, :]),
+                inertia=inertia,
+                history=inertia_history(source, runs, run, inertia),
+            )
+        del runs  # frees its per-row state before the next batch takes as much

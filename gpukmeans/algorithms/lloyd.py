@@ -27,13 +27,15 @@ def lloyd(
     max_iter: int,
     tolerance: float,
     refill: Refill,
-    watch: Callable[[Array, Array], None] | None = None,
+    watch: Callable[[int, Array, Array, Array], None] | None = None,
 ) -> Runs:
     """Improve (runs, k, d) centres until their squared shift is at most `tolerance`.
 
     Sums are exact, so unchanged labels give a shift of exactly zero. The flags stay on the
     device, and the host looks only now and then: a run with an empty cluster waits for that
     look, so the result does not depend on how often it comes.
+
+    `watch` gets each iteration's number, the runs that moved, the centres and their shifts.
     """
     backend, xp = source.backend, source.backend.xp
     poll_interval = 1 if watch else backend.poll_interval
@@ -59,7 +61,7 @@ def lloyd(
         n_iter += xp.astype(moving, xp.int64)
         running = running & ~(moving & ((means.shift <= tolerance) | (n_iter >= max_iter)))
         if watch:
-            watch(centres, xp.where(moving, means.shift, 0.0))
+            watch(tick, moving, centres, means.shift)
     return Runs(centres, means.weights, tracking, log)
 
 

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
 from gpukmeans.sources.memory import MemorySource
 
@@ -19,7 +21,9 @@ def plusplus(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> A
     backend, xp = sample.backend, sample.backend.xp
     trials = 2 + int(math.log(k))
     uniforms = backend.asarray(np.stack([rng.random((k, trials)) for rng in rngs], axis=1))
-    chosen = [backend.asarray(np.concatenate([sample.draw(1, rng)[0] for rng in rngs]))]
+    running = np.cumsum(sample.host_weights())
+    targets = [rng.random() * running[-1] for rng in rngs]
+    chosen = [backend.asarray(np.searchsorted(running, targets, side="right"))]
     potentials = sample.block.potentials(chosen[0])
     for centre in range(1, k):
         totals = potentials.try_rows(potentials.draw(uniforms[centre, ...]))
@@ -31,9 +35,46 @@ def plusplus(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> A
 
 def random_rows(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:
     """k different rows for each run, drawn in proportion to their weight."""
-    weights = sample.weights_at(np.arange(sample.n_rows))
-    # The first arrivals of exponential clocks are a weighted draw without replacement.
-    with np.errstate(divide="ignore", over="ignore"):
-        orders = [np.argsort(rng.exponential(size=len(weights)) / weights) for rng in rngs]
-    indices = np.concatenate([np.resize(order, k) for order in orders])
-    return sample.backend.xp.reshape(sample.take(indices), (len(rngs), k, -1))
+    weights = sample.host_weights()
+    return sample.backend.xp.stack([sample.take(_draw_distinct(weights, k, rng)) for rng in rngs])
+
+
+def scalable(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:
+    """k-means||: draw 2k rows in a few rounds, weigh them by the rows they attract, and cluster
+    them. Its number of steps grows with log k, not k."""
+    seeds = []
+    for rng in rngs:
+        candidates, labels = _draw_in_rounds(sample, 2 * k, rng)
+        summary = sample.subset(candidates, np.bincount(labels, sample.host_weights(), 2 * k))
+        centres = summary.take(_draw_in_rounds(summary, k, rng)[0])[None, ...]
+        seeds.append(lloyd(summary, centres, 3, 0.0, Refill()).centres)
+    return sample.backend.xp.concat(seeds)
+
+
+def _draw_in_rounds(
+    sample: MemorySource, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows drawn by weight * squared distance, a third more each round, and each row's nearest."""
+    weights = sample.host_weights()
+    chosen = np.empty(0, np.int64)
+    nearest, labels = np.full(len(weights), np.inf), np.zeros(len(weights), np.int64)
+    while (have := len(chosen)) < count:
+        odds = weights * nearest if have else weights
+        new = _draw_distinct(odds, min(1 + have // 3, count - have), rng)
+        centres = sample.take(new)
+        found = sample.block.assign(centres)
+        distances = sample.host_distances(centres, found)
+        closer = distances < nearest * (1 - TIE)
+        labels[closer] = have + sample.backend.to_host(found)[closer]
+        nearest[closer] = distances[closer]
+        chosen = np.append(chosen, new)
+    return chosen, labels
+
+
+def _draw_distinct(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A weighted draw without replacement, which starts over if it runs out of rows."""
+    lots = odds / rng.standard_exponential(len(odds))
+    return np.resize(np.argsort(-lots, kind="stable")[: max(np.count_nonzero(lots), 1)], count)
+
+
+SEEDERS = {"k-means++": plusplus, "k-means||": scalable, "random": random_rows}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -18,15 +18,77 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpukmeans.algorithms.empty import STRATEGIES
-from gpukmeans.algorithms.fit import Settings, expected_work, fit
+from gpukmeans.algorithms.fit import Iteration, Settings, expected_work, fit
 from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.select import BACKEND_NAMES, select_backend
+from gpukmeans.estimators.progress import progress_bar
 from gpukmeans.sources.checks import LARGEST_VALUE, check_shape
 from gpukmeans.sources.memory import MemorySource
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
-    """K-means clustering on a GPU or CPU, with exact labels and reproducible results."""
+    """K-means clustering on a GPU or CPU, with exact labels and reproducible results.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "k-means||", "random"}, array or callable, default="k-means++"
+        How to choose the first centres. "k-means||" is quicker for thousands of clusters. An
+        array has shape (n_clusters, n_features). A callable is called as
+        ``init(X, n_clusters, random_state=...)`` for each restart.
+    n_init : int or "auto", default="auto"
+        Restarts; the one with the least inertia wins. "auto" is 10 for "random" and callables,
+        and otherwise 1.
+    max_iter : int, default=300
+        The most Lloyd iterations over all rows in one restart.
+    tol : float, default=1e-4
+        Stop when the centres' squared moves add up to at most `tol` times the mean variance of
+        the features, far outliers aside. With 0, run until no label changes.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        The same integer gives the same result. NumPy's global generator is never used.
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both give the same clusters, and distance bounds are always used.
+    refine : bool or "auto", default="auto"
+        Search for better first centres on a sample. "auto" does so unless `init` is an array or
+        a callable.
+    empty_clusters : {"farthest", "random", "split", "keep"}, default="farthest"
+        Where the centre of an empty cluster goes: to the row farthest from its own centre, to a
+        random row, to the farthest row of the cluster with the most error, or nowhere.
+    backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
+        "auto" follows the array, and moves a large NumPy job to a usable GPU. The environment
+        variable GPUKMEANS_BACKEND sets what it means.
+    callback : callable, default=None
+        Called after each iteration with a record of `restart`, `number`, `centres` and `shift`.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        float32 for float32 input, otherwise float64. Like `labels_`, it is in the library and on
+        the device of X.
+    labels_ : int32 array of shape (n_samples,)
+        Each row's nearest centre: always equal to ``predict(X)``.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    inertia_history_ : ndarray of shape (n_iter_,)
+        The inertia after each iteration of the winning restart.
+    n_iter_ : int
+    backend_ : str
+        The backend that ran.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X has column names.
+
+    Examples
+    --------
+    >>> from gpukmeans import KMeans
+    >>> model = KMeans(2, random_state=0).fit([[0, 0], [0, 2], [9, 0], [9, 2]])
+    >>> sorted(model.cluster_centers_.tolist()), model.inertia_
+    ([[0.0, 1.0], [9.0, 1.0]], 4.0)
+    """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
@@ -41,6 +103,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         "refine": [StrOptions({"auto"}), "boolean"],
         "empty_clusters": [StrOptions(set(STRATEGIES))],
         "backend": [StrOptions(set(BACKEND_NAMES))],
+        "callback": [callable, None],
     }
 
     def __init__(
@@ -58,6 +121,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         refine: bool | str = "auto",
         empty_clusters: str = "farthest",
         backend: str = "auto",
+        callback: Callable[[Iteration], object] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -71,16 +135,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.refine = refine
         self.empty_clusters = empty_clusters
         self.backend = backend
+        self.callback = callback
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
         self._validate_params()
         X = self._as_rows(X, reset=True)
         settings = self._settings(X)
-        backend = select_backend(self.backend, X, expected_work(*X.shape, settings))
-        with backend.activate():
+        backend = select_backend(self.backend, X, expected_work(X.shape, settings))
+        bar = progress_bar(settings, self.callback) if self.verbose else nullcontext(self.callback)
+        with backend.activate(), bar as callback:
             source = MemorySource(backend, X, sample_weight)
-            result = fit(source, settings)
+            result = fit(source, settings, callback)
             self.cluster_centers_ = like(backend.asarray(result.centres, _dtype(source)), X)
             self.labels_ = like(result.labels, X)
         self.inertia_ = result.inertia
@@ -166,7 +232,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
 
     def _given_centres(self, X: Array, seed: int) -> Callable[[], np.ndarray]:
-        random_state = np.random.RandomState(seed)
+        random_state = np.random.RandomState(seed) if callable(self.init) else None
+        is_single = str(X.dtype).endswith("float32")
+        limit = float(np.finfo(np.float32).max) if is_single else LARGEST_VALUE
 
         def next_centres() -> np.ndarray:
             given = self.init
@@ -178,7 +246,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 raise ValueError(f"{wrong} clusters {self.n_clusters}.")
             if centres.shape[1:] != (X.shape[1],):
                 raise ValueError(f"{wrong} features of the data {X.shape[1]}.")
-            for row, column in np.argwhere(~(np.abs(centres) <= LARGEST_VALUE))[:1]:
+            for row, column in np.argwhere(~(np.abs(centres) <= limit))[:1]:
                 value = centres[row, column]
                 raise ValueError(f"init contains {value} at row {row}, column {column}.")
             return centres

@@ -34,7 +34,9 @@ class MemorySource:
         return self.backend.asarray(rows, self.backend.xp.float64)
 
     def subset(self, indices: np.ndarray, weights: np.ndarray) -> "MemorySource":
-        return MemorySource(self.backend, self.block.take(self.backend.asarray(indices)), weights)
+        rows = self.block.take(self.backend.asarray(indices))
+        # Only their ratios matter, and float32 values take fewer limbs.
+        return MemorySource(self.backend, rows, (weights / weights.max()).astype(np.float32))
 
     def draw(
         self, size: int, rng: np.random.Generator, guide: Guide | None = None
@@ -48,7 +50,8 @@ class MemorySource:
             needs = (1.0 for _ in parts)
         else:
             distances = self.distances(guide.centres, self.block.assign(guide.centres))
-            needs = (part / (2 * guide.mean_distance) + 0.5 for _, part in distances)
+            typical = max(guide.mean_distance, (1e-20 * self.extent.largest) ** 2, 1e-300)
+            needs = (part / (2 * typical) + 0.5 for _, part in distances)
         if self.weights is not None:
             mean = xp.mean(weights := self.weights)
             needs = (need * (weights[rows] / mean) for rows, need in zip(parts, needs, strict=True))
@@ -62,6 +65,13 @@ class MemorySource:
         backend = self.backend
         return backend.to_host(backend.xp.take(self.weights, backend.asarray(indices)))
 
+    def host_weights(self) -> np.ndarray:
+        """Every row's weight. Like `host_distances`, it is meant for samples."""
+        return np.ones(self.n_rows) if self.weights is None else self.backend.to_host(self.weights)
+
+    def host_distances(self, centres: Array, labels: Array) -> np.ndarray:
+        return self.backend.to_host(self.block.distances(centres, labels, slice(0, self.n_rows)))
+
     def moments(self, anchor: Array, reach: float) -> Array:
         return self.block.moments(anchor, reach)
 
@@ -70,12 +80,15 @@ class MemorySource:
         for rows in slabs(self.n_rows, SLAB_ROWS):
             yield rows, self.block.distances(centres, labels[rows], rows)
 
-    def inertia(self, centres: Array, labels: Array) -> float:
-        total = 0.0
+    def costs(self, centres: Array, labels: Array) -> Iterator[tuple[slice, Array]]:
+        """`distances` times the weights."""
         for rows, distances in self.distances(centres, labels):
             if self.weights is not None:
                 distances *= self.weights[rows]
-            total += self.backend.xp.sum(distances)
+            yield rows, distances
+
+    def inertia(self, centres: Array, labels: Array) -> float:
+        total = sum(self.backend.xp.sum(costs) for _, costs in self.costs(centres, labels))
         return float(self.backend.to_host(total))
 
     def track(self, centres: Array) -> "MemoryTracking":
@@ -96,12 +109,19 @@ class MemoryTracking:
     def inertia(self, run: int, centres: Array) -> float:
         return self._source.inertia(centres, self.labels(run))
 
+    def errors(self, run: int, centres: Array) -> np.ndarray:
+        source, labels = self._source, self.labels(run)
+        to_host, errors = source.backend.to_host, np.zeros(centres.shape[0])
+        for rows, costs in source.costs(centres, labels):
+            errors += np.bincount(to_host(labels[rows]), to_host(costs), len(errors))
+        return coarsen(errors)
+
     def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
         source, backend, xp = self._source, self._source.backend, self._source.backend.xp
         labels = self.labels(run)
         found_indices, found_scores = [], []
         for rows, distances in source.distances(centres, labels):
-            scores = _coarsen(score(distances, labels[rows]))
+            scores = coarsen(score(distances, labels[rows]))
             if source.weights is not None:
                 scores = xp.where(source.weights[rows] > 0, scores, 0.0)
             best = _largest(xp, scores, count)
@@ -117,7 +137,7 @@ class MemoryTracking:
         )
 
 
-def _coarsen(values: Array) -> Array:
+def coarsen(values: Array) -> Array:
     """Round to 24 bits, so that backends that add in different orders rank rows alike."""
     spread = values * (2.0**29 + 1)
     return spread - (spread - values)

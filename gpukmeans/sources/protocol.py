@@ -30,6 +30,9 @@ class Tracking(Protocol):
 
     def inertia(self, run: int, centres: Array) -> float: ...
 
+    def errors(self, run: int, centres: Array) -> np.ndarray:
+        """Each cluster's share of the inertia, rounded alike on every backend."""
+
     def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
         """At most `count` rows of positive weight and score: best first, then earliest first."""
 
@@ -46,7 +49,7 @@ class Source(Protocol):
         """Those rows as float64, on the backend's device."""
 
     def subset(self, indices: np.ndarray, weights: np.ndarray) -> "Source":
-        """Those rows, in memory, with new weights."""
+        """Those rows, in memory, with weights in the given proportions."""
 
     def draw(
         self, size: int, rng: np.random.Generator, guide: "Guide | None" = None

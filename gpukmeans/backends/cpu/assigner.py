@@ -53,18 +53,23 @@ def aligned_zeros(*sizes: int) -> list[ndarray]:
 
 def _new_filter(k: int, d: int, precision: int) -> Filter:
     words = np.zeros((k + 1, -(-d * precision // 32)), np.float32)
-    return Filter(precision, words, *np.zeros((3, k + 1), np.float32), np.zeros(1))
+    units, biases, lengths = np.zeros((3, k + 1), np.float32)
+    return Filter(precision, words, units, biases, lengths, np.zeros(1))
 
 
 def _new_tile(k: int, d: int) -> Tile:
-    heights = [padded(d, 8), k + 4, 2] + [1] * 8
-    words, floors, nearest, labels, *lanes = aligned_zeros(*(n * TILE_ROWS for n in heights))
+    heights = padded(d, 8), k + 4, 2, 8
+    words, floors, nearest, lanes = aligned_zeros(*(height * TILE_ROWS for height in heights))
+    norms, units, residuals, labels, ceilings, firsts, seconds, lifts = lanes.reshape(8, -1)
     return Tile(
-        Codes(words.reshape(-1, TILE_ROWS), *lanes[:3]),
+        Codes(words.reshape(-1, TILE_ROWS), norms, units, residuals),
         floors,
         labels.view(np.int32),
-        *lanes[3:],
-        nearest=nearest.view(np.float64),
+        ceilings,
+        firsts,
+        seconds,
+        lifts,
+        nearest.view(np.float64),
         contests=np.empty((k + 1, 2), np.int64),
     )
 
@@ -128,10 +133,9 @@ class Assigner:
             )
 
         self.plan.run(task)
-        self.counts = counts
         if self._is_too_coarse(*map(sum, zip(*counts, strict=True))):
             del self._precisions[0]
-            self._filter = _new_filter(*centres.shape, self.precision)
+            self._filter = _new_filter(self._k, centres.shape[1], self.precision)
 
     def _is_too_coarse(self, scored: int, measured: int) -> bool:
         if len(self._precisions) == 1:

@@ -112,7 +112,7 @@ def lookup(_: Any, table: Any, indices: Any) -> Any:
 
 @primitive
 def read_row(_: Any, X: Any, row: Any, feature: Any, lanes: Any) -> Any:
-    """X[row, feature : feature + lanes] as float64, zero past the row's end. Any dtype or layout."""
+    """X[row, feature : feature + lanes] as float64, zero past the row's end, in any layout."""
     count = lanes.literal_value
     is_half = isinstance(X.dtype, types.Record)
 

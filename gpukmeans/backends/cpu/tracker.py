@@ -33,9 +33,9 @@ class CpuTracker:
 
         length = padded(n_rows, GAIN_ROWS)
         labels = np.zeros((runs, length), np.int32)
-        bounds = np.zeros((runs, 2, length), np.float32)
+        upper, lower = np.zeros((2, runs, length), np.float32)
         self._gains = np.zeros((runs, length // GAIN_ROWS))
-        self._rows = [Rows(labels[run], *bounds[run], self._gains[run]) for run in range(runs)]
+        self._rows = list(map(Rows, labels, upper, lower, self._gains))
         self.labels = labels[:, :n_rows]
 
         shape = (len(grid.rounders), k, padded(d + 1, 8))
@@ -72,5 +72,5 @@ class CpuTracker:
         if scoring_cycles(k, d, precision) < 1.5 * reading_cycles(d, precision):
             return Drift(each, most, NO_DRIFT.movers, most)
         fastest = np.argsort(-each)
-        count = min(padded(k // 8, 4), np.count_nonzero(each))
+        count = min(padded(k // 8, 4), int(np.count_nonzero(each)))
         return Drift(each, most, in_fours(fastest[:count], k), float(each[fastest[count]]))

@@ -1,0 +1,86 @@
+"""First centres, seeded and refined on samples whose size does not grow with the data."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gpukmeans.algorithms.seeding import SEEDERS
+from gpukmeans.arrays import Array
+from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Guide
+
+_TINY_CELLS = 1 << 13
+"""Problems with no more rows * clusters than this get the thorough search."""
+_SAMPLE_CELLS = 1 << 23
+
+
+class Starter:
+    """Gives the first centres of each batch of restarts. They share its samples."""
+
+    def __init__(
+        self,
+        source: MemorySource,
+        k: int,
+        init: str | Callable[[], np.ndarray],
+        refine: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self._source, self._k, self._init, self._rng = source, k, init, rng
+        self._refines = refine and k > 1
+        self._sample: MemorySource | None = None
+
+    def centres(self, rngs: list[np.random.Generator]) -> Array:
+        """(runs, k, d), a run for each generator."""
+        backend = self._source.backend
+        if callable(self._init):
+            centres = backend.asarray(np.stack([self._init() for _ in rngs]))
+        else:
+            centres = SEEDERS[self._init](self._seeding_sample, self._k, rngs)
+        if not self._refines:
+            return centres
+        seeds = zip(backend.to_host(centres), rngs, strict=True)
+        return backend.asarray(np.stack([self._refine(*seed) for seed in seeds]))
+
+    @cached_property
+    def _pilot(self) -> MemorySource:
+        """Rows drawn by weight alone."""
+        return self._draw(max(512, 4 * self._k, min(16 * self._k, self._affordable(1 << 18))))
+
+    @cached_property
+    def _seeding_sample(self) -> MemorySource:
+        """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
+        if self._refines or self._init == "random" or self._pilot is self._source:
+            return self._pilot
+        rough = SEEDERS["k-means||"](self._pilot, self._k, [self._rng])[0, ...]
+        return self._draw(max(4096, 8 * self._k), rough)
+
+    def _affordable(self, cells: int) -> int:
+        return cells // self._source.n_features
+
+    def _draw(self, size: int, rough: Array | None = None) -> MemorySource:
+        """A sample that favours rows far from the `rough` centres, or all rows if they are few."""
+        source, guide = self._source, None
+        if source.n_rows <= 2 * size:
+            return source
+        if rough is not None:
+            # Not the pilot: its own rows are among the centres.
+            probe = self._draw(max(512, self._k))
+            inertia = probe.inertia(rough, probe.block.assign(rough))
+            guide = Guide(rough, inertia / probe.host_weights().sum())
+        return source.subset(*source.draw(size, self._rng, guide))
+
+    def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        from gpukmeans.algorithms import hartigan, refine  # these import Numba
+
+        source, k = self._source, self._k
+        if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:
+            weights = source.host_weights()
+            rows = np.flatnonzero(weights)
+            X = np.ascontiguousarray(source.backend.to_host(source.take(rows)))
+            return hartigan.search(X, weights[rows], centres, rng)
+        if self._sample is None:
+            size = max(64 * k, 4096, min(source.n_rows // 16, 1 << 16))
+            size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
+            self._sample = self._draw(size, source.backend.asarray(centres))
+        return refine.refine(self._sample, centres, rng)
