@@ -3,6 +3,9 @@
 Cells of colour space stand in for the colours at first. Ward's method merges a few of them into
 centres, in turns with the engine's Lloyd loop, which then goes on with finer cells. Its last run
 is on the colours themselves, with centres that may rest only on 8-bit colours.
+
+Many palettes have almost the same squared error. The cells lean a little towards what the eye
+sees, which picks a good-looking one. The last run minimises the plain error.
 """
 
 from typing import Any
@@ -26,6 +29,8 @@ _GAP = 2048.0
 """Added to the alpha coordinate of opaque colours: no translucent colour is then near one."""
 _PIN = 1024.0
 """The invisible colour weighs this many times all others, so its centre rounds to alpha 0."""
+_CROWDING = 1.125
+"""The power of a cell's weight. Heavy cells are smooth areas, where errors show as bands."""
 
 
 def fewest_entries(histogram: Histogram) -> int:
@@ -47,16 +52,23 @@ def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) ->
 
 
 def _fit_cells(rows: "_Rows", k: int) -> np.ndarray:
-    """On the host: there are too few cells to keep a GPU busy. More of them gain under 0.02 dB."""
+    """Centres for the colours. On the host: there are too few cells to keep a GPU busy."""
     host = select_backend("cpu", rows.points, 0)
     starts = rows.cut(min(len(rows.weights), 4096 + 64 * k))
-    coarse = MemorySource(host, *rows.pool(starts[: 1024 + 24 * k]))
+    emphasis = np.eye(rows.points.shape[1])
+    emphasis[:3, :3] = rows.space.emphasis
+
+    def cells_as_seen(count: int) -> tuple[np.ndarray, np.ndarray]:
+        means, weights = rows.pool(starts[:count])
+        return (means @ emphasis).astype(np.float32), np.rint(weights**_CROWDING)
+
+    coarse = MemorySource(host, *cells_as_seen(1024 + 24 * k))
     # Among few centres one in the wrong place costs much, and another attempt costs little.
     sizes = [k + min(128 + 3 * k + 50 * attempt, 4096) for attempt in range(3 if k <= 64 else 1)]
-    attempts = [_descend(coarse, *rows.pool(starts[:size]), k) for size in sizes]
+    attempts = [_descend(coarse, *cells_as_seen(size), k) for size in sizes]
     _, centres = min(attempts, key=lambda attempt: attempt[0])
-    fine = MemorySource(host, *rows.pool(starts))
-    return lloyd(fine, centres[None], 15, 1e-3 * k, Refill()).centres[0]
+    fine = MemorySource(host, *cells_as_seen(len(starts)))
+    return lloyd(fine, centres[None], 15, 1e-3 * k, Refill()).centres[0] @ np.linalg.inv(emphasis)
 
 
 class _Rows:
@@ -64,7 +76,7 @@ class _Rows:
 
     def __init__(self, histogram: Histogram, space: Space) -> None:
         colors, self.codes, self.weights = histogram.colors, histogram.codes, histogram.counts
-        self._space = space
+        self.space = space
         self._with_alpha = histogram.has_alpha
         self._first_opaque = 0
         if self._with_alpha:
@@ -81,13 +93,13 @@ class _Rows:
         self.points = self.points_of(colors)
 
     def points_of(self, colors: np.ndarray) -> np.ndarray:
-        points = self._space.points(colors, self._with_alpha)
+        points = self.space.points(colors, self._with_alpha)
         if self.n_groups == 2:
             points[colors[:, 3] == 255, 3] += _GAP
         return points
 
     def colors_at(self, points: np.ndarray) -> np.ndarray:
-        return self._space.colors(points)  # which clips the gap away
+        return self.space.colors(points)  # which clips the gap away
 
     def rounded(self, points: np.ndarray) -> np.ndarray:
         return self.points_of(self.colors_at(points)).astype(np.float64)

@@ -20,6 +20,7 @@ _CONES_TO_LAB = 255 * np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
+_GREEN_MAGENTA = np.outer([1, -2, 1], [1, -2, 1]) / 6
 _LEVELS = np.arange(256) / 255
 _LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
 
@@ -36,6 +37,8 @@ class Space(NamedTuple):
     backward: Callable[[np.ndarray], np.ndarray]
     """Coordinates to RGB on a scale of 255, unrounded."""
     grey: np.ndarray
+    emphasis: np.ndarray
+    """A slight stretch towards perceived differences, for choosing among similar palettes."""
 
     def points(self, colors: np.ndarray, with_alpha: bool) -> np.ndarray:
         """(n, 3) or (n, 4) float32 points for (n, 4) uint8 colours."""
@@ -69,6 +72,6 @@ def _from_oklab(lab: np.ndarray) -> np.ndarray:
 
 
 SPACES = {
-    "rgb": Space(np.asarray, np.asarray, np.full(3, 127.5)),
-    "oklab": Space(_to_oklab, _from_oklab, np.array([127.5, 0.0, 0.0])),
+    "rgb": Space(np.asarray, np.asarray, np.full(3, 127.5), np.eye(3) + 0.2 * _GREEN_MAGENTA),
+    "oklab": Space(_to_oklab, _from_oklab, np.array([127.5, 0.0, 0.0]), np.eye(3)),
 }
