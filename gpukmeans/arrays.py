@@ -1,6 +1,8 @@
 """Moving arrays between libraries and devices."""
 
+import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -9,6 +11,7 @@ import numpy as np
 Array: TypeAlias = Any
 """An array of any library that follows the array API standard."""
 
+_DLPACK_HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
@@ -21,12 +24,59 @@ def on_gpu(value: Any) -> bool:
     return is_foreign(value) and value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
 
 
+def on_host(array: Array) -> bool:
+    """Whether it is a PyTorch or JAX array whose memory NumPy can share."""
+    known = array_api_compat.is_torch_array(array) or array_api_compat.is_jax_array(array)
+    return known and array.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
+
+
+def gpu_index(array: Array) -> int:
+    return int(array.__dlpack_device__()[1])
+
+
+def foreign_stream(array: Array) -> Any:
+    """PyTorch's current stream on the array's device, for the CUDA stream protocol; else None.
+
+    JAX has no current stream, and orders its work through DLPack alone.
+    """
+    if not (array_api_compat.is_torch_array(array) and on_gpu(array)):
+        return None
+    handle = sys.modules["torch"].cuda.current_stream(array.device).cuda_stream
+    return SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+
+
+def dtype_name(array: Array) -> str:
+    """Such as "float32", whatever the library."""
+    return getattr(array.dtype, "name", None) or str(array.dtype).rpartition(".")[2]
+
+
+def detached(array: Array) -> Array:
+    """The same memory, without the gradient tape that makes PyTorch refuse to share it."""
+    return array.detach() if array_api_compat.is_torch_array(array) else array
+
+
+def as_bits(array: Array) -> Array:
+    """A 16-bit array as int16 with the same bits."""
+    if array_api_compat.is_torch_array(array):
+        return array.detach().view(array_api_compat.array_namespace(array).int16)
+    return array.view(np.int16)
+
+
 def to_host(array: Array) -> np.ndarray:
-    """`array` as a NumPy array, copied only if it lives on another device."""
+    """`array` as a NumPy array, copied only if it lives on another device.
+
+    NumPy has no bfloat16, so that becomes float32.
+    """
     if not is_foreign(array):
         return np.asarray(array)
+    if dtype_name(array) == "bfloat16":
+        return (to_host(as_bits(array)).astype(np.int32) << 16).view(np.float32)
     if array_api_compat.is_torch_array(array):
-        array = array.detach()
+        return array.numpy(force=True)
+    if array_api_compat.is_cupy_array(array):
+        return array.get()
+    if array_api_compat.is_jax_array(array):
+        return np.asarray(array)
     return np.from_dlpack(array, device="cpu")
 
 
@@ -36,7 +86,7 @@ def like(array: Array, model: Any) -> Array:
         return to_host(array)
     xp = array_api_compat.array_namespace(model)
     if on_gpu(array) and on_gpu(model):
-        array = xp.from_dlpack(array)
+        array = xp.from_dlpack(detached(array))
     elif type(array) is not type(model):
         array = to_host(array)
     return xp.asarray(array, device=array_api_compat.device(model))

@@ -1,18 +1,25 @@
 """One `backend` fixture that runs a test on every backend."""
 
+from contextlib import ExitStack
+
 import array_api_strict
 import numpy as np
 import pytest
 
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.select import select_backend
+from tests.cuda.rig import EmulatedGpu, real_gpu, unchecked_backend
 
 BACKENDS = {
     "numpy": lambda: ArrayApiBackend(np, "cpu"),
     # Its second device refuses to become a NumPy array, which exposes accidental host copies.
     "strict": lambda: ArrayApiBackend(array_api_strict, array_api_strict.Device("device1")),
     "cpu": lambda: select_backend("cpu", np.empty((1, 1)), 0),
+    "emulated": lambda: unchecked_backend(EmulatedGpu()),
+    "gpu": lambda: unchecked_backend(real_gpu()),
+    "cupy": lambda: ArrayApiBackend(real_gpu().xp, real_gpu().device),
 }
+MARKS = {"emulated": pytest.mark.emulated, "gpu": pytest.mark.gpu, "cupy": pytest.mark.gpu}
 
 
 def pytest_addoption(parser):
@@ -24,10 +31,20 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --huge")
 
 
-@pytest.fixture(params=list(BACKENDS))
-def backend(request, monkeypatch):
+@pytest.fixture
+def use_backend(monkeypatch):
+    """Activates a backend for the rest of the test, and makes estimators use it."""
+    with ExitStack() as stack:
+
+        def use(chosen):
+            monkeypatch.setattr("gpukmeans.estimators.kmeans.select_backend", lambda *_: chosen)
+            stack.enter_context(chosen.activate())
+            return chosen
+
+        yield use
+
+
+@pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, ())) for name in BACKENDS])
+def backend(request, use_backend):
     """The backend itself. Estimators made during the test use it too."""
-    chosen = BACKENDS[request.param]()
-    monkeypatch.setattr("gpukmeans.estimators.kmeans.select_backend", lambda *_: chosen)
-    with chosen.activate():
-        yield chosen
+    return use_backend(BACKENDS[request.param]())

@@ -1,15 +1,25 @@
 """Choosing the backend, once a job."""
 
 import os
+import warnings
 
 import array_api_compat
 import numpy as np
 
-from gpukmeans.arrays import Array, is_foreign
+from gpukmeans.arrays import Array, foreign_stream, gpu_index, is_foreign, on_gpu, on_host
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.cuda import availability
 from gpukmeans.backends.protocol import Backend
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "array-api")
+
+# Rough figures that decide where a host array goes. Labels do not depend on the choice.
+_CPU_WORK_A_SECOND = 2e10
+"""For each thread."""
+_TRANSFER_BYTES_A_SECOND = 8e9
+_GPU_START_SECONDS = 2.0
+"""Importing CuPy, starting the driver, and loading and checking kernels."""
+_GPU_JOB_SECONDS = 0.02
 
 
 def select_backend(name: str, X: Array, work: float) -> Backend:
@@ -19,10 +29,44 @@ def select_backend(name: str, X: Array, work: float) -> Backend:
         setting, name = "GPUKMEANS_BACKEND", os.environ.get("GPUKMEANS_BACKEND") or "auto"
     if name not in BACKEND_NAMES:
         raise ValueError(f"{setting} must be one of {', '.join(BACKEND_NAMES)}, not {name!r}.")
-    if name == "cpu" or (name == "auto" and not is_foreign(X)):
+    if name == "auto":
+        name = _automatic(X, work)
+    elif name == "cuda" and (reason := availability.unusable_reason()):
+        raise RuntimeError(f"{setting} is 'cuda', but no GPU is usable. {reason}")
+
+    # The tuned backends are imported late: each brings a compiler with it.
+    if name == "cuda":
+        from gpukmeans.backends.cuda import gpu, selfcheck
+
+        device = gpu.open_gpu(gpu_index(X) if on_gpu(X) else None)
+        return selfcheck.checked_backend(device, foreign_stream(X))
+    if name == "cpu":
         from gpukmeans.backends.cpu.backend import CpuBackend
 
         return CpuBackend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")
     return ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))
+
+
+def _automatic(X: Array, work: float) -> str:
+    if on_gpu(X):
+        if reason := availability.unusable_reason():
+            message = f"The array is on a GPU, but only the slow generic code can run. {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return "array-api" if reason else "cuda"
+    if is_foreign(X) and not on_host(X):
+        return "array-api"
+    return "cuda" if _gpu_pays(X, work) and not availability.unusable_reason() else "cpu"
+
+
+def _gpu_pays(X: Array, work: float) -> bool:
+    """Whether the CPU would take longer than starting the GPU and sending it the rows."""
+    overhead = _GPU_JOB_SECONDS + X.nbytes / _TRANSFER_BYTES_A_SECOND
+    if not availability.has_started():
+        overhead += _GPU_START_SECONDS
+    if work / _CPU_WORK_A_SECOND <= overhead:
+        return False
+    from gpukmeans.backends.cpu.threads import thread_count
+
+    return work / (_CPU_WORK_A_SECOND * thread_count()) > overhead

@@ -1,0 +1,191 @@
+"""A block of rows on a GPU. What has no trusted kernel falls through to the generic code."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.array_api import ArrayApiBlock
+from gpukmeans.backends.cuda import search, tensor
+from gpukmeans.backends.cuda.frame import Frame, stripe
+from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for, round_up
+from gpukmeans.backends.cuda.potentials import CudaPotentials
+from gpukmeans.backends.cuda.room import making_room
+from gpukmeans.backends.cuda.search import NARROW_SHAPES, Ledger, NarrowSearch, Search, TiledSearch
+from gpukmeans.backends.cuda.store import RowStore
+from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
+from gpukmeans.backends.cuda.tracker import CudaTracker
+from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.protocol import Potentials, Tracker
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.cuda.backend import CudaBackend
+
+DISTANCES = Kernel("measure.cu", "distances")
+MOMENTS = Kernel("measure.cu", "moments")
+PAIRWISE = Kernel("measure.cu", "pairwise")
+
+_PAIRWISE_SHARED = 2 * 64 * 17 * 8
+_FEWEST_SLAB_ROWS = 256
+
+
+class CudaBlock(ArrayApiBlock):
+    backend: "CudaBackend"
+
+    def __init__(self, backend: "CudaBackend", X: Array, weights: Array | None) -> None:
+        self.gpu = gpu = backend.gpu
+        self.store = RowStore(gpu, X)
+        super().__init__(backend, self.store, None if weights is None else gpu.dense(weights, "f8"))
+        self._search: tuple[tuple[int, ...], Search] | None = None
+        self._halves: HalfRows | None = None
+        self._may_keep_halves = True
+        self._slab_rows = min(self.n_rows, tensor.MOST_SLAB_ROWS)
+        self.blocks = backend.blocks
+        self.blocks.add(self)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(self.gpu, self.store)
+
+    def shrink(self) -> bool:
+        """Give up some device memory, cheapest loss first. False if there is none to give."""
+        self._search = None
+        if self._halves:
+            self._halves, self._may_keep_halves = None, False
+            return True
+        had_room = self._slab_rows > _FEWEST_SLAB_ROWS
+        self._slab_rows = max(self._slab_rows // 2, min(self._slab_rows, _FEWEST_SLAB_ROWS))
+        self._may_keep_halves = False
+        return self.store.shrink() or had_room
+
+    @making_room
+    def extent(self) -> Extent:
+        return self.frame.extent if self.backend.trusts("measure") else super().extent()
+
+    @making_room
+    def take(self, indices: Array) -> Array:
+        return self.store.take(indices)
+
+    def read(self, rows: slice) -> Array:
+        return self.backend.asarray(self.store[rows, :], np.float64)
+
+    @making_room
+    def moments(self, anchor: Array, reach: float) -> Array:
+        if not self.backend.trusts("measure"):
+            return super().moments(anchor, reach)
+        gpu, anchor, total = self.gpu, self.gpu.dense(anchor, np.float64), 0.0
+        for part, data in self.store.chunks():
+            distances = gpu.empty(len(data), np.float64)
+            self._measure(data, anchor, None, distances)
+            stripes, grid = stripe(gpu, *data.shape)
+            sums = gpu.empty((stripes, self.n_features + 2), np.float64)
+            weights = None if self.weights is None else self.weights[part]
+            rows = self.frame.rows(data)
+            gpu.launch(MOMENTS, grid, rows, weights, anchor, distances, float(reach), stripes, sums)
+            total += self.xp.sum(sums, axis=0)
+        return total
+
+    @making_room
+    def distances(self, centres: Array, labels: Array, rows: slice) -> Array:
+        if not self.backend.trusts("measure"):
+            return super().distances(centres, labels, rows)
+        centres, labels = self.gpu.dense(centres, np.float64), self.gpu.dense(labels, np.int32)
+        result = self.gpu.empty(labels.shape, np.float64)
+        for part, data in self.store.within(rows):
+            first = part.start - rows.start
+            self._measure(data, centres, labels[first:], result[first:])
+        return result
+
+    def _measure(self, data: Array, centres: Array, labels: Array | None, out: Array) -> None:
+        lanes = lanes_for(self.n_features)
+        grid = 1, blocks_for(len(data) * lanes, THREADS)
+        self.gpu.launch(DISTANCES, grid, self.frame.rows(data), centres, labels, out, lanes)
+
+    @making_room
+    def pairwise(self, centres: Array, dtype: Any) -> Array:
+        if not self.backend.trusts("measure") or dtype not in (np.float32, np.float64):
+            return super().pairwise(centres, dtype)
+        centres, k = self.gpu.dense(centres, np.float64), centres.shape[0]
+        result = self.gpu.empty((self.n_rows, k), dtype)
+        for part, data in self.store.chunks():
+            grid = 1, blocks_for(len(data), 64) * blocks_for(k, 64)
+            args = self.frame.rows(data), centres, k, result[part], dtype == np.float32
+            self.gpu.launch(PAIRWISE, grid, *args, shared=_PAIRWISE_SHARED)
+        return result
+
+    @making_room
+    def assign(self, centres: Array) -> Array:
+        if not self.method(1, centres.shape[0]):
+            return super().assign(centres)
+        labels = self.gpu.empty(self.n_rows, np.int32)
+        self.relabel(centres[None, ...], None, Ledger(labels, self.n_rows))
+        return labels
+
+    @making_room
+    def track(self, grid: Grid, centres: Array) -> Tracker:
+        if self.method(*centres.shape[:2]) and self.backend.trusts("update"):
+            return CudaTracker(self, grid, centres)
+        return super().track(grid, centres)
+
+    @making_room
+    def potentials(self, first: Array) -> Potentials:
+        if self.store.is_resident and self.backend.trusts("seeding"):
+            [(_, data)] = self.store.chunks()
+            return CudaPotentials(self.backend, self.frame.rows(data), self.weights, first)
+        return super().potentials(first)
+
+    @making_room
+    def relabel(self, centres: Array, active: Array | None, ledger: Ledger) -> None:
+        """Give every row its nearest of (runs, k, d) centres. Repeating it changes nothing."""
+        chosen, prepared = self.search(centres.shape), None
+        centres = self.gpu.dense(centres, np.float64)
+        for part, data in self.store.chunks():
+            rows = self.frame.rows(data)
+            prepared = prepared or chosen.prepare(rows, centres, active)
+            chosen.relabel(rows, prepared, ledger.from_row(part.start))
+
+    def method(self, runs: int, k: int) -> str | None:
+        """The name of the fastest trusted search for this shape, if there is one."""
+        backend, gpu, d = self.backend, self.gpu, self.n_features
+        names = [f"narrow{shape.features}" for shape in NARROW_SHAPES if d <= shape.features][:1]
+        # A job too small to fill the card takes as long as one that just does.
+        work = max(runs * self.n_rows, 128 * gpu.processors) * round_up(k, 64) * d
+        fits = gpu.capability >= tensor.OLDEST_CAPABILITY and d <= tensor.MOST_FEATURES
+        if fits and work >= backend.tensor_work:
+            names.append("tensor")
+        if d <= search.MOST_FEATURES:
+            names.append("tiled")
+        return next(filter(backend.trusts, names), None)
+
+    def search(self, shape: tuple[int, ...]) -> Search:
+        """The search for centres of that shape. The last one is kept, for its scratch memory."""
+        if self._search is None or self._search[0] != shape:
+            self._search = None
+            self._search = shape, self._new_search(shape)
+        return self._search[1]
+
+    def _new_search(self, shape: tuple[int, ...]) -> Search:
+        gpu, (runs, k, d) = self.gpu, shape
+        method = self.method(runs, k)
+        if method == "tiled":
+            return TiledSearch(gpu, self.frame, runs, k, d)
+        if method != "tensor":
+            narrow = next(narrow for narrow in NARROW_SHAPES if d <= narrow.features)
+            return NarrowSearch(gpu, self.frame, runs, k, narrow)
+        self._keep_halves()
+        slab_rows = self._slab_rows
+        if not self._halves:
+            slab_rows = min(
+                slab_rows, blocks_for(4 * self.store.piece_bytes, HalfRows.row_bytes(d))
+            )
+        return TensorSearch(gpu, self.frame, shape, slab_rows, self._halves)
+
+    def _keep_halves(self) -> None:
+        if self._halves or not (self._may_keep_halves and self.store.is_resident):
+            return
+        size = self.n_rows * HalfRows.row_bytes(self.n_features)
+        if size <= self.store.piece_bytes or size <= 0.8 * self.gpu.free_bytes():
+            [(_, data)] = self.store.chunks()
+            halves = HalfRows.allocate(self.gpu, self.n_rows, self.n_features)
+            self._halves = halves.fill(self.gpu, self.frame.rows(data))

@@ -1,0 +1,81 @@
+"""The frame in which the filters see rows: (row - origin) * scale. See rows.cuh."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans import arrays
+from gpukmeans.arrays import Array
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, round_up
+from gpukmeans.backends.cuda.store import RowStore
+from gpukmeans.backends.exact import Extent
+
+SURVEY = Kernel("measure.cu", "survey")
+
+_ORIGIN_ROWS = 255
+_ROW_BITS = 12
+"""Framed rows are below 2**12, which leaves float16 room for centres eight times as far out."""
+_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
+
+
+class Rows(NamedTuple):
+    data: Array
+    origin: Array
+    n: int
+    d: int
+    kind: int
+    scale: float
+
+    def part(self, rows: slice) -> "Rows":
+        return self._replace(data=self.data[rows], n=rows.stop - rows.start)
+
+
+class Frame:
+    """The frame and the extent of a store's rows, from one pass over them."""
+
+    def __init__(self, gpu: Gpu, store: RowStore) -> None:
+        self._kind = store.kind
+        self._origin = _middle(gpu, store)
+        self.scale = 1.0
+        found = gpu.zeros(3, np.uint64)
+        for _, data in store.chunks():
+            stripes, grid = stripe(gpu, *data.shape)
+            gpu.launch(SURVEY, grid, self.rows(data), stripes, found)
+        bits = arrays.to_host(found)
+        bits[1:2] = -bits[1:2]
+        largest, smallest, spread = bits.view(np.float64).tolist()
+
+        if "float" in store.given:
+            epsilon = _EPSILONS.get(store.given, 2.0**-52)
+            self.extent = Extent.of_floats(largest, smallest, epsilon)
+        else:
+            self.extent = Extent(largest, 1.0)
+        # The caps keep float32's flushed subnormals, and scale squared, within `tiny`.
+        cap = 500 if store.dtype == np.float64 else 72
+        exponent = _ROW_BITS - math.frexp(spread or largest)[1]
+        self.scale = math.ldexp(1.0, min(exponent, cap) if spread else min(exponent, cap, 0))
+
+    def rows(self, data: Array) -> Rows:
+        return Rows(data, self._origin, data.shape[0], data.shape[1], self._kind, self.scale)
+
+    @property
+    def tiny(self) -> np.float32:
+        """In the frame: what underflow can add to the error of a score or a deciding distance."""
+        return np.float32(2.0**-50 + 1e-300 * self.scale**2)
+
+
+def stripe(gpu: Gpu, n: int, d: int) -> tuple[int, tuple[int, int]]:
+    """The stripes and the grid for a kernel that uses `for_each_share` (measure.cu)."""
+    stripes = max(1, min(blocks_for(n, 8), 8 * gpu.processors * THREADS // d))
+    return stripes, (1, blocks_for(stripes * d, THREADS))
+
+
+def _middle(gpu: Gpu, store: RowStore) -> Array:
+    """The median of some rows. Errors grow with distance from it, so no far row may move it."""
+    n, d = store.shape
+    indices = np.linspace(0, n - 1, min(n, _ORIGIN_ROWS)).astype(np.int64)
+    some = arrays.to_host(store.take(gpu.adopt(indices)))
+    origin = np.zeros(round_up(d, 32), np.promote_types(store.dtype, np.float32))
+    origin[:d] = np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
+    return gpu.adopt(origin)

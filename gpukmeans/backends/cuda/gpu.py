@@ -1,0 +1,191 @@
+"""One CUDA device, and the only place where a kernel is compiled or launched."""
+
+import re
+import struct
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans import arrays
+from gpukmeans.arrays import Array
+
+THREADS = 256
+"""In a block, as in base.cuh."""
+
+SOURCES = Path(__file__).parent
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_SHARED_WITHOUT_ASKING = 48 * 1024
+_TALLY_BYTES = 16  # a Wide in tally.cuh
+
+
+class Kernel(NamedTuple):
+    """An `extern "C"` kernel."""
+
+    file: str | Path
+    """A name in this folder, or a full path."""
+    name: str
+    macros: tuple[str, ...] = ()
+    """Definitions such as "D=3"."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return tuple(f"-D{macro}" for macro in self.macros)
+
+
+class Tally(NamedTuple):
+    partials: Array
+    tickets: Array
+
+
+def source_text(file: str | Path) -> str:
+    """A file with each header of this folder pasted in once, so that CuPy's cache sees edits."""
+    seen: set[str] = set()
+
+    def paste(include: re.Match[str]) -> str:
+        name = include[1]
+        if name in seen:
+            return ""
+        seen.add(name)
+        return _INCLUDE.sub(paste, (SOURCES / name).read_text())
+
+    return _INCLUDE.sub(paste, (SOURCES / file).read_text())
+
+
+def blocks_for(items: int, each: int) -> int:
+    return -(-items // each)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return blocks_for(value, multiple) * multiple
+
+
+def lanes_for(n_features: int) -> int:
+    """How many lanes share a row, at about four features each."""
+    return min(32, 1 << (blocks_for(n_features, 4) - 1).bit_length())
+
+
+class Gpu:
+    """A device, through CuPy. Its methods work on the current stream, inside `with gpu.device`."""
+
+    def __init__(self, cupy: Any, xp: Any, index: int) -> None:
+        self.cupy = cupy
+        self.xp = xp
+        self.device = cupy.cuda.Device(index)
+        self.capability = int(self.device.compute_capability)
+        self.processors = self.device.attributes["MultiProcessorCount"]
+        self.shared_limit = self.device.attributes["MaxSharedMemoryPerBlockOptin"]
+        self.most_blocks = 32 * self.processors
+        """For one run. Enough to even out the load, and few enough to return at once if idle."""
+        self._modules: dict[Any, Any] = {}
+        self._functions: dict[Kernel, Any] = {}
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int],
+        *args: Any,
+        threads: int = THREADS,
+        shared: int = 0,
+    ) -> None:
+        """Run a kernel on (runs, blocks) blocks; it must cope with fewer blocks than it asks for.
+
+        An int is passed as i64, a float as double, a np.float32 as Single, a C-ordered device
+        array or None as a pointer, and a tuple of these as a struct.
+        """
+        function = self._functions.get(kernel) or self._compile(kernel)
+        if shared > _SHARED_WITHOUT_ASKING:
+            function.max_dynamic_shared_size_bytes = self.shared_limit
+        blocks = max(1, min(grid[1], self.most_blocks))
+        values = tuple(_by_value(arg if isinstance(arg, tuple) else (arg,)) for arg in args)
+        function((grid[0], blocks), (threads,), values, shared_mem=shared)
+
+    def _compile(self, kernel: Kernel) -> Any:
+        key = kernel.file, kernel.macros
+        if key not in self._modules:
+            code = source_text(kernel.file)
+            self._modules[key] = self.cupy.RawModule(code=code, options=kernel.options)
+        self._functions[kernel] = self._modules[key].get_function(kernel.name)
+        return self._functions[kernel]
+
+    def adopt(self, array: Any) -> Array:
+        """An array of any library on this device; the same memory if it is there already."""
+        cupy = self.cupy
+        if not isinstance(array, cupy.ndarray):
+            if arrays.on_gpu(array):
+                with cupy.cuda.Device(arrays.gpu_index(array)):
+                    array = cupy.from_dlpack(arrays.detached(array))
+            else:
+                array = arrays.to_host(array)
+        return cupy.asarray(array)
+
+    def dense(self, array: Array, dtype: Any) -> Array:
+        """A device array as a kernel needs it; itself if it is so already."""
+        return self.cupy.ascontiguousarray(array, dtype=dtype)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        return self.cupy.empty(shape, dtype=dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        return self.cupy.zeros(shape, dtype=dtype)
+
+    def free_bytes(self) -> int:
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+class Tallies:
+    """Launches kernels that end in `run_totals` (tally.cuh). Use one for each stream."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._tally: Tally | None = None
+
+    def launch(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> None:
+        """The kernel's last parameter, which is not in `args`, is the Tally."""
+        gpu, runs = self._gpu, grid[0]
+        blocks = min(grid[1], blocks_for(8 * gpu.processors, runs))
+        size = runs * blocks * totals * _TALLY_BYTES // 8
+        tally = self._tally
+        if tally is None or tally.partials.size < size or tally.tickets.size < runs:
+            # Twice the need, since kernels of several sizes take turns.
+            tally = Tally(gpu.empty(2 * size, np.float64), gpu.zeros(2 * size, np.int32))
+            self._tally = tally
+        shared = THREADS * totals * _TALLY_BYTES + 4
+        gpu.launch(kernel, (runs, blocks), *args, tally, shared=shared)
+
+
+def open_gpu(index: int | None = None) -> Gpu:
+    """That device, or CuPy's current one."""
+    return _open(import_module("cupy").cuda.Device(index).id)
+
+
+@cache
+def _open(index: int) -> Gpu:
+    return Gpu(import_module("cupy"), import_module("array_api_compat.cupy"), index)
+
+
+def _by_value(fields: tuple[Any, ...]) -> np.ndarray:
+    """CuPy passes the bytes of a NumPy array of one element as they are."""
+    words = b"".join(map(_word, fields))
+    return np.frombuffer(words, dtype=_struct_dtype(len(fields)))
+
+
+@cache
+def _struct_dtype(n_fields: int) -> np.dtype:
+    return np.dtype([("words", np.int64, (n_fields,))])
+
+
+def _word(value: Any) -> bytes:
+    if isinstance(value, float):
+        return struct.pack("=d", value)
+    if isinstance(value, np.float32):
+        return struct.pack("=f4x", value)
+    if value is None or isinstance(value, int | np.integer):
+        return struct.pack("=q", value or 0)
+    if not value.flags.c_contiguous:
+        raise ValueError("A kernel was given an array that is not C-ordered.")
+    return struct.pack("=Q", value.data.ptr)

@@ -1,0 +1,107 @@
+// Passes over the rows in float64: their extent, distances and moments.
+#include "rows.cuh"
+
+// Calls `visit(first row, column)` for this thread's shares. A share is one column of every
+// `stripes`-th row, so that a warp reads consecutive addresses whatever d is.
+template <class Visit>
+DEVICE void for_each_share(const Rows& rows, i64 stripes, Visit visit) {
+  for (i64 share = worker(); share < stripes * rows.d; share += workers())
+    visit(share / rows.d, int(share % rows.d));
+}
+
+// The bits of a magnitude order as it does, with NaN on top.
+DEVICE u64 magnitude(double value) { return (u64)__double_as_longlong(value) << 1 >> 1; }
+
+// Raises `found` to the bits of the largest magnitude, minus those of the smallest that is not
+// zero, and the bits of the largest offset from the origin.
+KERNEL(THREADS) survey(Rows rows, i64 stripes, u64* found) {
+  u64 own[3] = {};
+  for_each_share(rows, stripes, [&](i64 first, int column) {
+    const double origin = origin_at(rows, column);
+    with_type(rows, [&](auto* data) {
+      _Pragma("unroll 4") for (i64 row = first; row < rows.n; row += stripes) {
+        const double value = as_double(data[row * rows.d + column]);
+        own[0] = greater(own[0], magnitude(value));
+        own[1] = greater(own[1], 0 - magnitude(value));
+        own[2] = greater(own[2], magnitude(value - origin));
+      }
+    });
+  });
+  UNROLL for (int i = 0; i < 3; i++) {
+    const u64 largest = warp_max(own[i]);
+    if (lane_id() == 0) atomicMax(found + i, largest);
+  }
+}
+
+// Each row's squared distance to its centre, or with null `labels` to the first.
+KERNEL(THREADS) distances(Rows rows, const double* centres, const int* labels, double* out, i64 lanes) {
+  const int group = lanes;
+  const i64 step = workers() / group;
+  for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
+    const i64 row = first + lane_id() / group, read = lesser(row, rows.n - 1);
+    const double* centre = centres + (labels ? labels[read] : 0) * rows.d;
+    with_type(rows, [&](auto* data) {
+      const double distance = shared_distance(data + read * rows.d, centre, rows.d, group);
+      if (row < rows.n && lane_id() % group == 0) out[row] = distance;
+    });
+  }
+}
+
+// `Block.moments` of each stripe, as (stripes, d + 2), given the rows' distances to the anchor.
+KERNEL(THREADS, 4) moments(Rows rows, const double* weights, const double* anchor, const double* distances, double reach, i64 stripes, double* out) {
+  for_each_share(rows, stripes, [&](i64 first, int column) {
+    const double middle = anchor[column];
+    double offset = 0, square = 0, total = 0;
+    with_type(rows, [&](auto* data) {
+      _Pragma("unroll 4") for (i64 row = first; row < rows.n; row += stripes) {
+        const double distance = distances[row], value = as_double(data[row * rows.d + column]);
+        const double weight = distance > reach ? 0 : weights ? weights[row] : 1;
+        offset += weight * (value - middle);
+        square += weight * distance;
+        total += weight;
+      }
+    });
+    double* sums = out + first * (rows.d + 2);
+    sums[column] = offset;
+    if (column == 0) sums[rows.d] = square, sums[rows.d + 1] = total;
+  });
+}
+
+constexpr int SIDE = 64, SLICE = 16, OWN = 4;
+typedef double Tile[SIDE][SLICE + 1];
+
+// (n, k) Euclidean distances, as float if `single` and else as double. A block takes 64 rows by 64
+// centres, and a thread 4 by 4 of them, 16 apart. Shared memory: two Tiles.
+KERNEL(THREADS) pairwise(Rows rows, const double* centres, i64 k, void* out, i64 single) {
+  Tile* tiles = (Tile*)shared_memory();
+  const int down = threadIdx.x / 16, across = threadIdx.x % 16;
+  const i64 columns = (k + SIDE - 1) / SIDE, d = rows.d;
+  for (i64 tile = blockIdx.y; tile < (rows.n + SIDE - 1) / SIDE * columns; tile += gridDim.y) {
+    const i64 row = tile / columns * SIDE + down, centre = tile % columns * SIDE;
+    double sums[OWN][OWN] = {};
+    for (int feature = 0; feature < d; feature += SLICE) {
+      const i64 f = lesser((i64)feature + across, d - 1);
+      __syncthreads();
+      with_type(rows, [&](auto* data) {
+        UNROLL for (int i = 0; i < SIDE; i += 16)
+          tiles[0][down + i][across] = as_double(data[lesser(row + i, rows.n - 1) * d + f]);
+      });
+      UNROLL for (int i = 0; i < SIDE; i += 16)
+        tiles[1][down + i][across] = centres[lesser(centre + down + i, k - 1) * d + f];
+      __syncthreads();
+      ROLLED for (int at = 0; at < lesser((i64)SLICE, d - feature); at++) {
+        UNROLL for (int i = 0; i < OWN; i++) UNROLL for (int j = 0; j < OWN; j++) {
+          const double difference = tiles[0][down + 16 * i][at] - tiles[1][across + 16 * j][at];
+          sums[i][j] += difference * difference;
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < OWN; i++) UNROLL for (int j = 0; j < OWN; j++) {
+      const i64 r = row + 16 * i, c = centre + across + 16 * j;
+      if (r >= rows.n || c >= k) continue;
+      const double distance = sqrt(sums[i][j]);
+      if (single) ((float*)out)[r * k + c] = to_single(distance);
+      else ((double*)out)[r * k + c] = distance;
+    }
+  }
+}

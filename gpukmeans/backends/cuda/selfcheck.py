@@ -1,0 +1,134 @@
+"""Each family of kernels proves itself on a device before its first use in a process.
+
+Compiling and emulating cannot show that inline PTX, argument passing and tensor-core rounding work
+on a given card and driver. A family that fails to compile, launch or agree with the generic code on
+NumPy is set aside with a warning, and the next best kernel or the generic CuPy code does its job.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.cuda.backend import CudaBackend
+from gpukmeans.backends.cuda.gpu import Gpu
+from gpukmeans.backends.cuda.search import NARROW_SHAPES
+from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.protocol import Backend
+
+
+class KernelWarning(RuntimeWarning):
+    """A CUDA kernel failed its self-check. Results stay right, but come more slowly."""
+
+
+Probe = Callable[[Backend], Iterator[tuple[Any, float]]]
+"""Runs a tiny job, and yields results with the relative error that each is allowed."""
+
+_DTYPES = (np.float32, np.uint8, np.float16, np.float64)
+
+
+def checked_backend(gpu: Gpu, stream: Any = None) -> CudaBackend:
+    return CudaBackend(gpu, partial(passes, gpu), stream)
+
+
+@cache
+def passes(gpu: Gpu, family: str) -> bool:
+    probe, needs = FAMILIES[family]
+    if not all(passes(gpu, need) for need in needs):
+        return False
+    backend = CudaBackend(gpu, {family, *needs}.__contains__)
+    backend.tensor_work = 0
+    try:
+        pairs = zip(probe(backend), probe(ArrayApiBackend(np, "cpu")), strict=True)
+        for (found, error), (expected, _) in pairs:
+            if not np.allclose(backend.to_host(found), expected, rtol=error, atol=0):
+                raise ArithmeticError("it gave a wrong result")
+    except MemoryError:
+        raise
+    except Exception as problem:  # CuPy's errors share no base class
+        warnings.warn(
+            f"The CUDA kernel '{family}' failed its self-check on this sm_{gpu.capability} device "
+            f"({problem}). Slower code takes its place. Please report this.",
+            KernelWarning,
+            stacklevel=2,
+        )
+        return False
+    return True
+
+
+def _rows(n: int, d: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    return (255 * rng.random((n, d))).astype(dtype), rng.random(n)
+
+
+def _measure(backend: Backend) -> Iterator[tuple[Any, float]]:
+    for dtype in _DTYPES:
+        X, weights = _rows(70, 19, dtype)
+        block = backend.open(X, backend.asarray(weights))
+        centres = backend.asarray(X[:5] + np.full(19, 0.5))
+        yield np.array(block.extent()), 0
+        yield block.distances(centres, backend.asarray(np.arange(60) % 5), slice(10, 70)), 1e-12
+        yield block.pairwise(centres, np.float64), 1e-12
+        yield block.moments(backend.asarray(np.zeros(19)), 4e5), 1e-12
+
+
+def _update(backend: Backend) -> Iterator[tuple[Any, float]]:
+    rng = np.random.default_rng(0)
+    sums, centres = rng.random((2, 2, 40, 31)), rng.random((2, 40, 30))
+    sums[1, :, 7] = 0
+    means = backend.means(backend.asarray(sums), backend.asarray(centres), True)
+    yield from zip(means, (0, 0, 0, 1e-12, 1e-9), strict=True)
+    yield backend.asarray(backend.asarray(centres * 1e-38, np.float32), np.float64), 0
+
+
+def _search(shapes: list[tuple[int, int]], backend: Backend) -> Iterator[tuple[Any, float]]:
+    """Two steps of two runs, with twins among the centres and rows midway between centres."""
+    for turn, dtype in enumerate(_DTYPES):
+        d, k = shapes[turn % len(shapes)]
+        X, weights = _rows(2 * k + 130, d, dtype)
+        centres = X[: 2 * k].astype(np.float64).reshape(2, k, d)
+        centres[0, 2:40:2] = centres[0, 0]
+        centres[1, -1] = centres[1, 1] * (1 + 1e-9)
+        X[-20:] = (centres[0, 1] + centres[0, -20:]) / 2
+        block = backend.open(X, backend.asarray(weights))
+        grid = Grid.covering(Extent(256.0, 2.0**-70), Extent(1.0, 2.0**-53), len(X))
+        tracker = block.track(grid, backend.asarray(centres))
+        for order in (1, -1):
+            moved = backend.asarray(centres[::order].copy())
+            step = tracker.step(moved, backend.asarray(np.array([True, order == 1])))
+            yield from ((tracker.labels, 0), (step.sums, 0))
+        yield block.assign(moved[0, ...]), 0
+        tracker.step(moved, backend.asarray(np.array([True, True])))
+        yield tracker.step(moved + 9.0, backend.asarray(np.array([True, True]))).gain, 1e-6
+
+
+def _seeding(backend: Backend) -> Iterator[tuple[Any, float]]:
+    for dtype in _DTYPES:
+        X, weights = _rows(301, 19, dtype)
+        block = backend.open(X, backend.asarray(weights))
+        potentials = block.potentials(backend.asarray(np.array([0, 1])))
+        for uniforms in weights[:12].reshape(2, 2, 3):
+            yield potentials.try_rows(potentials.draw(backend.asarray(uniforms))), 1e-12
+            yield potentials.choose(backend.asarray(np.array([2, 0]))), 0
+
+
+def _searching(*shapes: tuple[int, int]) -> Probe:
+    return partial(_search, list(shapes))
+
+
+FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
+    "measure": (_measure, ()),
+    "update": (_update, ()),
+    "seeding": (_seeding, ("measure",)),
+    "tiled": (_searching((37, 70), (36, 70)), ("measure", "update")),
+    # A shape for each layout of the warps.
+    "tensor": (_searching((36, 50), (100, 70), (390, 130)), ("measure", "update", "tiled")),
+    **{
+        f"narrow{d}": (_searching((d, 50), (d - 1, 50)), ("measure", "update"))
+        for d, *_ in NARROW_SHAPES
+    },
+}
+"""For each name that `CudaBackend.trusts` is asked about: its probe, and the families it uses."""

@@ -1,0 +1,1 @@
+"""The CUDA backend, and the rig that tests it without a GPU."""

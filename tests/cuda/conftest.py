@@ -1,0 +1,21 @@
+"""Fixtures that run a test on the emulator and on a real device."""
+
+import pytest
+
+from tests.cuda.rig import EmulatedGpu, real_gpu, unchecked_backend
+
+DEVICES = [
+    pytest.param(EmulatedGpu, marks=pytest.mark.emulated, id="emulated"),
+    pytest.param(real_gpu, marks=pytest.mark.gpu, id="gpu"),
+]
+
+
+@pytest.fixture(params=DEVICES)
+def gpu(request):
+    return request.param()
+
+
+@pytest.fixture
+def cuda(gpu, use_backend):
+    """The CUDA backend, which estimators made during the test use too."""
+    return use_backend(unchecked_backend(gpu))

@@ -1,0 +1,169 @@
+"""What the CUDA backend asks of CuPy. It also serves as the array namespace."""
+
+import ctypes
+import itertools
+import math
+from contextlib import AbstractContextManager
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.cuda.rig import build
+from tests.cuda.rig.device_array import Card, DeviceArray
+
+# CuPy waits for the device in these: to learn the size of the result, or inside Thrust.
+_WAITING = ("nonzero", "flatnonzero", "unique", "repeat", "bincount", "sort", "argsort")
+_SHARED_LIMITS = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}
+
+
+class FakeCupy:
+    __name__ = "fake_cupy"
+    ndarray = DeviceArray
+
+    def __init__(self, capability, memory, truncating):
+        self.card = card = Card(memory)
+        card.cupy = self
+        self.truncating = truncating
+        self.seeds = itertools.count()
+        self.shared_limit = _SHARED_LIMITS[capability] * 1024
+        self.streams = [Stream(self)]
+        self.RawModule = partial(RawModule, self)
+        stream = partial(Stream, self)
+        stream.from_external = lambda other: Stream(self, ptr=other.__cuda_stream__()[1])
+        self.cuda = SimpleNamespace(
+            Device=lambda index=None: Device(capability, self.shared_limit),
+            Stream=stream,
+            Event=partial(Event, card),
+            get_current_stream=lambda: self.streams[-1],
+            alloc_pinned_memory=bytearray,
+            runtime=SimpleNamespace(memGetInfo=lambda: (min(card.memory - card.used, 1 << 40), 0)),
+        )
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int)
+
+    def __getattr__(self, name):
+        found = getattr(np, name)
+        if isinstance(found, type) or not callable(found):
+            return found
+
+        def on_device(*args, **kwargs):
+            self.card.waits += name.startswith(_WAITING)
+            return self.card.call(found, *args, **kwargs)
+
+        return on_device
+
+    def empty(self, shape, dtype=float, device=None):
+        memory = np.empty(shape, dtype)
+        if memory.dtype != bool and math.prod(memory.shape) < 1 << 26:
+            memory.reshape(-1).view(np.uint8)[:] = 0x7F
+        return self.card.wrap(memory)
+
+    def asarray(self, array, dtype=None, device=None):
+        if isinstance(array, DeviceArray):
+            return self.card.wrap(np.asarray(array.memory, dtype))
+        return self.card.wrap(np.array(array, dtype))
+
+    def ascontiguousarray(self, array, dtype=None):
+        if array.flags.c_contiguous and array.dtype == dtype:
+            return array
+        return self.card.call(np.ascontiguousarray, array, dtype=dtype)
+
+    def from_dlpack(self, array):
+        assert array.__dlpack_device__() == (2, 0)
+        return self.card.wrap(array.memory)
+
+
+class Device(AbstractContextManager):
+    id = 0
+
+    def __init__(self, capability, shared_limit):
+        self.compute_capability = str(capability)
+        self.attributes = {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": shared_limit}
+
+    def __exit__(self, *_):
+        pass
+
+    def __eq__(self, other):
+        return isinstance(other, Device)
+
+
+class Stream(AbstractContextManager):
+    """Kernels run at once, but a copy happens as late as it may, so a missing wait shows."""
+
+    def __init__(self, cupy, non_blocking=False, ptr=0):
+        self.ptr = ptr
+        self.queue = []
+        self.awaited = None
+        self._cupy = cupy
+
+    def __enter__(self):
+        self._cupy.streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        self._cupy.streams.pop()
+
+    def copy(self, device, host):
+        # Kernels are never behind here, so the wait for those that read `device` is checked by
+        # rule: it must be on an event recorded since the last copy to the same place.
+        last = self.__dict__.setdefault("last_copies", {})
+        key = device.ctypes.data
+        assert self.awaited and self.awaited.time > last.get(key, -1), "overwrites memory in use"
+        last[key] = next(Event.clock)
+        self.queue.append(partial(np.copyto, device, host))
+
+    def wait_event(self, event):
+        self.awaited = event
+        event.finish()
+
+    def synchronize(self):
+        while self.queue:
+            self.queue.pop(0)()
+
+
+class Event:
+    clock = itertools.count()
+
+    def __init__(self, card, disable_timing=False):
+        self._card = card
+        self._stream = None
+
+    def record(self, stream):
+        self._stream, self.time = stream, next(self.clock)
+
+    def finish(self):
+        if self._stream:
+            self._stream.synchronize()
+
+    def synchronize(self):
+        self._card.waits += 1
+        self.finish()
+
+
+class RawModule:
+    def __init__(self, cupy, code, options):
+        self._cupy = cupy
+        self._library = build.kernels(code, options)
+
+    def get_function(self, name):
+        return RawKernel(self._cupy, name, getattr(self._library, f"run_{name}"))
+
+
+class RawKernel:
+    max_dynamic_shared_size_bytes = 48 * 1024
+
+    def __init__(self, cupy, name, body):
+        self._cupy, self._name, self._body = cupy, name, body
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        cupy = self._cupy
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= cupy.shared_limit
+        assert all(type(arg) is np.ndarray and arg.size == 1 for arg in args)
+        cupy.card.operations += 1
+        pointers = (ctypes.c_void_p * len(args))(*(arg.ctypes.data for arg in args))
+        # Another order of blocks, warps and lanes on every launch.
+        options = shared_mem, next(cupy.seeds), cupy.truncating
+        if failure := build.scheduler()(self._body, pointers, *grid, *block, *options):
+            raise RuntimeError(f"{self._name}: {failure.decode()}")

@@ -1,0 +1,138 @@
+"""The kernels under the sanitizers, and planted faults that prove the rig would notice.
+
+Both run in child processes: sanitizers must be preloaded, and a faulty kernel may crash.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpukmeans.backends import cuda
+from tests.cuda.rig import build
+
+pytestmark = pytest.mark.emulated
+
+ROOT = Path(__file__).parents[2]
+SOURCES = Path(cuda.__file__).parent
+BARRIER = re.compile(r"__sync(threads|warp)\(\);")
+
+# For each file with barriers, a check in tests/cuda/checks.py that runs it.
+WITH_BARRIERS = {
+    "measure.cu": "measure",
+    "narrow.cu": "narrow3",
+    "relabel.cuh": "narrow3",
+    "seeding.cu": "seeding",
+    "tally.cuh": "update",
+    "tensor.cu": "tensor",
+    "tiled.cu": "tiled",
+    "update.cu": "narrow3",
+}
+
+# name: (file, text, replacement, check, sanitizer)
+FAULTS = {
+    "a tie goes to the highest index": (
+        *("search.cuh", "centre < index", "centre > index"),
+        *("narrow3", ""),
+    ),
+    "the deciding distance is fused": (
+        *("search.cuh", "__dadd_rn(total, __dmul_rn(difference, difference))"),
+        *("fma(difference, difference, total)", "summation_order in narrow16", ""),
+    ),
+    "float32 is trusted": (
+        *("search.cuh", "podium.best + (centres.widths[podium.index] + slack)", "podium.best"),
+        *("near_ties in narrow3", ""),
+    ),
+    "a pulled centre keeps its ceiling": (
+        *("prepare.cu", "pulled ? infinity() : ", ""),
+        *("distant_centres in narrow3", ""),
+    ),
+    "the rows' rounding is ignored": (
+        *("halves.cu", "sqrtf(residual) * (1 / RESIDUAL)", "0.f"),
+        *("rounded_rows in tensor", ""),
+    ),
+    "the centres' rounding is ignored": (
+        *("halves.cu", "RESIDUAL * length + lost +", "RESIDUAL * length +"),
+        *("rounded_centres in tensor", ""),
+    ),
+    "the tensor cores' truncation is ignored": (
+        *("halves.cu", "error = halves.error", "error = 24 * 0x1p-23"),
+        *("truncation", ""),
+    ),
+    "a copy is not awaited": (
+        *("tensor.cu", "await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
+        *("tensor", ""),
+    ),
+    "a barrier that only some threads reach": (
+        *("seeding.cu", "    __syncthreads();\n  }", "    if (threadIdx.x) __syncthreads();\n  }"),
+        *("seeding", ""),
+    ),
+    "a read past the last row": (
+        *("seeding.cu", "read = lesser(row, rows.n - 1)", "read = row"),
+        *("seeding", "address"),
+    ),
+    "an addition between blocks is not atomic": (
+        *("measure.cu", "atomicMax(found + i, largest)", "found[i] = greater(found[i], largest)"),
+        *("measure", "thread"),
+    ),
+    "partial sums are not fenced": ("tally.cuh", "__threadfence();", "", "update", "thread"),
+}
+SYMPTOMS = {"": "WRONG", "address": "AddressSanitizer", "thread": "ThreadSanitizer: data race"}
+
+
+def run_python(*args, sanitizer=""):
+    if reason := build.unavailable_reason():
+        pytest.skip(reason)
+    environment = build.environment(sanitizer) if sanitizer else None
+    options = {"cwd": ROOT, "env": environment, "text": True, "capture_output": True}
+    if sanitizer and (
+        not environment or subprocess.run([sys.executable, "-c", ""], **options).returncode
+    ):
+        pytest.skip(f"the {sanitizer} sanitizer is missing, or does not start on this system")
+    return subprocess.run([sys.executable, *args], timeout=600, **options)
+
+
+def run_edited(folder, file, edit, check, sanitizer=""):
+    for path in SOURCES.glob("*.cu*"):
+        shutil.copy(path, folder)
+    text = (folder / file).read_text()
+    assert edit(text) != text, "the fault no longer applies"
+    (folder / file).write_text(edit(text))
+    return run_python("-m", "tests.cuda.checks", folder, check, sanitizer=sanitizer)
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_kernels_are_clean_under(sanitizer):
+    files = "tests/test_backend_contract.py", "tests/cuda/test_searches.py"
+    options = "-xq", "-m", "emulated", "--capture=no", "-p", "no:cacheprovider"
+    done = run_python("-m", "pytest", *options, *files, sanitizer=sanitizer)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]
+    assert "skipped" not in done.stdout
+
+
+def test_the_checks_pass_without_a_fault():
+    checks = {*WITH_BARRIERS.values(), *(fault[3] for fault in FAULTS.values())}
+    done = run_python("-m", "tests.cuda.checks", SOURCES, *checks)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_every_file_with_barriers_is_listed():
+    found = {path.name for path in SOURCES.glob("*.cu*") if BARRIER.search(path.read_text())}
+    assert found == set(WITH_BARRIERS)
+
+
+@pytest.mark.parametrize(("file", "check"), WITH_BARRIERS.items())
+def test_removing_barriers_is_noticed(tmp_path, file, check):
+    done = run_edited(tmp_path, file, lambda text: BARRIER.sub(";", text), check)
+    crashed = done.returncode < 0
+    assert crashed or "WRONG" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_noticed(tmp_path, name):
+    file, text, replacement, check, sanitizer = FAULTS[name]
+    done = run_edited(tmp_path, file, lambda old: old.replace(text, replacement), check, sanitizer)
+    assert SYMPTOMS[sanitizer] in done.stdout + done.stderr, done.stderr

@@ -1,0 +1,123 @@
+"""Which backend runs, and what the user is told when it cannot be the GPU."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpukmeans.backends.cuda import availability
+from gpukmeans.backends.select import select_backend
+from tests.cuda.rig import EmulatedGpu
+
+SMALL = np.empty((1000, 3), np.float32)
+LARGE = np.broadcast_to(np.float32(0), (10**8, 128))
+
+
+@pytest.fixture(autouse=True)
+def _no_setting(monkeypatch):
+    monkeypatch.delenv("GPUKMEANS_BACKEND", raising=False)
+    monkeypatch.setattr(availability, "_started_in", None)
+
+
+@pytest.fixture
+def usable(monkeypatch):
+    gpu = EmulatedGpu()
+    monkeypatch.setattr(availability, "unusable_reason", lambda: None)
+    monkeypatch.setattr("gpukmeans.backends.cuda.gpu.open_gpu", lambda index: gpu)
+    return gpu
+
+
+@pytest.fixture
+def _no_driver(monkeypatch):
+    monkeypatch.setattr(availability, "_driver_major", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("X", "work", "started", "expected"),
+    [
+        (SMALL, 1e6, True, "cpu"),
+        (SMALL, 2e10, False, "cpu"),
+        (SMALL, 2e10, True, "cuda"),
+        (LARGE, LARGE.size * 4, True, "cpu"),  # sending it takes longer than the job
+        (LARGE, LARGE.size * 1e4, False, "cuda"),
+    ],
+)
+def test_a_host_job_moves_only_when_that_pays(usable, monkeypatch, X, work, started, expected):
+    monkeypatch.setattr("gpukmeans.backends.cpu.threads.thread_count", lambda: 4)
+    monkeypatch.setattr(availability, "has_started", lambda: started)
+    assert select_backend("auto", X, work).name == expected
+
+
+def test_a_device_array_stays_on_its_device(usable):
+    assert select_backend("auto", usable.adopt(SMALL), 1).name == "cuda"
+
+
+def test_the_environment_says_what_auto_means(usable, monkeypatch):
+    monkeypatch.setenv("GPUKMEANS_BACKEND", "cuda")
+    assert select_backend("auto", SMALL, 1).name == "cuda"
+    assert select_backend("array-api", SMALL, 1).name == "array-api"
+    monkeypatch.setenv("GPUKMEANS_BACKEND", "gpu")
+    with pytest.raises(ValueError, match="GPUKMEANS_BACKEND must be one of"):
+        select_backend("auto", SMALL, 1)
+
+
+@pytest.mark.usefixtures("_no_driver")
+def test_without_a_gpu():
+    assert select_backend("auto", LARGE, 1e18).name == "cpu"
+    with pytest.raises(RuntimeError, match=r"No NVIDIA driver.*pip install"):
+        select_backend("cuda", SMALL, 1)
+    with pytest.warns(RuntimeWarning, match="slow generic code"):
+        assert select_backend("auto", EmulatedGpu().adopt(SMALL), 1).name == "array-api"
+
+
+def test_a_small_job_does_not_import_cupy(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise SystemExit('CuPy was imported')")
+    script = """
+import numpy as np
+from gpukmeans.backends.cuda import availability
+from gpukmeans.backends.select import select_backend
+availability._driver_major = lambda: 13
+print(select_backend("auto", np.empty((1000, 3)), 1e7).name, flush=True)
+select_backend("auto", np.empty((1000, 3)), 1e18)
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert (done.stdout.strip(), done.stderr.strip()) == (b"cpu", b"CuPy was imported")
+
+
+def _failing(message):
+    def fail():
+        raise RuntimeError(message)
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("driver", "version", "count", "expected"),
+    [
+        (11, int, int, "only CUDA 11"),
+        (12, None, None, "CuPy is not installed. Run: pip install 'gpukmeans[cuda12]'"),
+        (14, None, None, "gpukmeans[cuda13]"),
+        (13, _failing("no libnvrtc"), int, "cannot be loaded (no libnvrtc)"),
+        (12, int, _failing("cudaErrorInsufficientDriver"), "newer CUDA than the driver"),
+        (13, int, _failing("cudaErrorNoDevice"), "CUDA_VISIBLE_DEVICES"),
+        (13, int, int, None),
+    ],
+)
+def test_reasons(monkeypatch, driver, version, count, expected):
+    runtime = SimpleNamespace(getDeviceCount=count)
+    cupy = SimpleNamespace(
+        cuda=SimpleNamespace(nvrtc=SimpleNamespace(getVersion=version), runtime=runtime)
+    )
+    monkeypatch.setattr(availability, "_driver_major", lambda: driver)
+    monkeypatch.setattr(availability, "find_spec", lambda _: version)
+    monkeypatch.setattr(availability, "import_module", lambda _: cupy)
+    reason = availability.unusable_reason()
+    assert reason is None if expected is None else expected in reason
+    assert availability.has_started() == (expected is None)
+    if expected is None:
+        monkeypatch.setattr(os, "getpid", lambda: -1)
+        assert "forked" in availability.unusable_reason()
