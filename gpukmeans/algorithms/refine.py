@@ -43,7 +43,7 @@ def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) 
     for _ in range(_MOST_ROUNDS):
         if best.inertia == 0 or failures == 2:
             break
-        tolerance = 1e-3 * best.inertia / weights.sum()
+        tolerance = 1e-3 * best.inertia / float(weights.sum())
         grown = _iterate(sample, _split(sample, weights, best, count, rng), _SHORT_RUN, tolerance)
         centres = to_host(grown.centres)[0]
         centres = merge_cheapest(centres, to_host(grown.weights)[0], len(centres) - k)
@@ -67,7 +67,9 @@ def _settle(
     runs = _iterate(sample, centres, n_iter, tolerance)
     settled, labels = runs.centres[0, ...], runs.tracking.labels(0)
     distances = sample.host_distances(settled, labels)
-    return _Solution(to_host(settled), to_host(labels), distances, np.sum(weights * distances))
+    return _Solution(
+        to_host(settled), to_host(labels), distances, float(np.sum(weights * distances))
+    )
 
 
 def _split(

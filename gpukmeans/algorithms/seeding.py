@@ -54,13 +54,15 @@ def scalable(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> A
 def _draw_in_rounds(
     sample: MemorySource, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows drawn by weight * squared distance, a third more each round, and each row's nearest."""
+    """Rows drawn by weight * squared distance, up to half more a round, and each row's nearest."""
     weights = sample.host_weights()
     chosen = np.empty(0, np.int64)
     nearest, labels = np.full(len(weights), np.inf), np.zeros(len(weights), np.int64)
     while (have := len(chosen)) < count:
         odds = weights * nearest if have else weights
-        new = _draw_distinct(odds, min(1 + have // 3, count - have), rng)
+        new = _draw_distinct(odds, min(1 + have // 2, count - have), rng)
+        if odds.any():  # rows drawn near one centre are probably near each other: keep one
+            new = new[np.unique(labels[new], return_index=True)[1]]
         centres = sample.take(new)
         found = sample.block.assign(centres)
         distances = sample.host_distances(centres, found)

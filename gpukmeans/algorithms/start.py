@@ -67,7 +67,7 @@ class Starter:
             # Not the pilot: its own rows are among the centres.
             probe = self._draw(max(512, self._k))
             inertia = probe.inertia(rough, probe.block.assign(rough))
-            guide = Guide(rough, inertia / probe.host_weights().sum())
+            guide = Guide(rough, inertia / float(probe.host_weights().sum()))
         return source.subset(*source.draw(size, self._rng, guide))
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,21 @@
+"""The k-means benchmark suites still run, and report every measurement."""
+
+from argparse import Namespace
+from importlib import import_module
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("suite", "expected"),
+    [
+        ("lloyd", "Geometric mean"),
+        ("default_fit", "Inertia against"),
+        ("optima", "Time to reach"),
+        ("scaling", "| 10,000 |"),
+    ],
+)
+def test_a_quick_run(suite, expected, capsys, monkeypatch):
+    monkeypatch.setattr("benchmarks.harness.SETTLE_SECONDS", 0)
+    import_module(f"benchmarks.{suite}").run(Namespace(quick=True, data=None, only=""))
+    assert expected in capsys.readouterr().out

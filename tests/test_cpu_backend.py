@@ -1,0 +1,184 @@
+"""What is particular to the CPU: threads, filters, layouts, memory and the kernel cache."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import gpukmeans
+from gpukmeans import KMeans
+from gpukmeans.backends.cpu import assigner, processor, threads
+from tests import truth
+
+ROOT = Path(gpukmeans.__file__).parent.parent
+PRECISIONS = [32] + [16] * processor.HAS_INT16_DOT + [8] * processor.HAS_INT8_DOT
+
+
+def fitted(shape=(30_000, 8), k=50):
+    X = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    model = KMeans(k, random_state=0, max_iter=15, backend="cpu").fit(X)
+    return model.labels_, model.cluster_centers_, model.inertia_history_
+
+
+@pytest.mark.parametrize(("shape", "k"), [((30_000, 8), 50), ((3000, 400), 200)])
+def test_any_thread_count_gives_the_same_bits(shape, k, monkeypatch):
+    results = []
+    for count in (1, 2, 5):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        results.append(fitted(shape, k))
+    np.testing.assert_equal(results[1], results[0])
+    np.testing.assert_equal(results[2], results[0])
+
+
+def test_thread_limits_are_honoured(monkeypatch):
+    if threads.thread_count() < 2:
+        pytest.skip("needs two cores")
+    with threadpool_limits(1):
+        assert threads.thread_count() == 1
+    with monkeypatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        assert threads.thread_count() == 1
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    assert threads.thread_count() == 1
+
+
+def test_fits_from_several_threads():
+    with ThreadPoolExecutor(3) as pool:
+        results = [future.result(60) for future in [pool.submit(fitted) for _ in range(3)]]
+    np.testing.assert_equal(results, [fitted()] * 3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_fit_fork_and_fit_again():
+    expected = fitted()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_equal(pool.apply_async(fitted).get(60), expected)
+
+
+def test_an_interrupt_drops_the_tasks_that_are_left():
+    done, interrupted = [], threading.Event()
+
+    def task(worker, index):
+        if worker == 0:
+            interrupted.set()
+            raise KeyboardInterrupt
+        interrupted.wait(10)
+        done.append(index)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.share(task, 10_000_000, 2)
+    assert len(done) < 5_000_000
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct")
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("d", [1, 5, 64, 301])
+@pytest.mark.parametrize("kind", ["noise", "one big feature", "far groups", "lattice"])
+def test_every_filter_is_exact(kind, d, precision, monkeypatch):
+    monkeypatch.setattr(assigner, "_precisions", lambda k, d: [precision])
+    X = np.random.default_rng(0).normal(size=(900, d))
+    if kind == "one big feature":
+        X[:, 0] *= 300
+    elif kind == "far groups":
+        X[::2] += 1e5
+    elif kind == "lattice":
+        X = np.rint(X * 10)
+    for max_iter in (1, 6):
+        model = KMeans(37, init=X[:37], max_iter=max_iter, tol=0, backend="cpu").fit(X)
+        assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
+
+
+def test_a_large_unusual_array_is_read_where_it_lies(monkeypatch):
+    X = np.asfortranarray(truth.blobs(2000, 19, 6) * 100, dtype=np.float16)
+    X[0, :3] = 6e-8, -65504, -0.0
+    expected = KMeans(6, init=X[:6]).fit(X.astype(np.float64))
+    monkeypatch.setattr("gpukmeans.backends.cpu.backend._CONVERT_CELLS", 0)
+    model = KMeans(6, init=X[:6], backend="cpu").fit(X)
+    assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    X[1999, 18] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 1999, column 18"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("name", ["cpu", "array-api"])
+def test_memory_grows_by_at_most_32_bytes_a_row(name, monkeypatch):
+    monkeypatch.setattr("gpukmeans.sources.memory.SLAB_ROWS", 1 << 15)
+    monkeypatch.setattr("gpukmeans.backends.array_api.ArrayApiBackend.batch_rows", 1)
+    model = KMeans(4, n_init=3, max_iter=2, random_state=0, backend=name)
+    peaks = []
+    for n in (50_000, 200_000, 600_000):  # the first compiles
+        X, weights = truth.blobs(n, 12, 4, spread=9, dtype=np.float32), np.ones(n, np.float32)
+        tracemalloc.start()
+        model.fit(X, sample_weight=weights)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] <= 32 * 400_000
+
+
+def run_python(code, folder=ROOT, **environment):
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+ASSIGN = """
+import numpy as np
+from gpukmeans.backends.cpu.backend import CpuBlock
+from tests import truth
+for d, k in (3, 21), (70, 130):
+    X = truth.blobs(999, d, k)
+    assert (CpuBlock(X, None).assign(X[:k] / 2) == truth.nearest(X, X[:k] / 2)).all()
+"""
+
+
+@pytest.mark.skipif(not processor.HAS_AVX512, reason="narrower vectors are the default here")
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx,+avx2,+fma"), ("generic", "")])
+def test_narrower_processors(name, features):
+    run_python(ASSIGN, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+
+
+EXTENT = """
+import numpy as np
+from gpukmeans.backends.cpu.backend import CpuBlock
+assert CpuBlock(np.eye(3) * 7, None).extent().largest == 7
+"""
+
+
+@pytest.fixture
+def installed(tmp_path):
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "gpukmeans", tmp_path / "gpukmeans", ignore=ignore)
+    return tmp_path
+
+
+def test_kernels_compile_once_and_again_after_a_helper_changes(installed):
+    def compiles():
+        return "compiling" in run_python(EXTENT, installed, NUMBA_CACHE_DIR="").stderr
+
+    assert compiles()
+    assert not compiles()
+    with (installed / "gpukmeans/backends/cpu/simd.py").open("a") as file:
+        file.write("# changed\n")
+    assert compiles()
+
+
+def test_runs_with_nowhere_to_write_a_cache(installed):
+    blocked = installed / "gpukmeans/backends/cpu/__pycache__"
+    blocked.touch()  # a file in the folder's place stops even a superuser
+    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    assert "compiling" in run_python(EXTENT, installed, **places).stderr
+    assert not list(installed.rglob("*.nbi"))

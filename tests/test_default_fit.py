@@ -1,0 +1,97 @@
+"""Seeding, sampling and refinement: good optima, and the same ones everywhere."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster.hierarchy import cut_tree, ward
+from sklearn.datasets import load_iris
+
+from gpukmeans import KMeans
+from gpukmeans.algorithms.merging import merge_cheapest
+from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Guide
+from tests import truth
+
+GRID = 8.0 * np.array(list(itertools.product(range(8), repeat=2)))
+
+
+def finds_the_grid(**settings):
+    X = np.repeat(GRID, 200, axis=0) + np.random.default_rng(0).normal(size=(200 * len(GRID), 2))
+    return len(set(truth.nearest(KMeans(64, **settings).fit(X).cluster_centers_, GRID))) == 64
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+def test_refinement_finds_every_cluster(init):
+    assert all(finds_the_grid(init=init, n_init=1, random_state=seed) for seed in range(10))
+    assert not all(
+        finds_the_grid(init=init, n_init=1, random_state=seed, refine=False) for seed in range(10)
+    )
+
+
+@pytest.mark.parametrize(("k", "best_known"), [(3, 78.851441), (5, 46.446182), (8, 29.988944)])
+def test_iris_reaches_the_best_known_inertia(k, best_known):
+    X = load_iris().data
+    found = np.array([KMeans(k, random_state=seed).fit(X).inertia_ for seed in range(20)])
+    assert found.min() == pytest.approx(best_known)
+    assert np.mean(found < 1.001 * best_known) >= 0.8
+
+
+def test_seeds_spread_over_separate_clusters():
+    X = truth.blobs(5000, 10, 30, spread=100)
+    model = KMeans(30, n_init=1, refine=False, max_iter=1, random_state=0)
+    assert model.fit(X).inertia_ < 1.1 * X.size
+    scalable = model.set_params(init="k-means||").fit(X).inertia_
+    assert scalable < 0.2 * model.set_params(init="random").fit(X).inertia_
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+def test_weightless_rows_are_never_seeds(init):
+    X, weights = truth.blobs(20_000, 2, 5), np.zeros(20_000)
+    weights[::2500] = 1
+    model = KMeans(8, init=init, n_init=1, max_iter=1, empty_clusters="keep", random_state=0)
+    assert model.fit(X, sample_weight=weights).inertia_ == 0
+
+
+@pytest.mark.parametrize(
+    ("n", "settings"),
+    [
+        (200, {"n_init": 2}),
+        (8500, {"max_iter": 3}),
+        (1200, {"init": "k-means||", "refine": False}),
+        (1200, {"init": "random", "n_init": 3, "refine": False, "empty_clusters": "random"}),
+    ],
+)
+def test_the_same_seed_gives_the_same_answer_on_every_backend(backend, n, settings, monkeypatch):
+    X, weights = np.rint(truth.blobs(n, 3, 9) * 2), 1 + np.arange(n) % 3 / 7
+    found = KMeans(7, random_state=1, **settings).fit(X, sample_weight=weights)
+    monkeypatch.undo()
+    monkeypatch.setattr("gpukmeans.sources.memory.SLAB_ROWS", 500)
+    expected = KMeans(7, random_state=1, backend="cpu", **settings).fit(X, sample_weight=weights)
+    assert_array_equal(found.labels_, expected.labels_)
+    assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
+
+
+def test_the_global_generator_is_left_alone():
+    before = np.random.get_state()
+    KMeans(3).fit(truth.blobs(100, 2, 3))
+    np.testing.assert_equal(np.random.get_state(), before)
+
+
+def test_a_guided_sample_stands_for_all_rows():
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_t(4, size=(100_000, 2)), rng.exponential(size=100_000)
+    source = MemorySource(ArrayApiBackend(np, "cpu"), X, weights)
+    indices, shares = source.draw(5000, rng, Guide(np.zeros((1, 2)), 4.0))
+    costs = np.sum(X**2, axis=1)
+    assert shares.sum() == pytest.approx(weights.sum(), rel=0.02)
+    assert shares @ costs[indices] == pytest.approx(weights @ costs, rel=0.02)
+
+
+def test_merging_agrees_with_ward_linkage():
+    X = truth.blobs(60, 4, 5)
+    groups = cut_tree(ward(X), n_clusters=13).ravel()
+    expected = [X[groups == group].mean(axis=0) for group in range(13)]
+    assert_allclose(np.sort(merge_cheapest(X, np.ones(60), 47), axis=0), np.sort(expected, axis=0))
