@@ -6,23 +6,27 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
+import gpukmeans
 from gpukmeans.backends.cpu.threads import share, thread_count
 from gpukmeans.backends.select import select_backend
 from gpukmeans.cli.image_jobs import Job
-from gpukmeans.cli.terminal import explain, progress, say
+from gpukmeans.cli.terminal import explain, progress, quick_imports, say
 from gpukmeans.color.formats import PALETTE_FORMATS, format_of, palettes
 from gpukmeans.color.given import read_palette
 from gpukmeans.color.picture import Picture
-from gpukmeans.color.quantize import quantize, shared_palette
 from gpukmeans.color.reading import read_picture
 from gpukmeans.color.result import Quantized
 from gpukmeans.files import atomic_write, check_writable
@@ -59,6 +63,7 @@ class Batch:
         self._statuses: set[str] = set()
         self._colors: dict[int, tuple[list[dict[str, Any]], int]] = {}
         """For --save-palette: each written job's colours and number of pixels."""
+        self._read_ahead: dict[Path | None, Future[tuple[Picture, bytes | None]]] = {}
         self._palette: np.ndarray | None = None
         self._fit: dict[str, Any] = {
             "n_colors": options.colors,
@@ -75,8 +80,13 @@ class Batch:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         try:
             self._prepare()
-            with progress("Quantizing", len(self._jobs), options.quiet) as advance:
-                share(lambda _, job: self._attempt(job, advance), len(self._jobs), thread_count())
+            n_jobs, workers = len(self._jobs), thread_count()
+            with (
+                progress("Quantizing", n_jobs, options.quiet) as advance,
+                # With enough files to fill the cores, threads within one only get in the way.
+                threadpool_limits(1) if n_jobs >= 4 * workers else nullcontext(),
+            ):
+                share(lambda _, job: self._attempt(job, advance), n_jobs, workers)
             if options.save_palette and self._colors:
                 self._save_palette(options.save_palette)
         except (ValueError, OSError, RuntimeError) as error:
@@ -87,7 +97,13 @@ class Batch:
     def _prepare(self) -> None:
         """Find what is wrong with the whole run, and a palette that all files use."""
         options = self._options
-        select_backend(options.backend, np.empty((1, 1)), 0)
+        first = self._jobs[0]
+        with ThreadPoolExecutor(1) as reader, quick_imports():
+            # Decoding a large file takes as long as importing Numba, and needs no GIL.
+            if first.source and first.source.is_file() and not first.refusal:
+                self._read_ahead[first.source] = reader.submit(self._read_now, first)
+            import_module("gpukmeans.color.quantize")
+            select_backend(options.backend, np.empty((1, 1)), 0)
         if (
             any(job.target is None and not job.refusal for job in self._jobs)
             and sys.stdout.isatty()
@@ -108,7 +124,7 @@ class Batch:
                 raise ValueError(f"Cannot read the palette {options.palette}: {error}") from error
         elif options.shared_palette:
             try:
-                self._palette = shared_palette(self._readable_pictures(), **self._fit)
+                self._palette = gpukmeans.shared_palette(self._readable_pictures(), **self._fit)
             except ValueError:
                 if not all(job.refusal for job in self._jobs):
                     raise
@@ -126,6 +142,10 @@ class Batch:
 
     def _read(self, job: Job) -> tuple[Picture, bytes | None]:
         """The picture, and its file's bytes if they cannot be read again."""
+        early = self._read_ahead.pop(job.source, None)
+        return early.result() if early else self._read_now(job)
+
+    def _read_now(self, job: Job) -> tuple[Picture, bytes | None]:
         if job.source is None:
             return read_picture(self._standard_input()), self._standard_input()
         if job.source.is_file() and job.target:
@@ -155,7 +175,7 @@ class Batch:
         size = (
             job.source.stat().st_size if job.source and original is None else len(original or b"")
         )
-        result = quantize(
+        result = gpukmeans.quantize(
             picture,
             dither=options.dither,
             dither_method=options.dither_method,

@@ -49,6 +49,8 @@ def plan(
     else:
         source, target = (None if name == _PIPE else Path(name) for name in (inputs[0], output))
         is_file = target and (target.is_file() or not target.exists())
+        if is_file and ending:
+            raise click.UsageError("--ext and -o FILE exclude each other.")
         jobs = [Job(source, target, _format(output if is_file else ending or ".png"))]
     for job in jobs if compare else ():
         if job.target is None:
@@ -98,8 +100,9 @@ def _images_in(root: Path, folder: Path | None, ending: str) -> list[Path]:
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
     }
-    if folder and _real(root) in _real(folder).parents:
-        return sorted(path for path in found if _real(folder) not in _real(path).parents)
+    if folder and _real(folder) != _real(root):
+        is_inside = _real(root) in _real(folder).parents
+        return sorted(p for p in found if not (is_inside and _real(folder) in _real(p).parents))
     outputs = {path.with_name(path.stem + ending) for path in found}
     comparisons = {path.with_name(path.stem + _COMPARE_ENDING) for path in outputs}
     # With a bare extension as the ending, a.png beside a.jpg may well be an original.

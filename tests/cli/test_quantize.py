@@ -183,6 +183,7 @@ def test_a_file_name_cannot_steer_the_terminal():
         ("a.png a.png -o b.png", "-o must be a folder"),
         ("a.png --quality 80-20", "expected MIN-MAX"),
         ("a.png --ext /b.png", "--ext is the end of a file name"),
+        ("a.png -o b.png --ext .gif", "--ext and -o FILE exclude"),
         ("a.png -", "Standard input must be the only INPUT"),
         ("a.png --palette a.png -k 4", "exclude each other"),
         ("a.png b.png --save-palette p.css", "--save-palette needs one input"),
