@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -28,6 +29,13 @@ def test_pieces_compressed_apart_make_one_stream_that_is_barely_larger(monkeypat
     pieces = result.to_bytes()
     assert np.array_equal(Image.open(io.BytesIO(pieces)), result.indices)
     assert len(whole) < len(pieces) < 1.1 * len(whole)
+
+
+def test_a_grey_picture_is_stored_as_differences():
+    result = quantize(Image.fromarray(photo(200, 300) // 2 * 2).convert("L").resize((900, 600)))
+    data = result.to_bytes()
+    assert np.array_equal(Image.open(io.BytesIO(data)), result.indices)
+    assert len(data) < 0.85 * len(zlib.compress(result.indices.tobytes(), 9))
 
 
 def test_png_lists_alpha_only_for_entries_that_have_it():
@@ -131,6 +139,12 @@ def test_a_saved_palette_reads_back_as_windows_saves_it(tmp_path, suffix, encodi
     assert np.array_equal(read_palette(path), result.palette)
 
 
+def test_a_style_sheet_gives_the_colours_among_its_properties(tmp_path):
+    text = "a { --x: Red !important; /* --y: #111; */ --gap: calc(1px + 2em); --z: rgb(1, 2, 3) }"
+    (tmp_path / "a.css").write_text(text)
+    assert read_palette(tmp_path / "a.css").tolist() == [[255, 0, 0, 255], [1, 2, 3, 255]]
+
+
 def test_an_image_gives_its_colours_as_a_palette():
     swatches = Image.fromarray(np.array([[(9, 9, 9), (1, 2, 3), (9, 9, 9)]], np.uint8))
     assert read_palette(swatches).tolist() == [[9, 9, 9, 255], [1, 2, 3, 255]]
@@ -140,6 +154,8 @@ def test_an_image_gives_its_colours_as_a_palette():
     ("name", "text", "message"),
     [
         ("a.gpl", "GIMP Palette\n1 2 3\n4 5 red\n", "Line 3 does not start with 3 numbers"),
+        ("a.json", '["rgba(0, 0, 0, 1)"]', "as '#rrggbbaa'"),
+        ("a.json", '["red",]', "not valid JSON"),
         ("a.json", '{"palette": 1}', "a list of colours"),
         ("a.css", ":root { --a: #123; --b: oklch(0.5 0.1 20); }", r"'oklch.*' is not a colour"),
     ],

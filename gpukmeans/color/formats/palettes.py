@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import ImageColor
 
-_HEX = r"#\w+"
-_FUNCTION = r"[a-z]+\([^()]*\)"
+_CSS_VALUE = re.compile(r"--[\w-]+\s*:\s*([^;}!]*)")
+_CSS_COLOR = re.compile(r"#|(rgba?|hsla?|hwb|(ok)?(lab|lch)|color(-mix)?)\(")
 _GPL_HEADER = re.compile(r"GIMP Palette|(Name|Columns|Channels):|#|$")
 
 
@@ -54,8 +54,12 @@ def read_colors(path: Path) -> list[Any]:
         return _read_gpl(text)
     if path.suffix.lower() == ".css":
         text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
-        return re.findall(rf"--[\w-]+\s*:\s*({_HEX}|{_FUNCTION})\s*[;}}]", text)
-    found = json.loads(text)
+        values = (value.strip().lower() for value in _CSS_VALUE.findall(text))
+        return [each for each in values if _CSS_COLOR.match(each) or each in ImageColor.colormap]
+    try:
+        found = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"It is not valid JSON: {error}.") from None
     found = found.get("colors") if isinstance(found, dict) else found
     if not isinstance(found, list):
         raise ValueError('A JSON palette is a list of colours, or has one under "colors".')
@@ -77,6 +81,8 @@ def _read_gpl(text: str) -> list[list[int]]:
 def parse_color(color: Any) -> tuple[int, ...]:
     """RGBA levels from a CSS colour, or from three or four levels."""
     if isinstance(color, str):
+        if "rgba(" in color.lower():  # Pillow would take CSS's alpha of 1 for 1 in 255
+            raise ValueError(f"Write {color!r} as '#rrggbbaa'.")
         try:
             color = ImageColor.getrgb(color.strip())
         except ValueError:

@@ -15,6 +15,9 @@ from gpukmeans.color.formats.indexed import Indexed
 
 _WINDOW = 1 << 15
 _PIECE = 1 << 18
+_SAMPLE = 1 << 14
+_STRIP = 4
+_FILTER_UP = 2
 
 
 def encode(image: Indexed) -> bytes:
@@ -38,7 +41,7 @@ def encode(image: Indexed) -> bytes:
             box = (*indices.shape[::-1], columns.start, rows.start)
             delay = _delay(image.timing.durations[frame])
             chunks.append((b"fcTL", struct.pack(">5I2H2x", next(sequence), *box, *delay)))
-        data = _deflate(_scanlines(indices, depth))
+        data = _compress(_scanlines(indices, depth))
         if frame == 0:
             chunks.append((b"IDAT", data))
         else:
@@ -85,7 +88,28 @@ def _scanlines(indices: np.ndarray, depth: int) -> np.ndarray:
     for place in range(per_byte):
         pixels = indices[:, place::per_byte]
         lines[:, 1 : 1 + pixels.shape[1]] |= pixels << (8 - depth * (place + 1))
-    return lines.reshape(-1)
+    return lines
+
+
+def _compress(lines: np.ndarray) -> bytes:
+    """As they are, or as differences from the row above if that is smaller.
+
+    It is in a picture of nearly one hue, because the palette is ordered by brightness. A few
+    strips flatter the differences, so they serve only to rule them out.
+    """
+    plain = _deflate(lines.reshape(-1))
+    rows = np.arange(1, len(lines))
+    period = min(max(lines.size // _SAMPLE, 1), 64)
+    rows = rows[rows // _STRIP % period == period // 2]
+    before, after = (
+        len(zlib_ng.compress(sample.tobytes(), 4))
+        for sample in (lines[rows], lines[rows] - lines[rows - 1])
+    )
+    if after > 0.84 * before:
+        return plain
+    lines[1:] -= lines[:-1]
+    lines[1:, 0] = _FILTER_UP
+    return min(plain, _deflate(lines.reshape(-1)), key=len)
 
 
 def _deflate(data: np.ndarray) -> bytes:
