@@ -191,6 +191,8 @@ class ArrayApiTracker:
         block, xp = self._block, self._block.xp
         changed = labels != self.labels[run, rows]
         old, new = self.labels[run, rows][changed], labels[changed]
+        if not new.shape[0]:
+            return 0.0
         x = xp.astype(block.X[rows, :][changed], xp.float64)
         ones = xp.ones_like(x[:, :1])
         weights = ones if block.weights is None else block.weights[rows][changed][:, None]
