@@ -81,8 +81,11 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def like(array: Array, model: Any) -> Array:
-    """`array` in the library and on the device of `model`; in NumPy if that is no array."""
-    if not is_foreign(model):
+    """`array` in the library and on the device of `model`.
+
+    It is in NumPy if `model` is no array, or if its library would round float64 away.
+    """
+    if not is_foreign(model) or (_lacks_float64(model) and dtype_name(array) == "float64"):
         return to_host(array)
     xp = array_api_compat.array_namespace(model)
     if on_gpu(array) and on_gpu(model):
@@ -90,6 +93,10 @@ def like(array: Array, model: Any) -> Array:
     elif type(array) is not type(model):
         array = to_host(array)
     return xp.asarray(array, device=array_api_compat.device(model))
+
+
+def _lacks_float64(array: Array) -> bool:
+    return array_api_compat.is_jax_array(array) and not sys.modules["jax"].config.jax_enable_x64
 
 
 def slabs(n_rows: int, rows_each: int) -> Iterator[slice]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array, foreign_stream, gpu_index, is_foreign, on_gpu, on_host
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.cuda import availability
+from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "array-api")
@@ -46,7 +46,10 @@ def select_backend(name: str, X: Array, work: float) -> Backend:
         return CpuBackend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")
-    return ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))
+    backend = ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))
+    if on_gpu(X):
+        backend.slab_cells = GPU_SLAB_CELLS
+    return backend
 
 
 def _automatic(X: Array, work: float) -> str:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpukmeans.backends.cuda import availability
 from tests.cuda.rig import EmulatedGpu, real_gpu, unchecked_backend
 
 DEVICES = [
@@ -19,3 +20,12 @@ def gpu(request):
 def cuda(gpu, use_backend):
     """The CUDA backend, which estimators made during the test use too."""
     return use_backend(unchecked_backend(gpu))
+
+
+@pytest.fixture
+def usable(monkeypatch):
+    """An emulated GPU that `select_backend` takes for a real one."""
+    gpu = EmulatedGpu()
+    monkeypatch.setattr(availability, "unusable_reason", lambda: None)
+    monkeypatch.setattr("gpukmeans.backends.cuda.gpu.open_gpu", lambda index: gpu)
+    return gpu

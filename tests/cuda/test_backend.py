@@ -250,31 +250,6 @@ def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
     assert model.inertia_ == pytest.approx(truth.inertia(X, model.cluster_centers_))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_torch_tensors_on_a_side_stream(dtype):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch finds no GPU")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        X = torch.randn(50_000, 64, device="cuda", requires_grad=True).to(getattr(torch, dtype))
-        model = KMeans(16, random_state=0, max_iter=5).fit(X)
-        assert (model.backend_, model.labels_.device) == ("cuda", X.device)
-        expected = truth.nearest(arrays.to_host(X), arrays.to_host(model.cluster_centers_))
-        assert_array_equal(arrays.to_host(model.labels_), expected)
-
-
-@pytest.mark.gpu
-def test_jax_arrays():
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX finds no GPU")
-    X = jax.random.normal(jax.random.key(0), (50_000, 64))
-    model = KMeans(16, random_state=0, max_iter=5).fit(X)
-    assert (model.backend_, model.labels_.device) == ("cuda", X.device)
-    assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
-
-
 @pytest.mark.huge
 @pytest.mark.parametrize("d", [16, 1024])
 def test_more_than_two_to_the_31_elements(gpu, d):

@@ -23,14 +23,6 @@ def _no_setting(monkeypatch):
 
 
 @pytest.fixture
-def usable(monkeypatch):
-    gpu = EmulatedGpu()
-    monkeypatch.setattr(availability, "unusable_reason", lambda: None)
-    monkeypatch.setattr("gpukmeans.backends.cuda.gpu.open_gpu", lambda index: gpu)
-    return gpu
-
-
-@pytest.fixture
 def _no_driver(monkeypatch):
     monkeypatch.setattr(availability, "_driver_major", lambda: None)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.cuda import GPU_SLAB_CELLS
 from gpukmeans.backends.cuda.block import CudaBlock
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Tallies, blocks_for
 from gpukmeans.backends.cuda.room import making_room
@@ -31,7 +32,7 @@ class CudaBackend(ArrayApiBackend):
     name = "cuda"
     poll_interval = 4
     batch_rows = 1 << 24
-    slab_cells = 1 << 23
+    slab_cells = GPU_SLAB_CELLS
     tensor_work = 1 << 30
     """Below this many multiply-adds a step, the tensor cores save less than their extra launches
     cost."""

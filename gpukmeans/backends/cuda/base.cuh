@@ -12,6 +12,8 @@ typedef long long i64;
 #define DEVICE __device__ __forceinline__
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define UNROLL _Pragma("unroll")
+#define UNROLL_2 _Pragma("unroll 2")
+#define UNROLL_4 _Pragma("unroll 4")
 #define ROLLED _Pragma("unroll 1")
 
 constexpr int THREADS = 256;
@@ -32,9 +34,13 @@ typedef Pack<float, 4> Float4;
 #include "ptx.cuh"
 
 template <class T>
-DEVICE T lesser(T a, T b) { return b < a ? b : a; }
+DEVICE T lesser(T a, T b) {
+  return b < a ? b : a;
+}
 template <class T>
-DEVICE T greater(T a, T b) { return b > a ? b : a; }
+DEVICE T greater(T a, T b) {
+  return b > a ? b : a;
+}
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE int lane_id() { return threadIdx.x % 32; }

@@ -153,7 +153,8 @@ class CudaBlock(ArrayApiBlock):
         work = max(runs * self.n_rows, 128 * gpu.processors) * round_up(k, 64) * d
         fits = gpu.capability >= tensor.OLDEST_CAPABILITY and d <= tensor.MOST_FEATURES
         if fits and work >= backend.tensor_work:
-            names.append("tensor")
+            # With many centres, padding 9 features to 32 still beats the float32 units.
+            names.insert(0 if d > 8 and k >= 128 else 1, "tensor")
         if d <= search.MOST_FEATURES:
             names.append("tiled")
         return next(filter(backend.trusts, names), None)

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +19,7 @@ THREADS = 256
 SOURCES = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _SHARED_WITHOUT_ASKING = 48 * 1024
+_CODES = ((float, "d"), (np.float32, "f4x"), ((int, np.integer), "q"))
 _TALLY_BYTES = 16  # a Wide in tally.cuh
 
 
@@ -99,7 +101,7 @@ class Gpu:
         if shared > _SHARED_WITHOUT_ASKING:
             function.max_dynamic_shared_size_bytes = self.shared_limit
         blocks = max(1, min(grid[1], self.most_blocks))
-        values = tuple(_by_value(arg if isinstance(arg, tuple) else (arg,)) for arg in args)
+        values = tuple([_by_value(arg if isinstance(arg, tuple) else (arg,)) for arg in args])
         function((grid[0], blocks), (threads,), values, shared_mem=shared)
 
     def _compile(self, kernel: Kernel) -> Any:
@@ -114,11 +116,8 @@ class Gpu:
         """An array of any library on this device; the same memory if it is there already."""
         cupy = self.cupy
         if not isinstance(array, cupy.ndarray):
-            if arrays.on_gpu(array):
-                with cupy.cuda.Device(arrays.gpu_index(array)):
-                    array = cupy.from_dlpack(arrays.detached(array))
-            else:
-                array = arrays.to_host(array)
+            shared = arrays.on_gpu(array)
+            array = cupy.from_dlpack(arrays.detached(array)) if shared else arrays.to_host(array)
         return cupy.asarray(array)
 
     def dense(self, array: Array, dtype: Any) -> Array:
@@ -170,22 +169,22 @@ def _open(index: int) -> Gpu:
 
 def _by_value(fields: tuple[Any, ...]) -> np.ndarray:
     """CuPy passes the bytes of a NumPy array of one element as they are."""
-    words = b"".join(map(_word, fields))
-    return np.frombuffer(words, dtype=_struct_dtype(len(fields)))
+    pack, dtype, pointers = _layout(tuple(map(type, fields)))
+    words = list(fields)
+    for at in pointers:
+        array = fields[at]
+        if array is not None and not array.flags.c_contiguous:
+            raise ValueError("A kernel was given an array that is not C-ordered.")
+        words[at] = 0 if array is None else array.data.ptr
+    return np.frombuffer(pack(*words), dtype)
 
 
 @cache
-def _struct_dtype(n_fields: int) -> np.dtype:
-    return np.dtype([("words", np.int64, (n_fields,))])
-
-
-def _word(value: Any) -> bytes:
-    if isinstance(value, float):
-        return struct.pack("=d", value)
-    if isinstance(value, np.float32):
-        return struct.pack("=f4x", value)
-    if value is None or isinstance(value, int | np.integer):
-        return struct.pack("=q", value or 0)
-    if not value.flags.c_contiguous:
-        raise ValueError("A kernel was given an array that is not C-ordered.")
-    return struct.pack("=Q", value.data.ptr)
+def _layout(types: tuple[type, ...]) -> tuple[Callable[..., bytes], np.dtype, list[int]]:
+    """For a struct of these fields: its packer, its dtype, and which fields are pointers."""
+    codes = [
+        next((code for kinds, code in _CODES if issubclass(kind, kinds)), "Q") for kind in types
+    ]
+    pointers = [at for at, code in enumerate(codes) if code == "Q"]
+    dtype = np.dtype([("words", np.int64, (len(types),))])
+    return struct.Struct("=" + "".join(codes)).pack, dtype, pointers

@@ -17,7 +17,7 @@ KERNEL(THREADS) halve_rows(Rows rows, HalfRows halves, i64 lanes) {
     float norm = 0, residual = 0;
     with_reader(rows, [&](auto read) {
       if (row >= rows.n) return;
-      _Pragma("unroll 2") for (int f = lane_id() % group * 4; f < halves.pitch; f += 4 * group) {
+      UNROLL_2 for (int f = lane_id() % group * 4; f < halves.pitch; f += 4 * group) {
         const Float4 x = read(row, f);
         Pack<u16, 4> rounded;
         UNROLL for (int j = 0; j < 4; j++) {
@@ -72,7 +72,8 @@ KERNEL(THREADS) halve_centres(Rows rows, Centres batch, HalfCentres half_batch, 
 }
 
 // Measures each doubtful row's shortlist. Most hold two or three centres, so four lanes take a row.
-KERNEL(THREADS) decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* proposed, i64 stride) {
+KERNEL(THREADS)
+decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* proposed, i64 stride) {
   constexpr int LANES = 4;
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
@@ -87,17 +88,20 @@ KERNEL(THREADS) decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* 
       nearest.measure(rows, row, centres.exact, doubts.shortlists[doubt * SLOTS + slot]);
     const int label = nearest.winner(LANES);
     if (doubt >= size || lane) continue;
-    if (length > SLOTS) doubts.leave_over(row);
-    else proposed[blockIdx.x * stride + row] = label;
+    if (length > SLOTS)
+      doubts.leave_over(row);
+    else
+      proposed[blockIdx.x * stride + row] = label;
   }
 }
 
 // Shared memory: a Sorting for `span` rows.
-KERNEL(MOVE_THREADS, 2) move_rows(Rows rows, Ledger ledgers, const bool* active, const int* proposed, i64 span) {
+KERNEL(MOVE_THREADS, 2)
+move_rows(Rows rows, Ledger ledgers, const bool* active, const int* proposed, i64 span) {
   if (!is_active(active)) return;
   const Ledger ledger = of_this_run(ledgers, rows.d);
   for (i64 start = blockIdx.y * span; start < rows.n; start += gridDim.y * span) {
-    relabel(rows, ledger, start, lesser(rows.n - start, span),
-            proposed + blockIdx.x * rows.n + start, *(Sorting*)shared_memory());
+    relabel<4>(rows, ledger, start, lesser(rows.n - start, span),
+               proposed + blockIdx.x * rows.n + start, *(Sorting*)shared_memory());
   }
 }

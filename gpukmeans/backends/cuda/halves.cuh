@@ -18,7 +18,7 @@ struct Terms {
 };
 
 struct HalfRows {
-  u16* values;  // (n, pitch)
+  u16* values;   // (n, pitch)
   float* sizes;  // (n,)
   i64 n;
   i64 pitch;  // d, padded with zeros to a multiple of 32
@@ -60,8 +60,12 @@ DEVICE HalfCentres of_this_run(HalfCentres centres, i64 pitch) {
 
 DEVICE Doubts of_this_run(Doubts doubts, i64 n) {
   const i64 run = blockIdx.x, first = run * doubts.capacity;
-  return {doubts.counts + run,    doubts.rows + first,
-          doubts.ceilings + first, doubts.lengths + first,
-          doubts.shortlists + first * SLOTS, doubts.capacity,
-          doubts.leftover_counts + run, doubts.leftovers + run * n};
+  return {doubts.counts + run,
+          doubts.rows + first,
+          doubts.ceilings + first,
+          doubts.lengths + first,
+          doubts.shortlists + first * SLOTS,
+          doubts.capacity,
+          doubts.leftover_counts + run,
+          doubts.leftovers + run * n};
 }

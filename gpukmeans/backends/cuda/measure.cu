@@ -19,7 +19,7 @@ KERNEL(THREADS) survey(Rows rows, i64 stripes, u64* found) {
   for_each_share(rows, stripes, [&](i64 first, int column) {
     const double origin = origin_at(rows, column);
     with_type(rows, [&](auto* data) {
-      _Pragma("unroll 4") for (i64 row = first; row < rows.n; row += stripes) {
+      UNROLL_4 for (i64 row = first; row < rows.n; row += stripes) {
         const double value = as_double(data[row * rows.d + column]);
         own[0] = greater(own[0], magnitude(value));
         own[1] = greater(own[1], 0 - magnitude(value));
@@ -34,7 +34,8 @@ KERNEL(THREADS) survey(Rows rows, i64 stripes, u64* found) {
 }
 
 // Each row's squared distance to its centre, or with null `labels` to the first.
-KERNEL(THREADS) distances(Rows rows, const double* centres, const int* labels, double* out, i64 lanes) {
+KERNEL(THREADS)
+distances(Rows rows, const double* centres, const int* labels, double* out, i64 lanes) {
   const int group = lanes;
   const i64 step = workers() / group;
   for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
@@ -48,12 +49,14 @@ KERNEL(THREADS) distances(Rows rows, const double* centres, const int* labels, d
 }
 
 // `Block.moments` of each stripe, as (stripes, d + 2), given the rows' distances to the anchor.
-KERNEL(THREADS, 4) moments(Rows rows, const double* weights, const double* anchor, const double* distances, double reach, i64 stripes, double* out) {
+KERNEL(THREADS, 4)
+moments(Rows rows, const double* weights, const double* anchor, const double* distances,
+        double reach, i64 stripes, double* out) {
   for_each_share(rows, stripes, [&](i64 first, int column) {
     const double middle = anchor[column];
     double offset = 0, square = 0, total = 0;
     with_type(rows, [&](auto* data) {
-      _Pragma("unroll 4") for (i64 row = first; row < rows.n; row += stripes) {
+      UNROLL_4 for (i64 row = first; row < rows.n; row += stripes) {
         const double distance = distances[row], value = as_double(data[row * rows.d + column]);
         const double weight = distance > reach ? 0 : weights ? weights[row] : 1;
         offset += weight * (value - middle);
@@ -90,18 +93,22 @@ KERNEL(THREADS) pairwise(Rows rows, const double* centres, i64 k, void* out, i64
         tiles[1][down + i][across] = centres[lesser(centre + down + i, k - 1) * d + f];
       __syncthreads();
       ROLLED for (int at = 0; at < lesser((i64)SLICE, d - feature); at++) {
-        UNROLL for (int i = 0; i < OWN; i++) UNROLL for (int j = 0; j < OWN; j++) {
-          const double difference = tiles[0][down + 16 * i][at] - tiles[1][across + 16 * j][at];
-          sums[i][j] += difference * difference;
-        }
+        UNROLL for (int i = 0; i < OWN; i++)
+          UNROLL for (int j = 0; j < OWN; j++) {
+            const double difference = tiles[0][down + 16 * i][at] - tiles[1][across + 16 * j][at];
+            sums[i][j] += difference * difference;
+          }
       }
     }
-    UNROLL for (int i = 0; i < OWN; i++) UNROLL for (int j = 0; j < OWN; j++) {
-      const i64 r = row + 16 * i, c = centre + across + 16 * j;
-      if (r >= rows.n || c >= k) continue;
-      const double distance = sqrt(sums[i][j]);
-      if (single) ((float*)out)[r * k + c] = to_single(distance);
-      else ((double*)out)[r * k + c] = distance;
-    }
+    UNROLL for (int i = 0; i < OWN; i++)
+      UNROLL for (int j = 0; j < OWN; j++) {
+        const i64 r = row + 16 * i, c = centre + across + 16 * j;
+        if (r >= rows.n || c >= k) continue;
+        const double distance = sqrt(sums[i][j]);
+        if (single)
+          ((float*)out)[r * k + c] = to_single(distance);
+        else
+          ((double*)out)[r * k + c] = distance;
+      }
   }
 }

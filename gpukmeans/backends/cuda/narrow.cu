@@ -4,7 +4,7 @@
 // A thread keeps R rows in registers (rows threadIdx.x + BLOCK * r of the block's span) and all
 // lanes read the same centre from shared memory. Centres are taken in groups of G: only a group's
 // minimum goes to the podium, and the winning group is read again to see which member it was. At
-// d = 3 that costs 4.6 instructions a centre instead of 8.
+// d = 3 that costs 4.7 instructions a centre instead of 8.
 #include "relabel.cuh"
 #include "search.cuh"
 
@@ -17,7 +17,8 @@ template <class Read>
 DEVICE void read_row(Read read, i64 row, float (&x)[D]) {
   UNROLL for (int f = 0; f < D; f += 4) {
     const Float4 some = read(row, f);
-    UNROLL for (int j = 0; j < 4; j++) if (f + j < D) x[f + j] = some.at[j];
+    UNROLL for (int j = 0; j < 4; j++)
+      if (f + j < D) x[f + j] = some.at[j];
   }
 }
 
@@ -30,7 +31,7 @@ DEVICE float floor_of(const float (&x)[D], const Record& centre) {
 // Offers centres [first, first + count), which are in `tile`, to each row's podium.
 DEVICE void scan(const Record* tile, int first, int count, const float (&x)[R][D],
                  Podium (&podiums)[R]) {
-  _Pragma("unroll 2") for (int group = 0; group < count; group += G) {
+  UNROLL_2 for (int group = 0; group < count; group += G) {
     float lowest[R];
     UNROLL for (int member = 0; member < G; member++) {
       const Record centre = tile[group + member];
@@ -46,7 +47,7 @@ DEVICE void scan(const Record* tile, int first, int count, const float (&x)[R][D
       const int group = podiums[r].index;
       if (group < first) continue;
       Podium members;
-      _Pragma("unroll 2") for (int i = 0; i < G; i++) {
+      UNROLL_2 for (int i = 0; i < G; i++) {
         // Groups start in the same banks, so each lane begins with a different member.
         const int centre = group + (i + threadIdx.x) % G;
         const Record record = tile[centre - first];
@@ -97,7 +98,8 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
       __syncthreads();
       if (!loaded) {
         const Float4* from = (const Float4*)(centres.singles + (i64)first * PITCH);
-        ROLLED for (int i = threadIdx.x; i < some * PITCH / 4; i += BLOCK) ((Float4*)tile)[i] = from[i];
+        ROLLED for (int i = threadIdx.x; i < some * PITCH / 4; i += BLOCK)
+          ((Float4*)tile)[i] = from[i];
         __syncthreads();
       }
       loaded = centres.padded <= held;
@@ -127,6 +129,6 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
       }
     }
     __syncthreads();
-    relabel(rows, ledger, start, count, proposed, sorting);
+    relabel<(D > 8 ? 1 : 4)>(rows, ledger, start, count, proposed, sorting);
   }
 }

@@ -44,30 +44,35 @@ DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_s
 
 // Starts copying 16 aligned bytes from global to shared memory.
 DEVICE void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-               :: "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
+               "l"(__cvta_generic_to_global(from))
+               : "memory");
 }
 DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for this thread's copies, except those of its newest PENDING groups.
 template <int PENDING>
-DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
 
 // Four 8 x 8 float16 matrices: lane l names row l % 8 of matrix l / 8, and receives from each
 // matrix the two elements of row l / 4 that start at column 2 * (l % 4).
 DEVICE void load_matrices(u32 (&to)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(shared_address(row)) : "memory");
+               : "r"(shared_address(row))
+               : "memory");
 }
 
 // sum (16 x 8, float32) += a (16 x 16, float16) * b (16 x 8, float16). Lane l holds columns
 // 2 * (l % 4) and the next: of row l / 4 in sum[0..1], and of row l / 4 + 8 in sum[2..3].
 DEVICE void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 #endif
 #endif

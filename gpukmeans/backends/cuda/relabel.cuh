@@ -7,8 +7,8 @@
 #include "rows.cuh"
 
 struct Ledger {
-  int* labels;  // of the first run; -1 before a row has one
-  i64 stride;   // from one run's labels to the next
+  int* labels;             // of the first run; -1 before a row has one
+  i64 stride;              // from one run's labels to the next
   const double* weights;   // null means all 1
   double* change;          // (runs, limbs, k, d + 1), to add to the sums; null means labels only
   const double* rounders;  // (limbs,)
@@ -35,13 +35,22 @@ DEVICE Ledger of_this_run(Ledger ledger, i64 d) {
 }
 
 // A counting sort. Bins claim their places in any order, which spares a prefix sum.
+template <int AHEAD>
 DEVICE int sort_entries(Sorting& sorting, const int* old, const int* proposed, int count) {
   auto for_each_entry = [&](auto visit) {
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      const int from = old[i], to = proposed[i];
-      if (from == to) continue;
-      visit(sorting.bins[to & (BINS - 1)], 2 * i);
-      if (from >= 0) visit(sorting.bins[from & (BINS - 1)], 2 * i + 1);
+    ROLLED for (int first = threadIdx.x; first < count; first += AHEAD * blockDim.x) {
+      int from[AHEAD], to[AHEAD];
+      UNROLL for (int j = 0; j < AHEAD; j++) {
+        const int i = first + j * blockDim.x;
+        from[j] = i < count ? old[i] : 0;
+        to[j] = i < count ? proposed[i] : 0;
+      }
+      UNROLL for (int j = 0; j < AHEAD; j++) {
+        if (from[j] == to[j]) continue;
+        const int i = first + j * blockDim.x;
+        visit(sorting.bins[to[j] & (BINS - 1)], 2 * i);
+        if (from[j] >= 0) visit(sorting.bins[from[j] & (BINS - 1)], 2 * i + 1);
+      }
     }
   };
   for (int bin = threadIdx.x; bin < BINS; bin += blockDim.x) sorting.bins[bin] = 0;
@@ -54,7 +63,8 @@ DEVICE int sort_entries(Sorting& sorting, const int* old, const int* proposed, i
   }
   __syncthreads();
   const int total = sorting.total;
-  if (total) for_each_entry([&](int& bin, int entry) { sorting.entries()[atomicAdd(&bin, 1)] = entry; });
+  if (total)
+    for_each_entry([&](int& bin, int entry) { sorting.entries()[atomicAdd(&bin, 1)] = entry; });
   __syncthreads();
   return total;
 }
@@ -91,6 +101,8 @@ struct RunningSum {
 
 // The whole block calls this for rows [first, first + count), with `proposed[0]` for row `first`.
 // There must be a barrier between writing `proposed` and the call, and one before reusing it.
+// A thread reads AHEAD labels at once, which hides their latency if it has the registers.
+template <int AHEAD>
 DEVICE void relabel(const Rows& rows, const Ledger& ledger, i64 first, int count,
                     const int* proposed, Sorting& sorting) {
   int* labels = ledger.labels + first;
@@ -98,7 +110,7 @@ DEVICE void relabel(const Rows& rows, const Ledger& ledger, i64 first, int count
     for (int i = threadIdx.x; i < count; i += blockDim.x) labels[i] = proposed[i];
     return;
   }
-  const int total = sort_entries(sorting, labels, proposed, count);
+  const int total = sort_entries<AHEAD>(sorting, labels, proposed, count);
   if (!total) return;
   const u16* entries = sorting.entries();
 

@@ -16,8 +16,12 @@ struct Rows {
   double scale;  // a power of two
 };
 
-struct Half { u16 bits; };
-struct BFloat { u16 bits; };
+struct Half {
+  u16 bits;
+};
+struct BFloat {
+  u16 bits;
+};
 
 DEVICE float number(u8 value) { return value; }
 DEVICE float number(Half value) { return from_half(value.bits); }
@@ -27,17 +31,28 @@ DEVICE double number(double value) { return value; }
 
 DEVICE double widen(double value) { return value; }
 template <class T>
-DEVICE double as_double(T value) { return widen(number(value)); }
+DEVICE double as_double(T value) {
+  return widen(number(value));
+}
 
 // Calls `use(data)` with the pointer in its real type.
 template <class Use>
 DEVICE void with_type(const Rows& rows, Use use) {
   switch ((int)rows.kind) {
-    case UINT8: use((const u8*)rows.data); break;
-    case FLOAT16: use((const Half*)rows.data); break;
-    case BFLOAT16: use((const BFloat*)rows.data); break;
-    case FLOAT32: use((const float*)rows.data); break;
-    default: use((const double*)rows.data);
+    case UINT8:
+      use((const u8*)rows.data);
+      break;
+    case FLOAT16:
+      use((const Half*)rows.data);
+      break;
+    case BFLOAT16:
+      use((const BFloat*)rows.data);
+      break;
+    case FLOAT32:
+      use((const float*)rows.data);
+      break;
+    default:
+      use((const double*)rows.data);
   }
 }
 
@@ -65,7 +80,8 @@ struct FrameReader {
     if constexpr (PACKED) {
       if (feature < d) raw = *(const Pack<T, 4>*)from;
     } else {
-      UNROLL for (int j = 0; j < 4; j++) if (feature + j < d) raw.at[j] = from[j];
+      UNROLL for (int j = 0; j < 4; j++)
+        if (feature + j < d) raw.at[j] = from[j];
     }
     const Pack<Real, 4> middle = *(const Pack<Real, 4>*)(origin + feature);
     Float4 framed;
@@ -77,7 +93,9 @@ struct FrameReader {
 };
 
 template <bool PACKED, class T>
-DEVICE FrameReader<T, PACKED> frame_reader(const Rows& rows, const T* data) { return {rows, data}; }
+DEVICE FrameReader<T, PACKED> frame_reader(const Rows& rows, const T* data) {
+  return {rows, data};
+}
 
 // Calls `use(read)` with the reader for these rows. The branches stay outside of `use`, so that
 // its loads are in flight together.
@@ -95,7 +113,7 @@ DEVICE void with_reader(const Rows& rows, Use use) {
 template <class T, class P>
 DEVICE double shared_distance(const T* x, const P* point, int d, int lanes) {
   double sum = 0;
-  _Pragma("unroll 4") for (int f = threadIdx.x & (lanes - 1); f < d; f += lanes) {
+  UNROLL_4 for (int f = threadIdx.x & (lanes - 1); f < d; f += lanes) {
     const double difference = as_double(x[f]) - as_double(point[f]);
     sum += difference * difference;
   }

@@ -70,7 +70,7 @@ struct Nearest {
     const double* point = exact + (i64)centre * d;
     double total = 0;
     with_type(rows, [&](auto* data) {
-      _Pragma("unroll 4") for (int f = 0; f < d; f++) {
+      UNROLL_4 for (int f = 0; f < d; f++) {
         const double difference = as_double(data[row * d + f]) - point[f];
         total = __dadd_rn(total, __dmul_rn(difference, difference));
       }

@@ -4,7 +4,9 @@
 
 // The potentials that would remain if a candidate row were chosen, and their total.
 // Null `current` means that no row has been chosen yet.
-KERNEL(THREADS, 4) try_rows(Rows rows, const double* weights, const i64* candidates, const double* current, double* tried, double* totals, i64 trials, i64 lanes, Tally tally) {
+KERNEL(THREADS, 4)
+try_rows(Rows rows, const double* weights, const i64* candidates, const double* current,
+         double* tried, double* totals, i64 trials, i64 lanes, Tally tally) {
   const int group = lanes;
   const i64 step = workers() / group, candidate = candidates[blockIdx.x];
   const i64 before = blockIdx.x / (u32)trials * rows.n;
@@ -12,7 +14,8 @@ KERNEL(THREADS, 4) try_rows(Rows rows, const double* weights, const i64* candida
   with_type(rows, [&](auto* data) {
     for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
       const i64 row = first + lane_id() / group, read = lesser(row, rows.n - 1);
-      double potential = shared_distance(data + read * rows.d, data + candidate * rows.d, rows.d, group);
+      double potential =
+          shared_distance(data + read * rows.d, data + candidate * rows.d, rows.d, group);
       if (row >= rows.n || lane_id() % group) continue;
       if (weights) potential *= weights[row];
       if (current) potential = lesser(potential, current[before + row]);
@@ -37,7 +40,8 @@ KERNEL(THREADS) draw(const double* current, i64 n, const double* uniforms, i64 t
   for (i64 size = n; size > 1;) {
     const i64 each = (size + WAYS - 1) / WAYS, begin = threadIdx.x / LANES * each;
     double sum = 0;
-    _Pragma("unroll 4") for (i64 i = begin + threadIdx.x % LANES; i < lesser(begin + each, size); i += LANES)
+    UNROLL_4 for (i64 i = begin + threadIdx.x % LANES; i < lesser(begin + each, size);
+         i += LANES)
       sum += potentials[first + i];
     sum = lane_sum(sum, LANES);
     if (threadIdx.x % LANES == 0) parts[threadIdx.x / LANES] = sum;
@@ -62,8 +66,11 @@ KERNEL(THREADS) draw(const double* current, i64 n, const double* uniforms, i64 t
 }
 
 // Makes one trial of each run current.
-KERNEL(THREADS) choose(const double* tried, const i64* candidates, const i64* trial, i64 trials, i64 n, double* current, i64* chosen) {
+KERNEL(THREADS)
+choose(const double* tried, const i64* candidates, const i64* trial, i64 trials, i64 n,
+       double* current, i64* chosen) {
   const i64 run = blockIdx.x, kept = run * trials + trial[run];
-  for (i64 row = worker(); row < n; row += workers()) current[run * n + row] = tried[kept * n + row];
+  for (i64 row = worker(); row < n; row += workers())
+    current[run * n + row] = tried[kept * n + row];
   if (worker() == 0) chosen[run] = candidates[kept];
 }

@@ -8,6 +8,7 @@ NumPy is set aside with a warning, and the next best kernel or the generic CuPy 
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -127,8 +128,8 @@ FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
     # A shape for each layout of the warps.
     "tensor": (_searching((36, 50), (100, 70), (390, 130)), ("measure", "update", "tiled")),
     **{
-        f"narrow{d}": (_searching((d, 50), (d - 1, 50)), ("measure", "update"))
-        for d, *_ in NARROW_SHAPES
+        f"narrow{most}": (_searching((most, 50), (fewer + 1, 50)), ("measure", "update"))
+        for fewer, most in pairwise([1, *(shape.features for shape in NARROW_SHAPES)])
     },
 }
 """For each name that `CudaBackend.trusts` is asked about: its probe, and the families it uses."""

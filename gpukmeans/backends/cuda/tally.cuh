@@ -29,7 +29,8 @@ template <int N>
 DEVICE void block_totals(Wide (&values)[N]) {
   Wide(*shared)[N] = (Wide(*)[N])shared_memory();
   ROLLED for (int owners = THREADS; owners > 1; owners /= 16) {
-    if (threadIdx.x < owners) UNROLL for (int i = 0; i < N; i++) shared[threadIdx.x][i] = values[i];
+    if (threadIdx.x < owners)
+      UNROLL for (int i = 0; i < N; i++) shared[threadIdx.x][i] = values[i];
     __syncthreads();
     if (threadIdx.x < owners / 16) {
       ROLLED for (int from = threadIdx.x + owners / 16; from < owners; from += owners / 16)
@@ -63,7 +64,8 @@ DEVICE bool run_totals(Wide (&values)[N], const Tally& tally) {
   UNROLL for (int i = 0; i < N; i++) {
     values[i] = {};
     ROLLED for (int block = threadIdx.x; block < gridDim.y; block += THREADS)
-      values[i] = values[i] + Wide{partials[2 * (block * N + i)], partials[2 * (block * N + i) + 1]};
+      values[i] =
+          values[i] + Wide{partials[2 * (block * N + i)], partials[2 * (block * N + i) + 1]};
   }
   block_totals(values);
   return threadIdx.x == 0;

@@ -6,7 +6,7 @@
 // slices fit in shared memory (`held`), when they are read once.
 //
 // In shared memory a row of a slice is four 16-byte chunks, permuted so that ldmatrix meets no
-// bank conflict. Lane l holds rows l / 4 + 8 r (r < 8) by centres 2 (l % 4) + 8 n + j (n < 8, j < 2).
+// bank conflict. Lane l holds 8 rows, l / 4 + 8 r, by 16 centres, 2 (l % 4) + centre_offset(c).
 #include "halves.cuh"
 
 constexpr int STAGES = 3, SLICE = 32, LINE = 2 * SLICE, SIDE = 64;
@@ -51,8 +51,12 @@ struct Pipeline {
   }
 
   DEVICE int own_row(int r) const { return warp_row + lane_id() / 4 + 8 * r; }
-  DEVICE int first_centre(int tile) const { return tile * tile_centres + warp_centre + lane_id() % 4 * 2; }
-  DEVICE u8* rows_of(Step step) const { return row_lines + (held ? step.slice : step.stage) * tile_rows * LINE; }
+  DEVICE int first_centre(int tile) const {
+    return tile * tile_centres + warp_centre + lane_id() % 4 * 2;
+  }
+  DEVICE u8* rows_of(Step step) const {
+    return row_lines + (held ? step.slice : step.stage) * tile_rows * LINE;
+  }
   DEVICE u8* centres_of(Step step) const { return centre_lines + step.stage * tile_centres * LINE; }
 
   DEVICE void advance(Step& step) const {
@@ -83,7 +87,8 @@ struct Pipeline {
       }
       const int pair = 2 * threadIdx.x;
       if (step.slice == 0 && pair < tile_centres)
-        copy_async(terms + step.stage * tile_centres + pair, (const Terms*)centres.terms + first + pair);
+        copy_async(terms + step.stage * tile_centres + pair,
+                   (const Terms*)centres.terms + first + pair);
     }
     close_copy_group();
     advance(step);
@@ -105,7 +110,7 @@ struct Pipeline {
     UNROLL for (int chunk = 0; chunk < 4; chunk += 2) {
       const u8* a_from = rows_of(step) + chunk_offset(warp_row + lane % 16, chunk + lane / 16);
       const u8* b_from = centres_of(step) +
-          chunk_offset(warp_centre + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
+                         chunk_offset(warp_centre + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
       u32 a[4][4];
       UNROLL for (int m = 0; m < 4; m++) load_matrices(a[m], a_from + m * 16 * LINE);
       UNROLL for (int n = 0; n < 8; n += 2) {
@@ -150,7 +155,9 @@ struct Pipeline {
 };
 
 // The first pass: proposes a label for every row, and lists the rows that it is unsure of.
-KERNEL(THREADS, 1) propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, int* proposed, i64 stride, i64 across, i64 held) {
+KERNEL(THREADS, 1)
+propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, int* proposed,
+        i64 stride, i64 across, i64 held) {
   if (!is_active(batch.active)) return;
   const HalfCentres centres = of_this_run(half_batch, rows.pitch);
   const Pipeline pipeline(rows, centres, across, held);
@@ -159,7 +166,8 @@ KERNEL(THREADS, 1) propose(HalfRows rows, Centres batch, HalfCentres half_batch,
     // A floor's last four bits give way to its place in the tile, so a minimum carries its index.
     // `index` is the tile until the end.
     Podium own[8];
-    pipeline.run([&](int i) { return lesser(first + i, n - 1); }, [&](int tile, Floors& floors) {
+    auto row_id = [&](int i) { return lesser(first + i, n - 1); };
+    pipeline.run(row_id, [&](int tile, Floors& floors) {
       UNROLL for (int r = 0; r < 8; r++) {
         const float before = own[r].best;
         UNROLL for (int c = 0; c < 16; c++) {
@@ -202,8 +210,10 @@ KERNEL(THREADS, 1) propose(HalfRows rows, Centres batch, HalfCentres half_batch,
   }
 }
 
-// The second pass, over the doubtful rows: lists the centres whose floors are not above the ceiling.
-KERNEL(THREADS, 1) shortlist(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, i64 across, i64 held) {
+// The second pass, over the doubtful rows: lists the centres that the ceiling leaves.
+KERNEL(THREADS, 1)
+shortlist(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, i64 across,
+          i64 held) {
   if (!is_active(batch.active)) return;
   const HalfCentres centres = of_this_run(half_batch, rows.pitch);
   const Doubts doubts = of_this_run(all_doubts, rows.n);

@@ -85,10 +85,12 @@ DEVICE float filter(const Rows& rows, const Centres& centres, const Window& wind
       const int packs = lesser(PACKS, (d - feature + 3) / 4);
       ROLLED for (int pack = 0; pack < packs; pack++) {
         Float4 centre[OWN_CENTRES];
-        UNROLL for (int c = 0; c < OWN_CENTRES; c++) centre[c] = tiles.centres[own_class + CLASSES * c][pack];
+        UNROLL for (int c = 0; c < OWN_CENTRES; c++)
+          centre[c] = tiles.centres[own_class + CLASSES * c][pack];
         UNROLL for (int r = 0; r < OWN_ROWS; r++) {
           const Float4 x = tiles.rows[own_row + 2 * r][pack];
-          UNROLL for (int c = 0; c < OWN_CENTRES; c++) sums[r][c] = dot(x, centre[c], sums[r][c]);
+          UNROLL for (int c = 0; c < OWN_CENTRES; c++)
+            sums[r][c] = dot(x, centre[c], sums[r][c]);
         }
       }
       ROLLED for (int pack = 0; pack < packs && first == 0; pack++) {
@@ -97,11 +99,13 @@ DEVICE float filter(const Rows& rows, const Centres& centres, const Window& wind
       }
     }
     UNROLL for (int r = 0; r < OWN_ROWS; r++) {
-      UNROLL for (int c = 0; c < OWN_CENTRES; c++) own[r].offer(sums[r][c], first + own_class + CLASSES * c);
+      UNROLL for (int c = 0; c < OWN_CENTRES; c++)
+        own[r].offer(sums[r][c], first + own_class + CLASSES * c);
     }
   }
   __syncthreads();
-  UNROLL for (int r = 0; r < OWN_ROWS; r++) (*(Podiums*)shared)[own_row + 2 * r][own_class] = own[r];
+  UNROLL for (int r = 0; r < OWN_ROWS; r++)
+    (*(Podiums*)shared)[own_row + 2 * r][own_class] = own[r];
   __syncthreads();
   return norm;
 }
@@ -142,17 +146,18 @@ KERNEL(THREADS, 2) tiled(Rows rows, Centres batch, Ledger ledgers, Choice choice
       const int warp_row = threadIdx.x / 32 * 16, i = warp_row + lane_id() % 16;
       const bool mine = lane_id() < 16 && i < window.count;
       Podium all;
-      _Pragma("unroll 4") for (int c = 0; c < CLASSES; c++) all.merge(podiums[i][c]);
+      UNROLL_4 for (int c = 0; c < CLASSES; c++) all.merge(podiums[i][c]);
       const float own = single_ceiling(centres, all, norm);
       for_each_lane(mine && all.second <= own, [&](int lane) {
         const float ceiling = __shfl_sync(WHOLE_WARP, own, lane);
-        const int label = decide(rows, centres, window[warp_row + lane], podiums[warp_row + lane], ceiling);
+        const int label =
+            decide(rows, centres, window[warp_row + lane], podiums[warp_row + lane], ceiling);
         if (lane == lane_id()) all.index = label;
       });
       if (mine && chosen) ledger.labels[window[i]] = all.index;
       if (mine && !chosen) proposed[done + i] = all.index;
     }
     __syncthreads();
-    if (!chosen) relabel(rows, ledger, start, count, proposed, *(Sorting*)shared);
+    if (!chosen) relabel<1>(rows, ledger, start, count, proposed, *(Sorting*)shared);
   }
 }

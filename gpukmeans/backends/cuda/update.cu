@@ -5,17 +5,22 @@
 //
 // The inertia that the moved rows saved follows from the change alone: their own |x|^2 cancel,
 // which leaves the sum over clusters of c.(2 dS - dW c). That cancels badly too, hence Wide.
-KERNEL(THREADS) settle(double* sums, double* change, const double* centres, const bool* active, bool* stepped, double* gain, i64 limbs, i64 k, i64 d, Tally tally) {
+KERNEL(THREADS)
+settle(double* sums, double* change, const double* centres, const bool* active, bool* stepped,
+       double* gain, i64 limbs, i64 k, i64 d, Tally tally) {
   const i64 run = blockIdx.x;
   if (!active[run]) {
     if (worker() == 0) gain[run] = 0;
     return;
   }
-  auto cell = [&](int limb, i64 j, i64 column) { return ((run * limbs + limb) * k + j) * (d + 1) + column; };
+  auto cell = [&](int limb, i64 j, i64 column) {
+    return ((run * limbs + limb) * k + j) * (d + 1) + column;
+  };
   Wide saved[1];
   for (i64 j = worker() / 32; j < k; j += workers() / 32) {
     Wide weight;
-    ROLLED for (int limb = 0; limb < limbs; limb++) weight = weight + Wide{change[cell(limb, j, d)]};
+    ROLLED for (int limb = 0; limb < limbs; limb++)
+      weight = weight + Wide{change[cell(limb, j, d)]};
     __syncwarp();
     for (int column = lane_id(); column <= d; column += 32) {
       Wide moved;
@@ -46,7 +51,9 @@ struct Means {
 };
 
 // `Backend.means`. A thread takes one feature of one cluster.
-KERNEL(THREADS) means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i64 d, i64 single, double noise, Tally tally) {
+KERNEL(THREADS)
+means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i64 d, i64 single,
+      double noise, Tally tally) {
   const i64 run = blockIdx.x;
   double empties = 0, shift = 0, gain = 0;
   for (i64 at = worker(); at < k * d; at += workers()) {

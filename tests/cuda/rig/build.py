@@ -73,7 +73,7 @@ def scheduler():
 def kernels(code, options):
     """A library with `run_NAME(void** args)` for each kernel in `code`."""
     scheduler()
-    names = re.findall(r"^KERNEL\(.*?\) (\w+)\(", code, re.MULTILINE)
+    names = re.findall(r"^KERNEL\(.*?\)\s(\w+)\(", code, re.MULTILINE)
     text = "\n".join(['#include "cuda.h"', code, *(f"EXPORT_KERNEL({name})" for name in names)])
     # Bound locally: kernels such as `draw` must not resolve to another library's symbol.
     return ctypes.PyDLL(_compile(text, [*_KERNELS[SANITIZER], *options, "-Wl,-Bsymbolic"]))

@@ -51,7 +51,9 @@ T __shfl_sync(unsigned mask, T value, int lane) {
   return value;
 }
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int gap) { return __shfl_sync(mask, value, threadIdx.x ^ gap); }
+T __shfl_xor_sync(unsigned mask, T value, int gap) {
+  return __shfl_sync(mask, value, threadIdx.x ^ gap);
+}
 inline unsigned __ballot_sync(unsigned mask, bool flag) {
   return emu::publish(emu::BALLOT, mask, (unsigned)flag)[0].words[1];
 }
@@ -65,16 +67,22 @@ T update_atomically(T* at, Next next) {
   return old;
 }
 template <class T>
-T atomicAdd(T* at, decltype(T()) value) { return update_atomically(at, [&](T old) { return old + value; }); }
+T atomicAdd(T* at, decltype(T()) value) {
+  return update_atomically(at, [&](T old) { return old + value; });
+}
 template <class T>
-T atomicMax(T* at, decltype(T()) value) { return update_atomically(at, [&](T old) { return old < value ? value : old; }); }
+T atomicMax(T* at, decltype(T()) value) {
+  return update_atomically(at, [&](T old) { return old < value ? value : old; });
+}
 
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __uint_as_float(unsigned bits) { return emu::bits_as<float>(bits); }
 inline unsigned __float_as_uint(float value) { return emu::bits_as<unsigned>(value); }
 inline long long __double_as_longlong(double value) { return emu::bits_as<long long>(value); }
-inline double __dadd_rn(double a, double b) { return emu::rounded(emu::rounded(a) + emu::rounded(b)); }
+inline double __dadd_rn(double a, double b) {
+  return emu::rounded(emu::rounded(a) + emu::rounded(b));
+}
 inline double __dmul_rn(double a, double b) { return emu::rounded(a * b); }
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
@@ -100,7 +108,9 @@ inline unsigned short to_half(float value) {
   return sign | (((exponent + 14) << 10) + units);
 }
 
-struct alignas(16) SixteenBytes { unsigned long long words[2]; };
+struct alignas(16) SixteenBytes {
+  unsigned long long words[2];
+};
 
 // A copy lands as late as it may, and its target holds rubbish until then: finite rubbish, as
 // NaNs would only send the rows on to a slower filter.
@@ -120,12 +130,13 @@ inline void load_matrices(unsigned (&to)[4], const void* row) {
   const SixteenBytes own = *(const SixteenBytes*)row;
   const emu::Slot* rows = emu::publish(emu::LOAD_MATRICES, 0xffffffffu, own);
   const int lane = threadIdx.x % 32;
-  for (int matrix = 0; matrix < 4; matrix++) to[matrix] = rows[8 * matrix + lane / 4].words[lane % 4];
+  for (int matrix = 0; matrix < 4; matrix++)
+    to[matrix] = rows[8 * matrix + lane / 4].words[lane % 4];
 }
 
 // Out of line and unchecked: a kernel has hundreds of these, and they touch only registers.
-__attribute__((noinline, no_sanitize("address", "thread", "undefined")))
-inline void multiply_add(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+__attribute__((noinline, no_sanitize("address", "thread", "undefined"))) inline void multiply_add(
+    float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   emu::Slot own = {{a[0], a[1], a[2], a[3], b0, b1}};
   for (int i = 0; i < 4; i++) own.words[6 + i] = __builtin_bit_cast(unsigned, sum[i]);
   const emu::Slot& done = emu::exchange(emu::MULTIPLY_ADD, own)[threadIdx.x % 32];

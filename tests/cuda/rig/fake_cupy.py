@@ -41,7 +41,7 @@ class FakeCupy:
         )
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int)
+        return SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int, free_all_blocks=int)
 
     def __getattr__(self, name):
         found = getattr(np, name)

@@ -54,8 +54,12 @@ const char* failure;
 bool truncating;
 unsigned random_state;
 
-void acquire(void* token) { if (__tsan_acquire) __tsan_acquire(token); }
-void release(void* token) { if (__tsan_release) __tsan_release(token); }
+void acquire(void* token) {
+  if (__tsan_acquire) __tsan_acquire(token);
+}
+void release(void* token) {
+  if (__tsan_release) __tsan_release(token);
+}
 
 void work();
 
@@ -110,7 +114,8 @@ void add_truncating(float (&sums)[16], const float (*a)[16], const float* b) {
       top = exponent > top ? exponent : top;
     }
     top = top < 24u << 23 ? 24u << 23 : top;
-    const float unit = bits_as<float>(top - (23u << 23)), per_unit = bits_as<float>((277u << 23) - top);
+    const float unit = bits_as<float>(top - (23u << 23)),
+                per_unit = bits_as<float>((277u << 23) - top);
     int units = sums[row] * per_unit;
     for (int i = 0; i < 8; i++) units += int(a[i][row] * b[i] * per_unit);
     const float nearest = units;
@@ -123,7 +128,7 @@ void add_truncating(float (&sums)[16], const float (*a)[16], const float* b) {
 void multiply_add(Slot* lanes) {
   unsigned any_b = 0;
   for (int lane = 0; lane < 32; lane++) any_b |= lanes[lane].words[4] | lanes[lane].words[5];
-  if (!(any_b & 0x7fff7fff)) return;  // padding
+  if (!(any_b & 0x7fff7fff)) return;       // padding
   float a[16][16], b[8][16], sums[8][16];  // [k][row], [column][k], [column][row]
   for (int lane = 0; lane < 32; lane++) {
     const int group = lane / 4, pair = lane % 4 * 2;
@@ -136,24 +141,28 @@ void multiply_add(Slot* lanes) {
     }
   }
   for (int column = 0; column < 8; column++) {
-    for (int k = 0; k < 16 && truncating; k += 8) add_truncating(sums[column], a + k, b[column] + k);
+    for (int k = 0; k < 16 && truncating; k += 8)
+      add_truncating(sums[column], a + k, b[column] + k);
     for (int k = 0; k < 16 && !truncating; k++)
       for (int row = 0; row < 16; row++) sums[column][row] += a[k][row] * b[column][k];
   }
   for (int lane = 0; lane < 32; lane++)
     for (int i = 0; i < 4; i++)
-      lanes[lane].words[6 + i] = bits_as<unsigned>(sums[lane % 4 * 2 + i % 2][lane / 4 + i / 2 * 8]);
+      lanes[lane].words[6 + i] =
+          bits_as<unsigned>(sums[lane % 4 * 2 + i % 2][lane / 4 + i / 2 * 8]);
 }
 
 // Runs a warp to its next barrier or its end, and returns which.
 int run_warp(Fiber* lanes) {
   const unsigned order = random_below(32);
-  for (unsigned i = 0; i < 32; i++) lanes[i ^ order].next = i < 31 ? &lanes[(i + 1) ^ order] : &scheduler;
+  for (unsigned i = 0; i < 32; i++)
+    lanes[i ^ order].next = i < 31 ? &lanes[(i + 1) ^ order] : &scheduler;
   for (;;) {
     switch_to(&lanes[order]);
     const int state = lanes[0].state;
     for (int lane = 1; lane < 32; lane++)
-      if (lanes[lane].state != state) fail("the lanes of a warp disagree on a barrier or collective");
+      if (lanes[lane].state != state)
+        fail("the lanes of a warp disagree on a barrier or collective");
     if (state < 0 || failure) return state;
     Slot* brought = slots[lanes[0].collectives & 1];
     if (state == MULTIPLY_ADD) multiply_add(brought);
@@ -168,7 +177,8 @@ void run_block(unsigned threads) {
   for (unsigned t = 0; t < threads; t++) {
     Fiber& fiber = team->fibers[t];
     if (!fiber.stack) {
-      void* memory = mmap(0, STACK_BYTES + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      void* memory =
+          mmap(0, STACK_BYTES + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       // Staggered, or the tops of all stacks would compete for the same cache sets.
       fiber.stack = (char*)memory + t % 8 * 512;
     }
@@ -188,7 +198,9 @@ void run_block(unsigned threads) {
 
 }  // namespace
 
-void fail(const char* why) { if (!failure) failure = why; }
+void fail(const char* why) {
+  if (!failure) failure = why;
+}
 
 const Slot* exchange(Collective what, const Slot& own) {
   const unsigned turn = ++running->collectives & 1;
@@ -213,7 +225,8 @@ void fence() {
 }
 
 void start_copy(void* to, const void* from) {
-  if (running->last_copy - running->first_copy == MOST_COPIES) return fail("too many copies in flight");
+  if (running->last_copy - running->first_copy == MOST_COPIES)
+    return fail("too many copies in flight");
   running->copies[running->last_copy++ % MOST_COPIES] = {to, from, running->group};
 }
 
@@ -229,7 +242,8 @@ bool next_due_copy(int pending_groups, Copy& copy) {
 
 // Returns null, or why the launch failed.
 extern "C" const char* launch(void (*body)(void**), void** args, unsigned runs, unsigned blocks,
-                              unsigned threads, unsigned shared_bytes, unsigned seed, bool truncate) {
+                              unsigned threads, unsigned shared_bytes, unsigned seed,
+                              bool truncate) {
   if (!runs || !blocks || blocks > 65535 || !threads || threads > MOST_THREADS || threads % 32)
     return "invalid launch configuration";
   kernel = body, arguments = args, failure = nullptr, truncating = truncate, random_state = seed;
@@ -239,7 +253,8 @@ extern "C" const char* launch(void (*body)(void**), void** args, unsigned runs, 
   running = &scheduler;
   // Of the exact size, for AddressSanitizer.
   void* shared[2];
-  for (void*& memory : shared) if (posix_memalign(&memory, 128, shared_bytes)) return "out of memory";
+  for (void*& memory : shared)
+    if (posix_memalign(&memory, 128, shared_bytes)) return "out of memory";
   release(&launch_start);
 
   const unsigned total = runs * blocks, first = random_below(total);
@@ -249,14 +264,16 @@ extern "C" const char* launch(void (*body)(void**), void** args, unsigned runs, 
     here.block = {block / blocks, block % blocks, 0};
     here.shared = (unsigned char*)shared[i % 2];
     // Shared memory starts as rubbish. Not memset, which ThreadSanitizer would see.
-    for (unsigned at = 0; at + 4 <= shared_bytes; at += 4) *(volatile int*)(here.shared + at) = 0x7fc17fc1;
+    for (unsigned at = 0; at + 4 <= shared_bytes; at += 4)
+      *(volatile int*)(here.shared + at) = 0x7fc17fc1;
     run_block(threads);
   }
 
   for (Team& each : teams) {
     acquire(&each.block_end[0]);
     acquire(&each.block_end[1]);
-    if (failure) for (Fiber& fiber : each.fibers) fiber.started = false;
+    if (failure)
+      for (Fiber& fiber : each.fibers) fiber.started = false;
   }
   for (void* memory : shared) free(memory);
   return failure;

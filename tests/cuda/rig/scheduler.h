@@ -4,12 +4,19 @@
 
 namespace emu {
 
-struct Dim { unsigned x, y, z; };
-struct Place { Dim thread, block, block_size, grid; unsigned char* shared; };
+struct Dim {
+  unsigned x, y, z;
+};
+struct Place {
+  Dim thread, block, block_size, grid;
+  unsigned char* shared;
+};
 extern Place here;
 
 // What each lane brought to a warp collective.
-struct Slot { unsigned words[10]; };
+struct Slot {
+  unsigned words[10];
+};
 enum Collective { SHUFFLE, BALLOT, SYNC_WARP, LOAD_MATRICES, MULTIPLY_ADD };
 
 // Waits for the whole warp. As on a GPU, this does not order memory, except for SYNC_WARP.
@@ -19,7 +26,11 @@ void fence();
 void fail(const char* why);
 
 // This thread's cp.async copies that have not landed yet.
-struct Copy { void* to; const void* from; int group; };
+struct Copy {
+  void* to;
+  const void* from;
+  int group;
+};
 void start_copy(void* to, const void* from);
 void close_copy_group();
 bool next_due_copy(int pending_groups, Copy& copy);

@@ -48,7 +48,7 @@ def _check_value(kernel, kind, name, value):
 
 @cache
 def _parameters(file, name):
-    found = re.search(rf"^KERNEL\([^)]*\) {name}\((.*?)\)", source_text(file), re.M | re.S)
+    found = re.search(rf"^KERNEL\([^)]*\)\s{name}\((.*?)\)", source_text(file), re.M | re.S)
     return _DECLARATION.findall(found[1])
 
 
