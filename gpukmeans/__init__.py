@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpukmeans.color.quantize import quantize, shared_palette
     from gpukmeans.estimators.kmeans import KMeans
+    from gpukmeans.selection import choose_k
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "quantize", "shared_palette"]
+__all__ = ["KMeans", "choose_k", "metrics", "plots", "quantize", "shared_palette"]
 
 # Imported on first use: the command line must not wait for scikit-learn or Numba.
 _HOMES = {
+    "choose_k": "gpukmeans.selection",
     "KMeans": "gpukmeans.estimators.kmeans",
     "quantize": "gpukmeans.color.quantize",
     "shared_palette": "gpukmeans.color.quantize",
@@ -19,6 +21,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("metrics", "plots"):
+        return import_module(f"gpukmeans.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,22 @@
+"""How well two labellings agree: scikit-learn's scores, for labels on any device."""
+
+from typing import Any
+
+from gpukmeans.arrays import to_host
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """Agreement on pairs of rows: 1 for the same partition, about 0 for unrelated ones."""
+    from sklearn import metrics
+
+    return float(metrics.adjusted_rand_score(to_host(labels_true), to_host(labels_pred)))
+
+
+def normalized_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
+) -> float:
+    """Mutual information over the mean entropy: 1 for the same partition, 0 for independent."""
+    from sklearn import metrics
+
+    labels = to_host(labels_true), to_host(labels_pred)
+    return float(metrics.normalized_mutual_info_score(*labels, average_method=average_method))

@@ -1,0 +1,62 @@
+"""Sums over each cluster's rows, for given labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.backends.cpu.distance import prefetch_row, rows_ahead
+from gpukmeans.backends.cpu.encoding import padded
+from gpukmeans.backends.cpu.jit import kernel
+from gpukmeans.backends.cpu.simd import multiply_add, splat, total
+from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
+from gpukmeans.backends.cpu.threads import Plan
+
+_MOST_PARTS = 64
+
+
+def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarray) -> ndarray:
+    """(k, d + 2): each cluster's weighted sums of row - anchor - shift, its length and square."""
+    n, (k, d) = len(codes), anchors.shape
+    width = padded(d, 8)
+    points = np.zeros((k, 2, width))
+    points[:, 0, :d], points[:, 1, :d] = anchors, shifts
+    codes = np.require(codes, requirements=["C", "A", "W"])
+    # Fixed runs of rows, so that the sums do not depend on the threads.
+    n_parts = min(max(n // max(64 * k, (1 << 17) // width), 1), _MOST_PARTS)
+    parts = np.zeros((n_parts, k, width + 8))
+
+    def task(_: int, start: int, stop: int) -> None:
+        for part in range(start, stop):
+            rows = part * n // n_parts, (part + 1) * n // n_parts
+            _add_rows(block._X, block._weights, codes, *rows, points, parts[part])
+
+    Plan.of(n_parts, n / n_parts * (10 + d / 2)).run(task)
+    return parts.sum(axis=0)[:, np.r_[:d, width, width + 1]]
+
+
+@kernel
+def _add_rows(
+    X: ndarray,
+    weights: ndarray,
+    codes: ndarray,
+    start: int,
+    stop: int,
+    points: ndarray,
+    out: ndarray,
+) -> None:
+    width, ahead = points.shape[2], rows_ahead(X)
+    for row in range(start, stop):
+        prefetch_row(X, row + ahead)
+        cluster = item(codes, row)
+        weight = item(weights, row) if len(weights) else 1.0
+        anchor, sums = 2 * cluster * width, cluster * (width + 8)
+        squares = splat(0.0, 8)
+        for feature in range(0, width, 8):
+            offsets = read_row(X, row, feature, 8) - load(points, anchor + feature, 8)
+            offsets -= load(points, anchor + width + feature, 8)
+            squares = multiply_add(offsets, offsets, squares)
+            store(out, sums + feature, multiply_add(offsets, weight, load(out, sums + feature, 8)))
+        square = total(squares)
+        out[cluster, width] += weight * np.sqrt(square)
+        out[cluster, width + 1] += weight * square

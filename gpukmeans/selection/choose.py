@@ -1,0 +1,94 @@
+"""`choose_k`: check the request, measure each k, and recommend one."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.metrics.inputs import as_rows, opened
+from gpukmeans.selection.choice import Choice
+from gpukmeans.selection.sweep import measure
+from gpukmeans.selection.verdict import recommend
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int] = range(2, 11),
+    *,
+    sample_weight: Any = None,
+    sample_size: int | None = 10_000,
+    n_references: int = 5,
+    n_seeds: int = 4,
+    random_state: Any = None,
+    backend: str = "auto",
+) -> Choice:
+    """Try each number of clusters in `ks`, and recommend one or say that none is clear.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+    ks : iterable of int, default=range(2, 11)
+        Values that the rows are too few for are left out.
+    sample_weight : array of shape (n_samples,), default=None
+    sample_size : int or None, default=10_000
+        Larger input is measured on a weighted sample of about this many rows, and at least 50 for
+        each cluster, which keeps small far groups. None measures all rows.
+    n_references : int, default=5
+        Sets of uniform noise to compare with. With 0 there is no gap statistic, and so no test
+        of whether there are clusters at all.
+    n_seeds : int, default=4
+        Repeated fits behind the stability of each k. With 0 it is not measured.
+    random_state : int, RandomState, Generator or None, default=None
+    backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
+
+    Returns
+    -------
+    Choice
+        Its `k` is the recommendation, and 1 if there are no clear clusters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpukmeans import choose_k
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(600, 3)) + 10 * np.eye(3)[rng.integers(3, size=600)]
+    >>> choose_k(X, random_state=0).k, choose_k(rng.random((600, 3)), random_state=0).k
+    (3, 1)
+    """
+    X = as_rows(X)
+    tried = _candidates(ks)
+    _check_count("n_references", n_references, 0)
+    _check_count("n_seeds", n_seeds, 0)
+    if sample_size is not None:
+        _check_count("sample_size", sample_size, 1)
+    size = X.shape[0] if sample_size is None else max(sample_size, 50 * tried[-1])
+    rng = np.random.default_rng(_seed(random_state))
+    work = 30 * min(size, X.shape[0]) * X.shape[1] * sum(tried)
+    with opened(X, backend, work, sample_weight) as source:
+        table, n_sampled = measure(source, tried, size, n_references, n_seeds, rng)
+    return Choice(*recommend(table), table, source.n_rows, n_sampled)
+
+
+def _candidates(ks: Iterable[int]) -> list[int]:
+    """Sorted, and starting with 1, against which the others are judged."""
+    if not isinstance(ks, Iterable):
+        raise ValueError(f"ks must list the values to try, such as range(2, 11), not {ks!r}.")
+    tried = {1}
+    for k in ks:
+        _check_count("Each k", k, 1)
+        tried.add(int(k))
+    if len(tried) == 1:
+        raise ValueError("ks must hold at least one k of 2 or more.")
+    return sorted(tried)
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**32, dtype=np.int64))
+    return int(np.random.default_rng(random_state).integers(2**32))

@@ -1,0 +1,169 @@
+"""Measuring each k: fits of the rows, of noise shaped like them, and of reweighted rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.algorithms.fit import Settings, fit
+from gpukmeans.metrics.dispersion import Dispersion
+from gpukmeans.metrics.inputs import Partition
+from gpukmeans.metrics.silhouette import silhouettes
+from gpukmeans.selection.choice import Scores
+from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Guide
+
+_PROBE_ROWS = 2000
+"""The gap and the stability take many fits, so they are measured on about this many rows."""
+_LEAST_SHARE = 1e-30
+"""Of the total variance: it keeps the logarithm of a perfect fit finite."""
+
+
+class _Fit(NamedTuple):
+    k: int
+    partition: Partition
+    variance: float
+    """The inertia for a unit of weight."""
+
+
+def measure(
+    source: MemorySource,
+    ks: list[int],
+    size: int,
+    n_references: int,
+    n_seeds: int,
+    rng: np.random.Generator,
+) -> tuple[list[Scores], int]:
+    """The table for sorted `ks` that start with 1, and how many rows it was measured on."""
+    for_sample, for_probe, for_noise, for_seeds = rng.spawn(4)
+    sample = _draw(source, size, ks[-1], for_sample)
+    if sample.n_rows <= ks[1]:
+        raise ValueError(f"k={ks[1]} needs more rows than that, but X has {sample.n_rows}.")
+    fits = _fit_each(sample, [k for k in ks if k < sample.n_rows], for_sample, until_exact=True)
+    ks = [found.k for found in fits]
+    mass = source.n_rows if source.weights is None else source.host_weights().sum()
+    columns = {"inertia": [float(mass * found.variance) for found in fits]}
+    if len(ks) > 1:
+        columns |= _indices(
+            sample, fits, source.n_rows if source.weights is None else sample.n_rows
+        )
+    if len(ks) > 1 and (n_references or n_seeds):
+        probe = _draw(sample, max(_PROBE_ROWS, 50 * ks[-1]), ks[-1], for_probe)
+        fits = fits if probe is sample else _fit_each(probe, ks, for_probe)
+        if n_references:
+            columns |= _against_noise(probe, fits, for_noise.spawn(n_references))
+        if n_seeds:
+            columns["stability"] = _stability(probe, fits, for_seeds.spawn(n_seeds))
+    table = [
+        Scores(k, **{name: float(column[at]) for name, column in columns.items()})
+        for at, k in enumerate(ks)
+    ]
+    return table, sample.n_rows
+
+
+def _draw(source: MemorySource, size: int, k: int, rng: np.random.Generator) -> MemorySource:
+    """About `size` rows of positive weight. Rows far from a rough fit are favoured."""
+    if source.n_rows > size and source.weights is None:
+        n_counted = source.n_rows
+    else:
+        weights = source.host_weights()
+        counted = np.flatnonzero(weights)
+        n_counted = len(counted)
+        if n_counted <= size:
+            is_whole = n_counted == source.n_rows
+            return source if is_whole else source.subset(counted, weights[counted])
+    pilot, check = (source.subset(*source.draw(max(512, 16 * k), rng)) for _ in range(2))
+    settings = Settings(min(k, pilot.n_rows), max_iter=3, refine=False, seed=_next_seed(rng))
+    rough = fit(pilot, settings).centres
+    typical = check.inertia(rough, check.block.assign(rough)) / check.host_weights().sum()
+    return source.subset(*source.draw(size, rng, Guide(rough, typical)))
+
+
+def _next_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**32))
+
+
+def _fit_each(
+    rows: MemorySource, ks: list[int], rng: np.random.Generator, until_exact: bool = False
+) -> list[_Fit]:
+    """`until_exact` stops once every distinct row has a centre."""
+    mass = rows.host_weights().sum()
+    fits: list[_Fit] = []
+    for k in ks:
+        result = fit(rows, Settings(min(k, rows.n_rows), seed=_next_seed(rng)))
+        partition = Partition.of(result.labels, rows.n_rows)
+        if until_exact and result.inertia == 0:
+            return [*fits, _Fit(len(partition.sizes), partition, 0.0)]
+        fits.append(_Fit(k, partition, result.inertia / mass))
+    return fits
+
+
+def _mean_silhouettes(rows: MemorySource, fits: list[_Fit]) -> list[float]:
+    values = rows.backend.to_host(silhouettes(rows, [found.partition for found in fits[1:]]))
+    return [math.nan, *np.average(values, axis=1, weights=rows.host_weights())]
+
+
+def _indices(sample: MemorySource, fits: list[_Fit], n_rows: int) -> dict[str, list[float]]:
+    spreads = [Dispersion.of(sample, found.partition) for found in fits[1:]]
+    ratios = [
+        spread.calinski_harabasz(n_rows) if spread.inertia else math.inf for spread in spreads
+    ]
+    return {
+        "silhouette": _mean_silhouettes(sample, fits),
+        "davies_bouldin": [math.nan, *(each.davies_bouldin(sample.backend) for each in spreads)],
+        "calinski_harabasz": [math.nan, *ratios],
+    }
+
+
+def _against_noise(
+    probe: MemorySource, fits: list[_Fit], rngs: list[np.random.Generator]
+) -> dict[str, list[float]]:
+    """The gap statistic, against a uniform box with the rows' variance along each principal axis.
+
+    The usual box spans the rows' range instead, which one outlier decides.
+    """
+    sides = np.sqrt(12 * _principal_shares(probe))
+    shares = np.array([found.variance / fits[0].variance for found in fits])
+    logs, widths = [], []
+    for rng in rngs:
+        box = (rng.random((probe.n_rows, len(sides))) * sides).astype(np.float32)
+        noise = MemorySource(probe.backend, box, probe.weights)
+        noise_fits = _fit_each(noise, [found.k for found in fits], rng)
+        logs.append(np.log([found.variance / noise_fits[0].variance for found in noise_fits]))
+        widths.append(_mean_silhouettes(noise, noise_fits))
+    return {
+        "gap": np.mean(logs, axis=0) - np.log(np.maximum(shares, _LEAST_SHARE)),
+        "gap_error": np.std(logs, axis=0) * math.sqrt(1 + 1 / len(rngs)),
+        "noise_silhouette": np.mean(widths, axis=0),
+    }
+
+
+def _principal_shares(rows: MemorySource) -> np.ndarray:
+    """The share of the variance along each principal axis that has any."""
+    X, weights = rows.backend.to_host(rows.take(np.arange(rows.n_rows))), rows.host_weights()
+    X = (X - np.average(X, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    variances = np.linalg.eigvalsh(X.T @ X if X.shape[1] <= len(X) else X @ X.T)[::-1]
+    # Rounded, because the last bits depend on LAPACK's threads.
+    shares = np.round(variances / variances.sum(), 9)
+    return shares[shares > 0]
+
+
+def _stability(
+    probe: MemorySource, fits: list[_Fit], rngs: list[np.random.Generator]
+) -> list[float]:
+    """Each seed also draws new weights: a bootstrap that drops no row, so no small cluster."""
+    weights, ks, kept = probe.host_weights(), [found.k for found in fits[1:]], []
+    for rng in rngs:
+        shaken = weights * rng.standard_exponential(probe.n_rows)
+        again = _fit_each(probe.subset(np.arange(probe.n_rows), shaken), ks, rng)
+        pairs = zip(fits[1:], again, strict=True)
+        kept.append([_overlap(old.partition, new.partition, weights) for old, new in pairs])
+    return [math.nan, *np.mean(kept, axis=0)]
+
+
+def _overlap(old: Partition, new: Partition, weights: np.ndarray) -> float:
+    """The share of weight that stays with most of its cluster, in the worse direction."""
+    shape = len(old.sizes), len(new.sizes)
+    cells = np.ravel_multi_index((old.codes, new.codes), shape)
+    shared = np.bincount(cells, weights, math.prod(shape)).reshape(shape)
+    return min(shared.max(axis=0).sum(), shared.max(axis=1).sum()) / shared.sum()
