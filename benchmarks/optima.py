@@ -1,6 +1,7 @@
 """How good the default fit is: true clusters, best-known optima, and time to a peer's quality."""
 
 import csv
+from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -83,16 +84,25 @@ def _superkmeans(X: np.ndarray, k: int) -> tuple[np.ndarray, None]:
     return centres, None
 
 
+def _efforts_reaching(X: np.ndarray, k: int, goal: float) -> Iterator[tuple[float, dict]]:
+    """The time of each way to start, with the fewest iterations that reach the goal."""
+    yield np.inf, {"reached": False}
+    plain = {"refine": False, "n_init": 1}
+    for start in {"init": "random", **plain}, plain, {}:
+        history = KMeans(k, random_state=0, max_iter=25, **start).fit(X).inertia_history_
+        if history[-1] <= goal:
+            effort = start | {"max_iter": 1 + int(np.argmax(history <= goal))}
+            seconds, (centres, _) = best_time(partial(peers.ours, X, k, random_state=0, **effort))
+            assert peers.true_inertia(X, centres) <= goal * (1 + 1e-9)
+            yield seconds, effort
+
+
 def _time_to_quality(options) -> None:
     table = Table(
         "Time to reach the inertia of a peer's default run, labels included",
         *("data", "peer", "its ms", "gpukmeans ms", "with", "ratio"),
     )
     rivals = {"faiss": partial(peers.faiss, subsample=True), "superkmeans": _superkmeans}
-    efforts = [
-        *({"init": "k-means||", "refine": False, "max_iter": n} for n in (1, 2, 4, 8)),
-        *({"max_iter": n} for n in (1, 4, 300)),
-    ]
     ratios = []
     for shape in [(2000, 128, 8)] if options.quick else WIDE_SHAPES:
         sets = [("overlapping", datasets.overlapping(*shape), shape[2])]
@@ -103,16 +113,12 @@ def _time_to_quality(options) -> None:
             for rival in filter(find_spec, rivals):
                 theirs, (centres, _) = best_time(partial(rivals[rival], X, k))
                 goal = peers.true_inertia(X, centres)
-                for effort in efforts:
-                    fit = partial(peers.ours, X, k, random_state=0, **effort)
-                    if peers.true_inertia(X, fit()[0]) <= goal:
-                        ours = best_time(fit)[0]
-                        break
-                else:
-                    ours, effort = np.inf, {"reached": False}
+                ours, effort = min(_efforts_reaching(X, k, goal), key=lambda found: found[0])
                 ratios.append(theirs / ours)
-                used = ", ".join(f"{key}={value!r}" for key, value in effort.items())
+                used = ", ".join(
+                    f"{key}={value!r}" for key, value in effort.items() if key != "n_init"
+                )
                 times = milliseconds(theirs), milliseconds(ours)
-                table.add(name, rival, *times, used.replace("|", r"\|"), f"{ratios[-1]:.1f}x")
+                table.add(name, rival, *times, used, f"{ratios[-1]:.1f}x")
     if ratios:
         verdict("Lowest ratio", min(ratios), 2)

@@ -7,19 +7,21 @@ optima that hold Lloyd's. Between descents one centre jumps to a badly served ro
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.distance import distance
+from gpukmeans.algorithms.columns import LANES, as_columns, cheapest, distances_from
 from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.backends.cpu.simd import lane_numbers, total, where
+from gpukmeans.backends.cpu.simd_memory import load, store
 
 _MOST_PASSES = 50
 
 
 def search(X: ndarray, weights: ndarray, centres: ndarray, rng: np.random.Generator) -> ndarray:
     """Better centres for float64 rows of positive weight."""
-    k, best = len(centres), centres.copy()
-    jumps = rng.random((4 * k, 2))
-    labels, masses, costs = np.empty(len(X), np.int64), np.empty(k), np.empty((2, len(X)))
-    _search(X, weights, best, jumps, centres.copy(), labels, masses, costs)
-    return best
+    n, k, best = len(X), len(centres), as_columns(centres)
+    jumps = rng.random(min(k * k + 4, 128))
+    scratch = best.copy(), np.empty(n, np.int64), np.zeros(best.shape[1]), np.empty((2, n))
+    _search(X, weights, best, k, jumps, *scratch)
+    return best[:, :k].T.copy()
 
 
 @helper
@@ -27,20 +29,27 @@ def _add(X: ndarray, row: int, weight: float, centres: ndarray, masses: ndarray,
     masses[to] += weight
     share = weight / masses[to]
     for feature in range(X.shape[1]):
-        centres[to, feature] += share * (X[row, feature] - centres[to, feature])
+        centres[feature, to] += share * (X[row, feature] - centres[feature, to])
+
+
+@helper
+def _distance(X: ndarray, row: int, centres: ndarray, cluster: int) -> float:
+    lane = cluster % LANES
+    distances = distances_from(X, row * X.shape[1], 1, centres, cluster - lane)
+    return total(where(lane_numbers(LANES) == lane, distances, 0.0))
 
 
 @helper
 def _descend(
-    X: ndarray, weights: ndarray, centres: ndarray, labels: ndarray, masses: ndarray
+    X: ndarray, weights: ndarray, centres: ndarray, k: int, labels: ndarray, masses: ndarray
 ) -> None:
-    n, k = len(X), len(centres)
+    n, d = X.shape
     for row in range(n):
-        least = np.inf
-        for cluster in range(k):
-            found = distance(X, row, centres, cluster)
-            if found < least:
-                least, labels[row] = found, cluster
+        cost, label = np.inf, 0
+        for first in range(0, k, LANES):
+            distances = distances_from(X, row * d, 1, centres, first)
+            cost, label = cheapest(distances, first, k, cost, label)
+        labels[row] = label
     for cluster in range(k):
         masses[cluster] = 0.0
     for row in range(n):
@@ -48,16 +57,16 @@ def _descend(
 
     row = unmoved = 0
     for _ in range(_MOST_PASSES * n):
-        old, weight = labels[row], weights[row]
-        new = old
-        if weight < masses[old] * (1 - 1e-6):
+        new = old = labels[row]
+        weight, mass = weights[row], masses[old]
+        if weight < mass * (1 - 1e-6):
             # Leaving must save more than joining costs, by more than rounding could.
-            least = distance(X, row, centres, old) * masses[old] / (masses[old] - weight) * 0.999999
-            for cluster in range(k):
-                mass = masses[cluster]
-                found = distance(X, row, centres, cluster) * mass
-                if found < least * (mass + weight) and cluster != old:
-                    least, new = found / (mass + weight), cluster
+            cost = _distance(X, row, centres, old) * (mass / (mass - weight) * 0.999999)
+            for first in range(0, k, LANES):
+                others = load(masses, first, LANES)
+                costs = distances_from(X, row * d, 1, centres, first) * (others / (others + weight))
+                costs = where(lane_numbers(LANES) == old - first, np.inf, costs)
+                cost, new = cheapest(costs, first, k, cost, new)
         unmoved += 1
         if new != old:
             _add(X, row, -weight, centres, masses, old)
@@ -70,8 +79,8 @@ def _descend(
 
 @helper
 def _copy(source: ndarray, target: ndarray) -> None:
-    for at in range(source.size):
-        target.flat[at] = source.flat[at]
+    for at in range(0, source.size, LANES):
+        store(target, at, load(source, at, LANES))
 
 
 @kernel
@@ -79,6 +88,7 @@ def _search(
     X: ndarray,
     weights: ndarray,
     best: ndarray,
+    k: int,
     jumps: ndarray,
     centres: ndarray,
     labels: ndarray,
@@ -86,19 +96,19 @@ def _search(
     costs: ndarray,
 ) -> None:
     """Improve `best`. The last four are scratch; `costs` holds running sums of the rows' costs."""
-    least = np.inf
+    least, kept = np.inf, 0
     for jump in range(len(jumps)):
-        _descend(X, weights, centres, labels, masses)
+        _descend(X, weights, centres, k, labels, masses)
         inertia = 0.0
         for row in range(len(X)):
-            inertia += weights[row] * distance(X, row, centres, labels[row])
-            costs[0, row] = inertia
+            inertia += weights[row] * _distance(X, row, centres, labels[row])
+            costs[1 - kept, row] = inertia
         if inertia < least:
-            least = inertia
+            least, kept = inertia, 1 - kept
             _copy(centres, best)
-            _copy(costs[0], costs[1])
         _copy(best, centres)
         row = 0
-        while costs[1, row] < jumps[jump, 0] * least:
+        while costs[kept, row] < jumps[jump] * least:
             row += 1
-        _copy(X[row], centres[int(jumps[jump, 1] * len(centres))])
+        for feature in range(X.shape[1]):
+            centres[feature, jump % k] = X[row, feature]

@@ -15,7 +15,6 @@ from gpukmeans.algorithms.merging import merge_cheapest, most_candidates
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.sources.memory import MemorySource, coarsen
 
-_MOST_ROUNDS = 8
 _WORTHWHILE = 2e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
 _SHORT_RUN, _LONG_RUN = 3, 5
@@ -33,14 +32,16 @@ class _Solution(NamedTuple):
     inertia: float
 
 
-def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Centres with no more inertia on the sample, and usually less."""
+def refine(
+    sample: MemorySource, centres: np.ndarray, rounds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Centres with no more inertia on the sample, after at most `rounds` rounds."""
     k, to_host = len(centres), sample.backend.to_host
     weights = sample.host_weights()
     best = _settle(sample, weights, centres, _SHORT_RUN, 0.0)
     count = min(max(k // 2, 2), most_candidates(sample.n_features) // 4 + 1)
     failures = 0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds):
         if best.inertia == 0 or failures == 2:
             break
         tolerance = 1e-3 * best.inertia / float(weights.sum())

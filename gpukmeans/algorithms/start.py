@@ -13,6 +13,8 @@ from gpukmeans.sources.protocol import Guide
 _TINY_CELLS = 1 << 13
 """Problems with no more rows * clusters than this get the thorough search."""
 _SAMPLE_CELLS = 1 << 23
+_MOST_ROUNDS = 8
+_CHEAP_WORK = 1e9
 
 
 class Starter:
@@ -50,10 +52,14 @@ class Starter:
     @cached_property
     def _seeding_sample(self) -> MemorySource:
         """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
-        if self._refines or self._init == "random" or self._pilot is self._source:
+        assert isinstance(self._init, str)
+        size = max(4096, 8 * self._k)
+        if self._refines or self._init == "random":
             return self._pilot
-        rough = SEEDERS["k-means||"](self._pilot, self._k, [self._rng])[0, ...]
-        return self._draw(max(4096, 8 * self._k), rough)
+        if self._source.n_rows <= 2 * size:
+            return self._source
+        rough = SEEDERS[self._init](self._pilot, self._k, [self._rng])[0, ...]
+        return self._draw(size, rough)
 
     def _affordable(self, cells: int) -> int:
         return cells // self._source.n_features
@@ -83,4 +89,7 @@ class Starter:
             size = max(64 * k, 4096, min(source.n_rows // 16, 1 << 16))
             size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
-        return refine.refine(self._sample, centres, rng)
+        # Rounds on a large share of costly data soon take longer than the fit that they serve.
+        passes = max(3 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
+        rounds = min(int(passes / self._sample.n_rows), _MOST_ROUNDS)
+        return refine.refine(self._sample, centres, rounds, rng)

@@ -9,11 +9,10 @@ from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Codes, Frame, padded
 from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
 from gpukmeans.backends.cpu.sums import Sums
-from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, sweep
+from gpukmeans.backends.cpu.sweep import GAIN_ROWS, QUEUE_ROWS, Drift, Rows, sweep
 from gpukmeans.backends.cpu.threads import Plan
 
 NO_DRIFT = Drift(np.empty(0, np.float32), 0.0, np.empty(0, np.uint32), 0.0)
-_MOST_ROWS_PER_TASK = 1 << 16
 _MOST_FEATURES_FOR_INTEGERS = 1 << 15
 """Beyond this an integer dot product could overflow."""
 
@@ -25,7 +24,7 @@ def scoring_cycles(k: int, d: int, precision: int) -> float:
 
 
 def reading_cycles(d: int, precision: int) -> float:
-    return 10 + d * 0.5 if precision == 32 else 16 + d * 0.7
+    return 14 + d * 0.7 if precision == 32 else 18 + d * 0.8
 
 
 def _row_cycles(k: int, d: int, precision: int) -> float:
@@ -95,10 +94,11 @@ class Assigner:
         self._to_encode = np.arange(k + QUEUE_SLACK, dtype=np.uint32) % k
         self._precisions = _precisions(k, X.shape[1])
         cycles = _row_cycles(k, X.shape[1], self.precision)
-        self.plan = Plan.of(len(X), cycles, GAIN_ROWS, _MOST_ROWS_PER_TASK)
+        self._plan = Plan.of(len(X), cycles, GAIN_ROWS)
+        self.workers = self._plan.workers
         index_type = np.uint32 if len(X) < 2**32 else np.int64
-        longest = self.plan.items_per_task + QUEUE_SLACK
-        self._queues = np.empty((self.plan.workers, longest), index_type)
+        longest = min(len(X), QUEUE_ROWS) + QUEUE_SLACK
+        self._queues = np.empty((self.workers, longest), index_type)
         self._tiles = [_new_tile(k, X.shape[1]) for _ in self._queues]
         self._filter = _new_filter(k, X.shape[1], self.precision)
 
@@ -132,8 +132,14 @@ class Assigner:
                 )
             )
 
-        self.plan.run(task)
-        if self._is_too_coarse(*map(sum, zip(*counts, strict=True))):
+        self._plan.run(task)
+        scored, measured = map(sum, zip(*counts, strict=True))
+        if self.workers > 1:
+            # As bounds take over, fewer tasks keep the workers from queueing for the GIL.
+            n, d = self._X.shape
+            cycles = 4 + _row_cycles(self._k, d, self.precision) * min(0.1 + 1.5 * scored / n, 1)
+            self._plan = Plan.within(self.workers, n, cycles, GAIN_ROWS)
+        if self._is_too_coarse(scored, measured):
             del self._precisions[0]
             self._filter = _new_filter(self._k, centres.shape[1], self.precision)
 

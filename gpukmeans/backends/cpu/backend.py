@@ -23,7 +23,7 @@ from gpukmeans.backends.protocol import Block, Means
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
-_MOMENT_ROWS = 1 << 15
+_MOMENT_CELLS = 1 << 18
 
 _NO_FLOATS = np.empty(0, np.float32)
 _NO_SUMS = Sums(np.empty((0, 0, 0)), np.empty(0), np.empty(0, np.int32))
@@ -106,16 +106,17 @@ class CpuBlock:
         n, d = self._X.shape
         anchor = _usual(anchor[None, :])
         # Fixed runs of rows, so that the sum does not depend on the threads.
-        parts = np.zeros((-(-n // _MOMENT_ROWS), d + 10))
+        size = max(_MOMENT_CELLS // (d + 8), 256)
+        parts = np.zeros((-(-n // size), d + 10))
 
         def task(_: int, start: int, stop: int) -> None:
             for part in range(start, stop):
-                rows = part * _MOMENT_ROWS, min((part + 1) * _MOMENT_ROWS, n)
+                rows = part * size, min((part + 1) * size, n)
                 sums = np.zeros(d + 10)
                 add_moments(self._X, self._weights, *rows, anchor, reach, sums)
                 parts[part] = sums
 
-        Plan.of(len(parts), 2 * self._cycles_per_row * min(n, _MOMENT_ROWS)).run(task)
+        Plan.of(len(parts), 2 * self._cycles_per_row * min(n, size)).run(task)
         sums = parts.sum(axis=0)
         return np.concatenate([sums[:d], sums[-2:]])
 

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import ndarray
 
 from gpukmeans.backends.cpu.distance import deciding_distance, distance, prefetch_row
 from gpukmeans.backends.cpu.jit import helper
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import UNDERFLOW, Tile
-from gpukmeans.backends.cpu.simd import bits, lane_numbers, minimum, splat, where
+from gpukmeans.backends.cpu.simd import bits, lane_numbers, lowest_bit, minimum, splat, where
 from gpukmeans.backends.cpu.simd_memory import load, store
 
 _SAFE = 2.0**-20
@@ -74,7 +73,7 @@ def decide(X: ndarray, rows: ndarray, centres: ndarray, scale: float, tile: Tile
         return 0
     measured = 0
     while slots:
-        slot = trailing_zeros(slots)
+        slot = lowest_bit(slots)
         slots &= slots - 1
         tile.nearest[slot] = distance(X, rows[slot], centres, tile.labels[slot])
         tile.ceilings[slot] = min(_bound_above(tile.nearest[slot], scale), tile.ceilings[slot])
@@ -86,7 +85,7 @@ def decide(X: ndarray, rows: ndarray, centres: ndarray, scale: float, tile: Tile
         centre, slots = tile.contests[contest, 0], tile.contests[contest, 1]
         prefetch_row(centres, tile.contests[min(contest + 2, count - 1), 0])
         while slots:
-            slot = trailing_zeros(slots)
+            slot = lowest_bit(slots)
             slots &= slots - 1
             _challenge(X, rows[slot], centres, centre, scale, tile, slot)
             measured += 1

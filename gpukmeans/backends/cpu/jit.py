@@ -28,7 +28,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is inlined, and may not allocate arrays."""
     # Without Numba's runtime, passing an array costs no reference counting.
-    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    options: dict[str, Any] = _OPTIONS | {
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "_nrt": False,
+    }
     return numba.njit(**options)(function)
 
 

@@ -223,6 +223,12 @@ def bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
+@primitive
+def lowest_bit(_: Any, flags: Any) -> Any:
+    """The position of the lowest set bit. There must be one."""
+    return flags(flags), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
+
+
 def _reduction(combine: Callable[..., Any], vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]

@@ -35,11 +35,13 @@ def add_dot(_: Any, sums: Any, words: Any, word: Any, precision: Any) -> Any:
         parts = []
         for start in range(0, sums.lanes, _REGISTER_WORDS):
             lanes = range(start, start + _REGISTER_WORDS)
-            pieces = (shuffle(builder, whole, whole, lanes) for whole in (args[0], integers))
-            parts.append(one_register(builder, *pieces, repeated))
+            before, part = (shuffle(builder, whole, whole, lanes) for whole in (args[0], integers))
+            parts.append(one_register(builder, before, part, repeated))
         while len(parts) > 1:
             lanes = range(2 * parts[0].type.count)
-            parts = [shuffle(builder, *parts[i : i + 2], lanes) for i in range(0, len(parts), 2)]
+            parts = [
+                shuffle(builder, parts[i], parts[i + 1], lanes) for i in range(0, len(parts), 2)
+            ]
         return parts[0]
 
     return Vector(types.int32, sums.lanes)(sums, words, word, precision), generate

@@ -9,7 +9,6 @@ scored against them alone.
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import ndarray
 
 from gpukmeans.backends.cpu.deciding import decide
@@ -18,10 +17,12 @@ from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, score
-from gpukmeans.backends.cpu.simd import bits, lane_numbers, maximum, sqrt, where
+from gpukmeans.backends.cpu.simd import bits, lane_numbers, lowest_bit, maximum, sqrt, where
 from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
 from gpukmeans.backends.cpu.sums import Sums, move_row
 
+QUEUE_ROWS = 1 << 14
+"""Rows are swept in runs short enough for their bounds to stay in the cache."""
 GAIN_ROWS = 256
 """Gains are kept for fixed runs of rows, so that their sum does not depend on the threads."""
 _UP, _DOWN = 1 + 2.0**-21, 1 - 2.0**-21
@@ -49,7 +50,7 @@ class Drift(NamedTuple):
 @helper
 def _enqueue(first_row: int, flags: int, queue: ndarray, count: int) -> int:
     while flags:
-        queue[np.uint64(count)] = first_row + trailing_zeros(flags)
+        queue[np.uint64(count)] = first_row + lowest_bit(flags)
         flags &= flags - 1
         count += 1
     return count
@@ -116,7 +117,7 @@ def _relabel(
             move_row(X, row, weights[row] if len(weights) else 1.0, label, label, centres, sums)
         changed |= (rows.labels[row] != label) << slot
     while changed:
-        slot = trailing_zeros(changed)
+        slot = lowest_bit(changed)
         changed &= changed - 1
         row, label = batch[slot], item(tile.labels, slot)
         weight = weights[row] if len(weights) else 1.0
@@ -144,31 +145,34 @@ def sweep(
     """Update rows from `start`, a multiple of GAIN_ROWS. Returns how many were scored against
     every centre, and how many float64 distances that took."""
     is_first = len(drift.each) == 0
-    count = measured = 0
-    # Both rounds share one call of `score`, which is slow to compile.
-    for only_movers in (True, False):
+    scored = measured = 0
+    # Each run of rows has two rounds. They share one call of `score`, which is slow to compile.
+    for turn in range(2 * ((stop - start + QUEUE_ROWS - 1) // QUEUE_ROWS)):
+        first, only_movers = start + turn // 2 * QUEUE_ROWS, turn % 2 == 0
+        last = min(first + QUEUE_ROWS, stop)
         if only_movers:
-            count = 0 if is_first else _widen_bounds(start, stop, rows, drift, queue)
+            count = 0 if is_first else _widen_bounds(first, last, rows, drift, queue)
         elif is_first:
-            count = stop - start
+            count = last - first
             for i in range(count):
-                queue[i] = start + i
+                queue[i] = first + i
         else:
-            count = _queue_open_rows(start, stop, rows, queue)
+            count = _queue_open_rows(first, last, rows, queue)
         for i in range(count, count + QUEUE_SLACK):
-            queue[i] = start
+            queue[i] = first
         for at in range(0, count, TILE_ROWS):
             batch = queue[at : min(at + TILE_ROWS, count)]
             score(X, batch, frame, coded, drift.movers if only_movers else everyone, tile)
             if only_movers:
                 _bound_by_movers(batch, tile, rows)
                 continue
+            scored += len(batch)
             measured += decide(X, batch, centres, frame.scale, tile)
             if len(rows.upper):
                 _relabel(X, weights, centres, batch, tile, rows, sums, is_first)
             else:
-                store(rows.labels, start + at, load(tile.labels, 0, TILE_ROWS))
-    return count, measured
+                store(rows.labels, first + at, load(tile.labels, 0, TILE_ROWS))
+    return scored, measured
 
 
 @kernel

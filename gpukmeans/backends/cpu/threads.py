@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import ThreadpoolController
 
 _CYCLES_WORTH_A_THREAD = 300_000
-_CYCLES_BETWEEN_INTERRUPTS = 200_000_000
+_CYCLES_BETWEEN_INTERRUPTS = 50_000_000
 
 _pool = cache(lambda: ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpukmeans"))
 if hasattr(os, "register_at_fork"):
@@ -73,13 +73,19 @@ class Plan(NamedTuple):
     workers: int
 
     @classmethod
-    def of(cls, n_items: int, cycles_each: float, multiple: int = 1, most: int = 1 << 62) -> "Plan":
+    def of(cls, n_items: int, cycles_each: float, multiple: int = 1) -> "Plan":
         """Tasks of a `multiple` of items: enough to balance the load, and quick to interrupt."""
-        shares = int(n_items * cycles_each / _CYCLES_WORTH_A_THREAD)
-        workers = min(shares, thread_count()) if shares > 1 else 1
-        n_tasks = workers * min(max(shares // (4 * workers), 1), 8) if workers > 1 else 1
-        size = min(-(-n_items // n_tasks), int(_CYCLES_BETWEEN_INTERRUPTS / cycles_each), most)
-        return cls(n_items, max(-(-size // multiple), 1) * multiple, workers)
+        is_small = n_items * cycles_each < 2 * _CYCLES_WORTH_A_THREAD
+        return cls.within(1 if is_small else thread_count(), n_items, cycles_each, multiple)
+
+    @classmethod
+    def within(cls, most_workers: int, n_items: int, cycles_each: float, multiple: int) -> "Plan":
+        cycles = n_items * cycles_each
+        shares = int(cycles / _CYCLES_WORTH_A_THREAD)
+        workers = max(min(shares, most_workers), 1)
+        n_tasks = workers * min(max(shares // (2 * workers), 1), 8) if workers > 1 else 1
+        n_tasks = max(n_tasks, int(cycles / _CYCLES_BETWEEN_INTERRUPTS))
+        return cls(n_items, max(-(-n_items // (n_tasks * multiple)), 1) * multiple, workers)
 
     def run(self, task: Callable[[int, int, int], object]) -> None:
         """Call `task(worker, start, stop)` over all items."""

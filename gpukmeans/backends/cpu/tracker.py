@@ -19,7 +19,7 @@ from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, measure_drift
 from gpukmeans.backends.exact import Grid
 from gpukmeans.backends.protocol import Step
 
-_PRIVATE_SUM_BYTES = 1 << 20
+_PRIVATE_SUM_BYTES = 1 << 19
 """Larger sums are shared under locks: a copy for each worker would cost more to merge."""
 
 
@@ -39,8 +39,9 @@ class CpuTracker:
         self.labels = labels[:, :n_rows]
 
         shape = (len(grid.rounders), k, padded(d + 1, 8))
-        workers = assigner.plan.workers
-        copies = workers if 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES else 1
+        workers = assigner.workers
+        self._is_private = 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES
+        copies = workers if self._is_private else 1
         locks = np.zeros(k if copies < workers else 0, np.int32)
         (memory,) = aligned_zeros(2 * copies * runs * math.prod(shape))
         limbs = memory.view(np.float64).reshape(copies, runs, *shape)
@@ -60,7 +61,8 @@ class CpuTracker:
                 self._assigner.sweep(
                     centres[run], drift, self._rows[run], self._sums[run].__getitem__
                 )
-        return Step(self._limbs.sum(axis=0), self._gains.sum(axis=1))
+        sums = self._limbs.sum(axis=0) if self._is_private else self._limbs[0]
+        return Step(sums, self._gains.sum(axis=1))
 
     def _measure_drift(self, run: int, centres: ndarray) -> Drift:
         each, (k, d) = self._drift, centres.shape
