@@ -148,4 +148,4 @@ class Assigner:
             return False
         k, d = self._k, self._X.shape[1]
         saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
-        return measured * (40 + d / 3) > scored * saved
+        return measured * (90 + d / 2 + k / 5) > scored * saved

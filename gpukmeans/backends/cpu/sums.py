@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import convert, lane_numbers, magnitude, splat, total, where
+from gpukmeans.backends.cpu.simd import bits, convert, lane_numbers, magnitude, splat, total, where
 from gpukmeans.backends.cpu.simd_memory import exchange, item, load, read_row, store, store_first
 from gpukmeans.backends.protocol import MEAN_NOISE
 
@@ -39,6 +39,7 @@ def move_row(
     n_limbs, k, width = sums.limbs.shape
     if len(sums.locks):
         _set_locks(sums.locks, old, new, 1)
+    leaves, arrives = old * width, new * width
     saved = splat(0.0, 8)
     for feature in range(0, width, 8):
         values = read_row(X, row, feature, 8)
@@ -47,15 +48,18 @@ def move_row(
             after = values - read_row(centres, new, feature, 8)
             saved += before * before - after * after
         terms = where(lane_numbers(8) == X.shape[1] - feature, 1.0, values) * weight
-        for limb in range(n_limbs):
+        at, limb = feature, 0
+        while True:
             rounder = item(sums.rounders, limb)
             pieces = (terms + rounder) - rounder
-            terms -= pieces
-            at = (limb * k + new) * width + feature
-            store(sums.limbs, at, load(sums.limbs, at, 8) + pieces)
+            store(sums.limbs, at + arrives, load(sums.limbs, at + arrives, 8) + pieces)
             if old != new:
-                at = (limb * k + old) * width + feature
-                store(sums.limbs, at, load(sums.limbs, at, 8) - pieces)
+                store(sums.limbs, at + leaves, load(sums.limbs, at + leaves, 8) - pieces)
+            terms -= pieces
+            at, limb = at + k * width, limb + 1
+            # Testing the terms also keeps LLVM from unrolling this very short loop.
+            if limb == n_limbs or bits(magnitude(terms) > 0.0) == 0:
+                break
     if len(sums.locks):
         _set_locks(sums.locks, old, new, 0)
     return weight * total(saved)
