@@ -1,7 +1,7 @@
 """Colour quantization beside libimagequant, in process, and beside the pngquant command.
 
 `--data` names a folder with `kodak/` and `photos/`, and optionally `screenshots/`. The other
-inputs ship with scikit-image and scikit-learn.
+inputs ship with scikit-image. `--only` takes a group of images, "command" or "sizes".
 """
 
 import argparse
@@ -44,21 +44,20 @@ class Score(NamedTuple):
 
 
 def run(options: argparse.Namespace) -> None:
-    groups = dict(_inputs(options))
-    if options.only != "command":
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        groups = dict(_inputs(options, scratch))
         _in_process({name: paths for name, paths in groups.items() if options.only in name})
-    if options.only in "command" or options.only in "sizes":
         if shutil.which("pngquant") is None:
             print("\npngquant is not installed: commands and file sizes are not compared.")
             return
-        with tempfile.TemporaryDirectory() as scratch:
-            if options.only in "command":
-                _commands(groups, Path(scratch))
-            if options.only in "sizes":
-                _sizes(groups, Path(scratch))
+        if options.only in ("", "command"):
+            _commands(groups, scratch, 2 if options.quick else 24)
+        if options.only in ("", "sizes"):
+            _sizes(groups, scratch)
 
 
-def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, list[Path]]]:
+def _inputs(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
     if options.quick:
         yield "other photos", [SAMPLES / "chelsea.png"]
         return
@@ -69,6 +68,11 @@ def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, list[Path]]]:
         if screenshots := sorted(options.data.glob("screenshots/*.png")):
             yield "screenshots", screenshots
     yield "other photos", [SAMPLES / name for name in OTHER_PHOTOS]
+    # A camera at high ISO: about a million distinct colours.
+    smooth = np.asarray(Image.open(SAMPLES / "astronaut.png").resize((3500, 3500)))
+    noise = np.random.default_rng(0).integers(-6, 7, smooth.shape, dtype=np.int16)
+    Image.fromarray((smooth + noise).clip(0, 255).astype(np.uint8)).save(scratch / "noisy.bmp")
+    yield "noisy, 12 megapixels", [scratch / "noisy.bmp"]
     logos = ("images/penguins_logo.png", "images/transparent.png") if options.data else ()
     yield "logos", [SAMPLES / "logo.png", *(options.data / name for name in logos)]
 
@@ -150,7 +154,7 @@ def _as_png(path: Path, scratch: Path) -> Path:
     return path if path.suffix == ".png" else copy
 
 
-def _commands(groups: dict[str, list[Path]], scratch: Path) -> None:
+def _commands(groups: dict[str, list[Path]], scratch: Path, n_files: int) -> None:
     table = Table(
         "The whole command on PNG files, 256 colours. For a folder, pngquant runs as one command, "
         "and as a process a core.",
@@ -159,10 +163,10 @@ def _commands(groups: dict[str, list[Path]], scratch: Path) -> None:
     compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
     small = groups.get("kodak") or groups["other photos"]
     (folder := scratch / "folder").mkdir()
-    for number, path in zip(range(24), cycle(small)):
+    for number, path in zip(range(n_files), cycle(small)):
         shutil.copy(path, folder / f"{number}.png")
     cases = {name: _as_png(paths[0], scratch) for name, paths in groups.items() if "large" in name}
-    cases |= {"24 photos": folder, "one small photo": folder / "0.png"}
+    cases |= {f"{n_files} photos": folder, "one small photo": folder / "0.png"}
     verdicts = []
     for name, path in cases.items():
         files = sorted(path.iterdir()) if path.is_dir() else [path]

@@ -64,6 +64,7 @@ class Batch:
         self._colors: dict[int, tuple[list[dict[str, Any]], int]] = {}
         """For --save-palette: each written job's colours and number of pixels."""
         self._read_ahead: dict[Path | None, Future[tuple[Picture, bytes | None]]] = {}
+        self._on_gpu = False
         self._palette: np.ndarray | None = None
         self._fit: dict[str, Any] = {
             "n_colors": options.colors,
@@ -80,7 +81,7 @@ class Batch:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         try:
             self._prepare()
-            n_jobs, workers = len(self._jobs), thread_count()
+            n_jobs, workers = len(self._jobs), 1 if self._on_gpu else thread_count()
             with (
                 progress("Quantizing", n_jobs, options.quiet) as advance,
                 # With enough files to fill the cores, threads within one only get in the way.
@@ -103,7 +104,7 @@ class Batch:
             if first.source and first.source.is_file() and not first.refusal:
                 self._read_ahead[first.source] = reader.submit(self._read_now, first)
             import_module("gpukmeans.color.quantize")
-            select_backend(options.backend, np.empty((1, 1)), 0)
+            self._on_gpu = select_backend(options.backend, np.empty((1, 1)), 0).name == "cuda"
         if (
             any(job.target is None and not job.refusal for job in self._jobs)
             and sys.stdout.isatty()

@@ -40,7 +40,8 @@ def explain(error: Exception) -> str:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return "Not enough memory."
-    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+    is_expected = isinstance(error, ValueError | RuntimeError)
+    return str(error) if is_expected else f"{type(error).__name__}: {error}"
 
 
 @contextmanager

@@ -106,6 +106,7 @@ def merge(
     The rows of `cells` are four coordinates, 1 / weight, and a group that no merge crosses. The
     survivors end in the first k columns. `costs` starts at 0 and `partners` at -1. A merge never
     lowers another cell's cheapest cost, so an outdated one is renewed only when it comes first.
+    Unlike `algorithms.merging`, it is vectorised across cells, which takes a fixed dimension.
     """
     count = cells.shape[1]
     while count > k:
