@@ -1,13 +1,14 @@
 """Rows that are one array, in host or device memory."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.exact import Grid
-from gpukmeans.backends.protocol import Backend, Step
+from gpukmeans.backends.protocol import Backend, Block, Step
+from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources import lottery
 from gpukmeans.sources.checks import check_shape, check_values, check_weights
 from gpukmeans.sources.protocol import Guide, Picked, Score
@@ -17,7 +18,10 @@ SLAB_ROWS = 1 << 20
 
 
 class MemorySource:
-    """Checked rows and weights on a backend. Use it inside `backend.activate()`."""
+    """Checked rows and weights on a backend. Use it inside `backend.activate()`.
+
+    Sparse rows need a backend that computes with NumPy.
+    """
 
     def __init__(self, backend: Backend, X: Array, weights: Any = None) -> None:
         check_shape(X)
@@ -25,18 +29,34 @@ class MemorySource:
         self.n_rows, self.n_features = X.shape
         self.single = str(X.dtype).endswith("float32")
         self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
-        self.block = backend.open(X, self.weights)
+        self.block = self._open(X)
+        self.sparse = getattr(self.block, "X", None) if is_sparse(X) else None
+        self.row_cells: int = getattr(self.block, "row_cells", self.n_features)
+        """The values stored for a typical row."""
         self.extent = check_values(backend, self.block, X.shape)
         self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
+
+    def _open(self, X: Array) -> Block:
+        if not is_sparse(X):
+            return self.backend.open(X, self.weights)
+        from gpukmeans.backends.sparse.block import SparseBlock
+
+        return SparseBlock(self.backend, X, self.weights)
+
+    def rows(self, indices: np.ndarray) -> Array:
+        """Those rows as they are stored: sparse ones stay sparse."""
+        if self.sparse is not None:
+            return self.sparse[indices]
+        return self.block.take(self.backend.asarray(indices))
 
     def take(self, indices: np.ndarray) -> Array:
         rows = self.block.take(self.backend.asarray(indices))
         return self.backend.asarray(rows, self.backend.xp.float64)
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray) -> "MemorySource":
-        rows = self.block.take(self.backend.asarray(indices))
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
         # Only their ratios matter, and float32 values take fewer limbs.
-        return MemorySource(self.backend, rows, (weights / weights.max()).astype(np.float32))
+        ratios = (weights / weights.max()).astype(np.float32)
+        return type(self)(self.backend, self.rows(indices), ratios)
 
     def draw(
         self, size: int, rng: np.random.Generator, guide: Guide | None = None
