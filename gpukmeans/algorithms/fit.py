@@ -60,18 +60,20 @@ def expected_work(shape: tuple[int, int], settings: Settings) -> float:
     return shape[0] * shape[1] * settings.n_clusters * settings.n_init * min(settings.max_iter, 30)
 
 
-def fit(
-    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None = None
-) -> Clustering:
-    """The restart with the least inertia, the earliest among equals."""
-    if source.n_rows < settings.n_clusters:
-        raise ValueError(
-            f"n_samples={source.n_rows} should be >= n_clusters={settings.n_clusters}."
-        )
+def check_fits(source: MemorySource, n_clusters: int) -> None:
+    if source.n_rows < n_clusters:
+        raise ValueError(f"n_samples={source.n_rows} should be >= n_clusters={n_clusters}.")
     if 0 < source.extent.largest < SMALLEST_SCALE:
         raise ValueError(
             f"Every value in X is below {SMALLEST_SCALE:g}, too small to square. Scale X up."
         )
+
+
+def fit(
+    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None = None
+) -> Clustering:
+    """The restart with the least inertia, the earliest among equals."""
+    check_fits(source, settings.n_clusters)
     restarts = _restarts(source, settings, callback)
     best = next(restarts)
     for result in restarts:

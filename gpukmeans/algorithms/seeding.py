@@ -14,12 +14,18 @@ TIE = 1e-10
 
 
 def plusplus(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:
-    """Greedy k-means++: (runs, k, d) centres, a run for each generator.
+    """Greedy k-means++: (runs, k, d) centres, a run for each generator."""
+    xp = sample.backend.xp
+    rows = sample.block.take(xp.reshape(plusplus_rows(sample, k, rngs), (-1,)))
+    return xp.reshape(xp.astype(rows, xp.float64), (len(rngs), k, -1))
 
-    Each centre is the best of a few rows drawn in proportion to weight * squared distance.
-    """
+
+def plusplus_rows(
+    sample: MemorySource, k: int, rngs: list[np.random.Generator], trials: int | None = None
+) -> Array:
+    """(runs, k) indices, each the best of a few rows drawn by weight * squared distance."""
     backend, xp = sample.backend, sample.backend.xp
-    trials = 2 + int(math.log(k))
+    trials = trials or 2 + int(math.log(k))
     uniforms = backend.asarray(np.stack([rng.random((k, trials)) for rng in rngs], axis=1))
     running = np.cumsum(sample.host_weights())
     targets = [rng.random() * running[-1] for rng in rngs]
@@ -29,8 +35,7 @@ def plusplus(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> A
         totals = potentials.try_rows(potentials.draw(uniforms[centre, ...]))
         worse = totals > xp.min(totals, axis=1, keepdims=True) * (1 + TIE)
         chosen.append(potentials.choose(xp.argmin(xp.astype(worse, xp.int8), axis=1)))
-    rows = sample.block.take(xp.reshape(xp.stack(chosen, axis=1), (-1,)))
-    return xp.reshape(xp.astype(rows, xp.float64), (len(rngs), k, -1))
+    return xp.stack(chosen, axis=1)
 
 
 def random_rows(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:

@@ -52,17 +52,19 @@ class Starter:
     @cached_property
     def _seeding_sample(self) -> MemorySource:
         """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
-        assert isinstance(self._init, str)
-        size = max(4096, 8 * self._k)
         if self._refines or self._init == "random":
             return self._pilot
+        return self.summary(max(4096, 8 * self._k))
+
+    def summary(self, size: int) -> MemorySource:
+        """About `size` weighted rows that stand for all, small far clusters included."""
         if self._source.n_rows <= 2 * size:
             return self._source
-        rough = SEEDERS[self._init](self._pilot, self._k, [self._rng])[0, ...]
-        return self._draw(size, rough)
+        seeder = SEEDERS["k-means||" if self._init == "k-means||" else "k-means++"]
+        return self._draw(size, seeder(self._pilot, self._k, [self._rng])[0, ...])
 
     def _affordable(self, cells: int) -> int:
-        return cells // self._source.n_features
+        return cells // self._source.row_cells
 
     def _draw(self, size: int, rough: Array | None = None) -> MemorySource:
         """A sample that favours rows far from the `rough` centres, or all rows if they are few."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukmeans.sources.protocol import Source
 
-_PROBE_ROWS = 128
+_PROBE_ROWS, _PROBE_CELLS = 128, 1 << 18
 _FAR = 100.0
 """A row is far when its squared distance from the middle is this many times the typical one."""
 
@@ -18,7 +18,8 @@ def shift_tolerance(source: Source, tol: float) -> float:
     if tol == 0:
         return 0.0
     backend = source.backend
-    indices, _ = source.draw(_PROBE_ROWS, np.random.default_rng(0))
+    size = min(max(_PROBE_CELLS // source.n_features, 8), _PROBE_ROWS)
+    indices, _ = source.draw(size, np.random.default_rng(0))
     probe = backend.to_host(source.take(indices))
     middle = np.sort(probe, axis=0)[len(probe) // 2]
     distances = np.sort(np.sum((probe - middle) ** 2, axis=1))
