@@ -47,7 +47,7 @@ def lloyd(
         step = tracking.step(centres, moving)
         means = backend.means(step.sums, centres, source.single)
         if tick % poll_interval == 0:
-            live, has_empty = backend.to_host(xp.stack([running, means.has_empty]))
+            live, has_empty = backend.to_host(xp.concat([running, means.has_empty])).reshape(2, -1)
             if not live.any():
                 log.append((running, step.gain, means.gain))
                 break
@@ -69,7 +69,8 @@ def inertia_history(source: Source, runs: Runs, run: int, inertia: float) -> np.
     """The inertia after each iteration, summed back from the last so that nothing cancels."""
     backend = source.backend
     moved, assigning, moving = (
-        backend.to_host(backend.xp.stack(column))[:, run] for column in zip(*runs.log, strict=True)
+        backend.to_host(backend.xp.concat(column))[run :: runs.centres.shape[0]]
+        for column in zip(*runs.log, strict=True)
     )
     # An iteration is a move and the assignment that follows it.
     gains = (moving[:-1] + assigning[1:])[moved[:-1]]

@@ -42,7 +42,7 @@ def refine(
     count = min(max(k // 2, 2), most_candidates(sample.n_features) // 4 + 1)
     failures = 0
     for _ in range(rounds):
-        if best.inertia == 0 or failures == 2:
+        if best.inertia == 0 or failures >= 2:
             break
         tolerance = 1e-3 * best.inertia / float(weights.sum())
         grown = _iterate(sample, _split(sample, weights, best, count, rng), _SHORT_RUN, tolerance)
@@ -50,7 +50,8 @@ def refine(
         centres = merge_cheapest(centres, to_host(grown.weights)[0], len(centres) - k)
         trial = _settle(sample, weights, centres, _LONG_RUN, tolerance)
         if trial.inertia > best.inertia * (1 - _WORTHWHILE):
-            failures += 1
+            # A round that found its way back to the same clusters shows that they are clear.
+            failures += 2 if np.mean(trial.labels == best.labels) > 0.995 else 1
             count = max(count // 2, 1)
         if trial.inertia < best.inertia * (1 - TIE):
             best = trial
