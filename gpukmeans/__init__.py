@@ -5,16 +5,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpukmeans.color.quantize import quantize, shared_palette
+    from gpukmeans.estimators.bisecting import BisectingKMeans
+    from gpukmeans.estimators.functions import k_means, kmeans_plusplus
     from gpukmeans.estimators.kmeans import KMeans
+    from gpukmeans.estimators.minibatch import MiniBatchKMeans
+    from gpukmeans.estimators.saving import load
+    from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
     from gpukmeans.selection import choose_k
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "choose_k", "metrics", "plots", "quantize", "shared_palette"]
+__all__ = [
+    "BisectingKMeans",
+    "KMeans",
+    "KMedians",
+    "KernelKMeans",
+    "MiniBatchKMeans",
+    "SphericalKMeans",
+    "choose_k",
+    "k_means",
+    "kmeans_plusplus",
+    "load",
+    "metrics",
+    "plots",
+    "quantize",
+    "shared_palette",
+]
 
 # Imported on first use: the command line must not wait for scikit-learn or Numba.
 _HOMES = {
     "choose_k": "gpukmeans.selection",
     "KMeans": "gpukmeans.estimators.kmeans",
+    "BisectingKMeans": "gpukmeans.estimators.bisecting",
+    "KMedians": "gpukmeans.estimators.variants",
+    "KernelKMeans": "gpukmeans.estimators.variants",
+    "MiniBatchKMeans": "gpukmeans.estimators.minibatch",
+    "SphericalKMeans": "gpukmeans.estimators.variants",
+    "k_means": "gpukmeans.estimators.functions",
+    "kmeans_plusplus": "gpukmeans.estimators.functions",
+    "load": "gpukmeans.estimators.saving",
     "quantize": "gpukmeans.color.quantize",
     "shared_palette": "gpukmeans.color.quantize",
 }

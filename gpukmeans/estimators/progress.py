@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gpukmeans.algorithms.fit import Iteration, Settings
+from gpukmeans.algorithms.fit import Iteration
 
 
 @contextmanager
 def progress_bar(
-    settings: Settings, callback: Callable[[Iteration], object] | None
+    n_init: int, max_iter: int, callback: Callable[[Iteration], object] | None
 ) -> Iterator[Callable[[Iteration], None]]:
     """A callback that draws on standard error, and then calls the user's."""
     from rich.console import Console
@@ -16,14 +16,14 @@ def progress_bar(
 
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True)) as bar:
-        total = settings.n_init * settings.max_iter
+        total = n_init * max_iter
         task = bar.add_task("Seeding", total=total)
 
         def report(iteration: Iteration) -> None:
             bar.update(
                 task,
-                completed=iteration.restart * settings.max_iter + iteration.number,
-                description=f"Restart {iteration.restart + 1}/{settings.n_init}, "
+                completed=iteration.restart * max_iter + iteration.number,
+                description=f"Restart {iteration.restart + 1}/{n_init}, "
                 f"iteration {iteration.number}, shift {iteration.shift:.3g}",
             )
             if callback:

@@ -28,6 +28,8 @@ class MemorySource:
         self.backend = backend
         self.n_rows, self.n_features = X.shape
         self.single = str(X.dtype).endswith("float32")
+        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
+        """Of the centres and distances that go back to the caller."""
         self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
         self.block = self._open(X)
         self.sparse = getattr(self.block, "X", None) if is_sparse(X) else None

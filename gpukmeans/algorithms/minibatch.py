@@ -1,0 +1,162 @@
+"""Mini-batch k-means: each centre is the running mean of the rows that batches have given it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.algorithms.fit import Iteration, Settings
+from gpukmeans.algorithms.start import Starter
+from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.sources.groups import cluster_weights
+from gpukmeans.sources.memory import MemorySource, coarsen
+
+_STEPS_BETWEEN_REASSIGNMENTS = 10
+_PROBE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class MiniBatchSettings(Settings):
+    max_iter: int = 100
+    """In passes over the rows."""
+    tol: float = 0.0
+    batch_size: int = 1024
+    max_no_improvement: int | None = 10
+    init_size: int | None = None
+    reassignment_ratio: float = 0.01
+    compute_labels: bool = True
+
+
+class Stream(NamedTuple):
+    """All that the next batch needs to know of those before it. On the host."""
+
+    centres: np.ndarray
+    counts: np.ndarray
+    """The weight behind each centre."""
+    first_shares: np.ndarray
+    """Each centre's share of the weight at the start, which may be too small for batches to see."""
+    n_steps: int
+
+
+def begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
+    """The best of `n_init` starts, judged on a sample."""
+    backend, k, rng = source.backend, settings.n_clusters, np.random.default_rng(settings.seed)
+    seeding = probe = source
+    if settings.init_size and settings.init_size < source.n_rows:
+        seeding = source.subset(*source.draw(settings.init_size, rng))
+    if source.n_rows > 2 * max(_PROBE_ROWS, 16 * k):
+        probe = source.subset(*source.draw(max(_PROBE_ROWS, 16 * k), rng))
+    starter = Starter(seeding, k, settings.init, settings.refine, rng)
+    starts = starter.centres(rng.spawn(settings.n_init))
+    tried = [
+        (starts[run, ...], probe.block.assign(starts[run, ...])) for run in range(settings.n_init)
+    ]
+    inertias = [probe.inertia(*start) for start in tried] if len(tried) > 1 else [0.0]
+    centres, labels = tried[int(np.argmin(coarsen(np.array(inertias))))]
+    weights = cluster_weights(probe, labels, k)
+    if probe is not source and not weights.all():  # a rare cluster, or an empty one?
+        weights = cluster_weights(source, source.block.assign(centres), k)
+    shares = weights / weights.sum()
+    # Refined centres are means of many rows already, which a first batch must not wipe out.
+    rows_behind = min(seeding.n_rows, max(_PROBE_ROWS, 16 * k)) if settings.refine else 0
+    counts = shares * rows_behind * _mean_weight(source)
+    return Stream(backend.to_host(centres).copy(), counts, shares, 0)
+
+
+def learn(
+    stream: Stream, batch: MemorySource, settings: MiniBatchSettings, unit: float = 1.0
+) -> tuple[Stream, float]:
+    """The stream after a batch whose weights count `unit` times, and that batch's mean cost."""
+    backend, n_steps = batch.backend, stream.n_steps + 1
+    centres = backend.asarray(stream.centres[None])
+    tracking = batch.track(centres)
+    step = tracking.step(centres, backend.asarray(np.ones(1, bool)))
+    found = backend.means(step.sums, centres, False)
+    means, weights = backend.to_host(found.centres)[0], backend.to_host(found.weights)[0]
+    costs = batch.host_distances(centres[0, ...], tracking.labels(0))
+
+    counts = stream.counts + unit * weights
+    moved = stream.centres - means
+    moved *= (stream.counts / np.where(counts > 0, counts, 1.0))[:, None]
+    moved += means
+    stream = Stream(moved, counts, stream.first_shares, n_steps)
+    if n_steps % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
+        stream = _reassign(stream, batch, costs, settings)
+    return stream, float(np.sum(batch.host_weights() * costs) / weights.sum())
+
+
+def _reassign(
+    stream: Stream, batch: MemorySource, costs: np.ndarray, settings: MiniBatchSettings
+) -> Stream:
+    """Move starved centres onto badly served rows, where that gains more than it loses.
+
+    A small cluster far from the others is starved too, but its rows would pay dearly.
+    """
+    backend, (centres, counts, first_shares, n_steps) = batch.backend, stream
+    is_starved = counts < min(settings.reassignment_ratio, 1.0) * counts.max()
+    weights = batch.host_weights() / batch.host_weights().sum()
+    starved = np.flatnonzero(is_starved)[: min(np.count_nonzero(weights * costs), 256)]
+    if not len(starved):
+        return stream
+    lots = np.random.default_rng([settings.seed, n_steps]).standard_exponential(len(costs))
+    drawn = np.argsort(-weights * costs / lots, kind="stable")[: len(starved)]
+    lonely = MemorySource(backend, backend.asarray(centres[starved]))
+    others = backend.asarray(centres[~is_starved])
+    shares = np.maximum(counts / counts.sum(), first_shares)[starved]
+    losses = shares * lonely.host_distances(others, lonely.block.assign(others))
+
+    rows = batch.take(drawn)
+    takers = batch.block.assign(rows)
+    savings = weights * np.maximum(costs - batch.host_distances(rows, takers), 0.0)
+    savings[drawn] = 0.0  # a row always suits itself, which says nothing of the next batch
+    moves = np.bincount(backend.to_host(takers), savings, len(drawn)) >= losses
+    centres[starved[moves]] = backend.to_host(rows)[moves]
+    is_kept = ~np.isin(np.arange(len(counts)), starved[moves])
+    return Stream(centres, counts * is_kept, first_shares * is_kept, n_steps)
+
+
+def fit_minibatch(
+    source: MemorySource,
+    settings: MiniBatchSettings,
+    callback: Callable[[Iteration], object] | None,
+) -> tuple[Stream, float]:
+    """The last state, and an estimate of its inertia from the batches."""
+    stream, size = begin(source, settings), min(settings.batch_size, source.n_rows)
+    tolerance, mean_weight = shift_tolerance(source, settings.tol), _mean_weight(source)
+    is_whole, patience = size == source.n_rows, settings.max_no_improvement
+    batches = None if is_whole else _batches(source, size, settings.seed)
+    smoothed, least, waited = 0.0, math.inf, 0
+    for number in range(1, settings.max_iter * source.n_rows // size + 1):
+        before = stream.centres
+        batch, unit = (next(batches), mean_weight) if batches else (source, 1.0)
+        stream, cost = learn(stream, batch, settings, unit)
+        # A plain mean until half a pass is behind it, so that no single batch sets the bar.
+        smoothed += (cost - smoothed) * min(max(2 * size / (source.n_rows + 1), 1 / number), 1.0)
+        least, waited = (smoothed, 0) if smoothed < least * (1 - 1e-6) else (least, waited + 1)
+        shift = float(np.sum((stream.centres - before) ** 2)) if tolerance or callback else math.inf
+        if callback:
+            callback(Iteration(0, number, stream.centres.copy(), shift))
+        is_stalled = patience is not None and waited >= (min(patience, 1) if is_whole else patience)
+        if number > 1 and (is_stalled or (tolerance and shift <= tolerance)):
+            break
+    return stream, smoothed * mean_weight * source.n_rows
+
+
+def _batches(source: MemorySource, size: int, seed: int) -> Iterator[MemorySource]:
+    """Rows drawn in proportion to their weight, at a cost that does not grow with their number."""
+    rng = np.random.default_rng([seed, 0])
+    running = None if source.weights is None else np.cumsum(source.host_weights())
+    while True:
+        # One draw from each equal share of the weight: sorted reads, and less noise.
+        places = np.minimum((np.arange(size) + rng.random(size)) / size, 1 - 2.0**-50)
+        if running is None:
+            indices = (places * source.n_rows).astype(np.int64)
+        else:
+            indices = running.searchsorted(places * running[-1], side="right")
+        yield MemorySource(source.backend, source.rows(indices))
+
+
+def _mean_weight(source: MemorySource) -> float:
+    return 1.0 if source.weights is None else float(source.host_weights().mean())

@@ -1,0 +1,197 @@
+"""What every estimator shares: reading input and parameters, and applying the fitted model."""
+
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpukmeans.algorithms.family import Fitted, fit_member, measuring, nearest
+from gpukmeans.algorithms.measures import Measured
+from gpukmeans.algorithms.model import Model
+from gpukmeans.arrays import Array, is_foreign, like, to_host
+from gpukmeans.backends.select import BACKEND_NAMES
+from gpukmeans.estimators.inputs import as_rows, draw_seed, given_centres
+from gpukmeans.estimators.progress import progress_bar
+
+COUNT = Interval(Integral, 1, None, closed="left")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+SEEDING = StrOptions({"k-means++", "k-means||", "random"})
+AUTO = StrOptions({"auto"})
+RANDOM_STATE = ["random_state", np.random.Generator]
+
+
+class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """A subclass names its algorithm, and the parameters that go to it as they are."""
+
+    _algorithm: ClassVar[str]
+    _passed_on: ClassVar[tuple[str, ...]] = ()
+    _takes_sparse: ClassVar[bool] = True
+    _random_restarts: ClassVar[int] = 10
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_clusters": [COUNT],
+        "init": [SEEDING, callable, "array-like"],
+        "n_init": [AUTO, COUNT],
+        "max_iter": [COUNT],
+        "tol": [NOT_NEGATIVE],
+        "verbose": ["verbose"],
+        "random_state": RANDOM_STATE,
+        "refine": [AUTO, "boolean"],
+        "backend": [StrOptions(set(BACKEND_NAMES))],
+    }
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        self._validate_params()
+        X = self._rows(X, reset=True)
+        options, callback = self._options(X), getattr(self, "callback", None)
+        watching: AbstractContextManager[Any] = nullcontext(callback)
+        if self.verbose:
+            watching = progress_bar(*self._most_steps(X), callback)
+        with watching as callback:
+            found = fit_member(
+                self._algorithm,
+                X,
+                int(self.n_clusters),
+                sample_weight=sample_weight,
+                backend=self.backend,
+                callback=callback,
+                **options,
+            )
+        self._keep(found)
+        self.n_iter_ = found.n_iter
+        if (distinct := np.count_nonzero(found.weights)) < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
+                f"({self.n_clusters}). Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Cluster the rows of X and return their labels."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Cluster the rows of X and return their distances to the centres."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Array:
+        """The index of each row's nearest centre."""
+        with self._measuring(X) as measured:
+            return like(measured.labels(), X)
+
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre, in the estimator's own measure."""
+        with self._measuring(X) as measured:
+            return like(measured.table(), X)
+
+    def anomaly_scores(self, X: Any) -> Array:
+        """Each row's float64 distance to its nearest centre: the larger, the more unusual.
+
+        It is the least of the row's `transform`, without making that matrix.
+        """
+        return nearest(self._model(), self._rows(X, reset=False), self.backend)[1]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of the rows of X."""
+        with self._measuring(X, sample_weight) as measured:
+            return -measured.labels_and_inertia()[1]
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+        """Write the fitted model for `gpukmeans.load`. The file holds no code, and no labels."""
+        from gpukmeans.estimators.saving import save
+
+        save(self, path, overwrite)
+
+    def _measuring(self, X: Any, weights: Any = None) -> AbstractContextManager[Measured]:
+        return measuring(self._model(), self._rows(X, reset=False), weights, self.backend)
+
+    def _model(self) -> Model:
+        """Made anew each time, as some callers assign to `cluster_centers_`."""
+        if not hasattr(self, "cluster_centers_"):
+            check_is_fitted(self, "cluster_centers_")
+        return Model(self._algorithm, self.cluster_centers_, *getattr(self, "_geometry", ()))
+
+    def _set_model(self, model: Model) -> None:
+        self.cluster_centers_ = model.centres
+        self._geometry = model.feature_weights, model.kernel_centres
+        self._n_features_out = model.centres.shape[0]
+
+    def _keep(self, found: Fitted) -> None:
+        self._set_model(found.model)
+        self.inertia_, self.backend_ = found.inertia, found.backend
+        vars(self).pop("labels_", None)
+        if found.labels is not None:
+            self.labels_ = found.labels
+
+    def _rows(self, X: Any, reset: bool) -> Array:
+        rows = as_rows(X, self)
+        # Looking for column names costs more than labelling a row.
+        is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if is_plain and reset:
+            self.n_features_in_ = rows.shape[1]
+        elif not (is_plain and rows.shape[1] == getattr(self, "n_features_in_", None)):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
+
+    def _options(self, X: Array) -> dict[str, Any]:
+        """The algorithm's settings."""
+        seed, is_named = draw_seed(self.random_state), isinstance(self.init, str)
+        self._n_init = self._count_restarts()
+        refine = getattr(self, "refine", "auto")
+        options = {name: getattr(self, name) for name in ("max_iter", "tol", *self._passed_on)}
+        return options | {
+            "init": str(self.init) if is_named else self._initialiser(X, seed),
+            "n_init": self._n_init,
+            "refine": is_named if refine == "auto" else bool(refine),
+            "seed": seed,
+        }
+
+    def _initialiser(self, X: Array, seed: int) -> Callable[..., np.ndarray]:
+        state = np.random.RandomState(seed) if callable(self.init) else None
+        return lambda rows=X, k=self.n_clusters: given_centres(self.init, rows, k, state)
+
+    def _count_restarts(self) -> int:
+        is_named = isinstance(self.init, str)
+        if isinstance(self.n_init, str):
+            is_luck = callable(self.init) or (is_named and self.init == "random")
+            return self._random_restarts if is_luck else 1
+        if is_named or callable(self.init) or self.n_init == 1:
+            return int(self.n_init)
+        warnings.warn(
+            "Explicit initial center position passed: performing only one init in "
+            f"{type(self).__name__} instead of n_init={self.n_init}.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+        return 1
+
+    def _most_steps(self, X: Array) -> tuple[int, int]:
+        """For the progress bar: the restarts, and the most reports from each."""
+        return self._n_init, self.max_iter
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""
+        state = super().__getstate__()
+        return {name: to_host(item) if is_foreign(item) else item for name, item in state.items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,140 @@
+"""The MiniBatchKMeans estimator."""
+
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from gpukmeans.algorithms.family import Fitted, fit_batch
+from gpukmeans.algorithms.minibatch import MiniBatchSettings, Stream
+from gpukmeans.arrays import Array, to_host
+from gpukmeans.estimators.base import COUNT, NOT_NEGATIVE, Clusterer
+
+
+class MiniBatchKMeans(Clusterer):
+    """K-means that learns from small batches of rows, drawn by `fit` or given to `partial_fit`.
+
+    Parameters
+    ----------
+    n_clusters, init, verbose, random_state, refine, backend
+        As for `KMeans`.
+    max_iter : int, default=100
+        The most passes' worth of batches.
+    batch_size : int, default=1024
+    compute_labels : bool, default=True
+        Label every row at the end. Otherwise there is no `labels_`, and `inertia_` is an estimate.
+    tol : float, default=0.0
+        Stop when a step moves the centres this little, measured as for `KMeans`. 0 never does.
+    max_no_improvement : int or None, default=10
+        Stop after this many steps in a row that do not lower the smoothed inertia.
+    init_size : int, default=None
+        Seed on this many rows. None uses the samples of `KMeans`, which keep small clusters.
+    n_init : int or "auto", default="auto"
+        Starts to compare; only the best goes on. "auto" is 3 for "random" and callables, else 1.
+    reassignment_ratio : float, default=0.01
+        A centre with less than this share of the largest one's weight is moved to a badly served
+        row, if that promises a lower inertia.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, backend_, n_features_in_, feature_names_in_
+        As for `KMeans`. After `partial_fit`, labels and inertia are those of its batch.
+    n_steps_ : int
+        Batches so far.
+    n_iter_ : int
+        Passes' worth of batches that `fit` began.
+
+    Examples
+    --------
+    >>> from gpukmeans import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [9]])
+    >>> model.partial_fit([[0], [9]]).partial_fit([[2], [11]]).cluster_centers_.tolist()
+    [[1.0], [10.0]]
+    """
+
+    _algorithm = "minibatch"
+    _passed_on = ("batch_size", "compute_labels", "max_no_improvement", "reassignment_ratio")
+    _random_restarts = 3
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
+        "batch_size": [COUNT],
+        "compute_labels": ["boolean"],
+        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+        "init_size": [COUNT, None],
+        "reassignment_ratio": [NOT_NEGATIVE],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        refine: bool | str = "auto",
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.refine = refine
+        self.backend = backend
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one batch. The first must have at least `n_clusters` rows."""
+        stream = self._resume() if hasattr(self, "cluster_centers_") else None
+        if stream is None:
+            self._validate_params()
+        X = self._rows(X, reset=stream is None)
+        if stream is None:
+            options = self._options(X)
+        else:
+            options = {name: getattr(self, name) for name in self._passed_on}
+            options["seed"] = getattr(self, "_seed", 0)
+        settings = MiniBatchSettings(int(self.n_clusters), **options)
+        self._keep(fit_batch(stream, X, settings, sample_weight, self.backend))
+        return self
+
+    def _resume(self) -> Stream:
+        shown = to_host(self.cluster_centers_)
+        zeros = np.zeros(len(shown))
+        stream = getattr(self, "_stream", Stream(shown.astype(np.float64), zeros, zeros, 0))
+        # The stream keeps float64 centres, whose small steps float32 would swallow.
+        if np.array_equal(stream.centres.astype(shown.dtype, copy=False), shown):
+            return stream
+        return stream._replace(centres=shown.astype(np.float64))  # the caller has replaced them
+
+    def _options(self, X: Array) -> dict[str, Any]:
+        options, size = super()._options(X), self.init_size
+        if size is not None and size < self.n_clusters:
+            size = 3 * self.n_clusters
+            message = f"init_size={self.init_size} should be larger than n_clusters: using {size}."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._seed = options["seed"]
+        return options | {"init_size": size}
+
+    def _keep(self, found: Fitted) -> None:
+        super()._keep(found)
+        assert found.stream
+        self._stream, self.n_steps_ = found.stream, found.stream.n_steps
+
+    def _most_steps(self, X: Array) -> tuple[int, int]:
+        return 1, self.max_iter * X.shape[0] // min(self.batch_size, X.shape[0])

@@ -1,0 +1,39 @@
+"""The rows of each cluster."""
+
+import math
+
+import numpy as np
+
+from gpukmeans.arrays import Array, slabs
+from gpukmeans.sources.memory import MemorySource
+
+_SLAB_CELLS = 1 << 22
+
+
+def members(labels: np.ndarray, k: int) -> list[np.ndarray]:
+    """Each cluster's row indices, in order."""
+    order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")  # a radix sort
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
+
+
+def cluster_weights(source: MemorySource, labels: Array, k: int) -> np.ndarray:
+    weights = None if source.weights is None else source.host_weights()
+    return np.bincount(source.backend.to_host(labels), weights, k).astype(np.float64)
+
+
+def cluster_means(source: MemorySource, labels: Array, fallback: np.ndarray) -> np.ndarray:
+    """Weighted means on the host. A cluster without weight gets its row of `fallback`."""
+    backend, means = source.backend, fallback.copy()
+    for cluster, indices in enumerate(members(backend.to_host(labels), len(means))):
+        indices = indices[source.weights_at(indices) > 0]
+        if not len(indices):
+            continue
+        # Offsets from one of its rows lose nothing to a far origin.
+        anchor, sums = source.take(indices[:1])[0, :], np.zeros(source.n_features + 2)
+        for part in slabs(len(indices), _SLAB_CELLS // source.row_cells):
+            some = MemorySource(
+                backend, source.rows(indices[part]), source.weights_at(indices[part])
+            )
+            sums += backend.to_host(some.moments(anchor, math.inf))
+        means[cluster] = backend.to_host(anchor) + sums[:-2] / sums[-1]
+    return means
