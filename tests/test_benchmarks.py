@@ -13,6 +13,7 @@ import pytest
         ("default_fit", "Inertia against"),
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),
+        ("family", "MiniBatchKMeans.partial_fit"),
     ],
 )
 def test_a_quick_run(suite, expected, capsys, monkeypatch):
