@@ -62,8 +62,8 @@ class ManhattanBlock(ArrayApiBlock):
         if self.backend.name == "cpu":
             from gpukmeans.backends.cpu.threads import Plan
 
-            cycles = 40 + self.n_features * (2 + k / 4)
-            Plan.of(self.n_rows, cycles, most=max(_CACHED_CELLS // width, 16)).run(task)
+            plan = Plan.of(self.n_rows, 40 + self.n_features * (2 + k / 4))
+            plan._replace(items_per_task=max(_CACHED_CELLS // width, 16)).run(task)
         else:
             for rows in self.slabs(width):
                 task(0, rows.start, rows.stop)

@@ -154,8 +154,9 @@ class SparseBlock(ArrayApiBlock):
         """Fill `result` without the centres' lists, then its unsure rows with them."""
 
         def plan(count: int, cycles: int) -> Plan:
+            whole = Plan.of(count, cycles * panels * (self.row_cells + 8))
             most = max(_MOST_DOTS // (panels * LANES), 1)
-            return Plan.of(count, cycles * panels * (self.row_cells + 8), most=most)
+            return whole._replace(items_per_task=min(whole.items_per_task, most))
 
         plan(len(result), 5).run(lambda _, a, b: work(slice(a, b), _NO_LISTS, result[a:b]))
         if result.min() == UNSURE:
