@@ -101,8 +101,7 @@ def _split(
         picks = np.append(picks, far[_winners(lots[far], labels[far], k)[remote]])
     rows = sample.backend.to_host(sample.take(picks))
     nudges = 0.01 * (rows[:count] - centres[worst])
-    rows[:count] = centres[worst] + nudges
-    grown = np.concatenate([centres, rows])
+    grown = np.concatenate([centres, centres[worst] + nudges, rows[count:]])
     grown[worst] -= nudges
     return grown
 
