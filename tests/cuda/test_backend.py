@@ -16,6 +16,7 @@ from tests import truth
 from tests.cuda.rig import EmulatedGpu, unchecked_backend
 from tests.cuda.test_searches import assert_steps_match_generic
 from tests.test_backend_contract import assign, make_centres, make_rows, make_weights
+from tests.test_hard_inputs import CONTAINERS
 
 
 def two_steps(X, k):
@@ -52,6 +53,15 @@ def test_other_dtypes_are_converted_exactly(cuda, dtype):
     values = np.random.default_rng(0).integers(2**31, size=(200, 6)) ** 2
     X = (values % 2 if dtype is bool else values).astype(dtype)
     assert_block_is_right(cuda, X, X.astype(np.float64), k=5)
+
+
+@pytest.mark.parametrize("piece_bytes", [RowStore.piece_bytes, 4000])
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_any_container_reaches_the_device(cuda, monkeypatch, tmp_path, container, piece_bytes):
+    monkeypatch.setattr(RowStore, "piece_bytes", piece_bytes)
+    X = np.rint(truth.blobs(400, 11, 6) * 10)
+    model = KMeans(6, init=X[:6], max_iter=2).fit(CONTAINERS[container](X, tmp_path))
+    assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
 
 
 class Foreign:

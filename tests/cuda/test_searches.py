@@ -11,6 +11,7 @@ from tests import truth
 from tests.cuda import adversary
 from tests.cuda.rig import EmulatedGpu, forced, unchecked_backend
 from tests.test_backend_contract import assign, make_centres, make_rows, make_weights
+from tests.test_hard_inputs import AWKWARD
 
 # (search, n, d, k). No size is a multiple of a tile unless that is the point.
 SHAPES = [
@@ -43,12 +44,12 @@ def steps(backend, X, weights, path):
         yield labels, backend.to_host(step.sums).copy(), backend.to_host(step.gain)
 
 
-def assert_steps_match_generic(backend, X, weights, path):
+def assert_steps_match_generic(backend, X, weights, path, noise=0.0):
     generic = steps(ArrayApiBackend(np, "cpu"), X, weights, path)
     for found, expected in zip(steps(backend, X, weights, path), generic, strict=True):
         assert_array_equal(found[0], expected[0])
         assert_array_equal(found[1], expected[1])
-        assert found[2] == pytest.approx(expected[2], rel=1e-9)
+        assert found[2] == pytest.approx(expected[2], rel=1e-9, abs=noise)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
@@ -72,6 +73,17 @@ def test_the_shapes_reach_every_layout_of_warps():
 def test_adversarial_rows(gpu, search, case):
     X, centres = case(*adversary.SIZES[search])
     assert_array_equal(assign(forced(gpu, search), X, centres), truth.nearest(X, centres))
+
+
+@pytest.mark.parametrize("search", ["narrow3", "tiled", "tensor"])
+@pytest.mark.parametrize("case", AWKWARD)
+def test_hard_inputs(gpu, case, search):
+    X, centres = AWKWARD[case]
+    X = X[::8, : 3 if search == "narrow3" else None]
+    path = np.stack([centres[:, : X.shape[1]], X[: len(centres)]])[:, None]
+    # A far row's gain is a difference of distances that float64 barely tells apart.
+    noise = 1e-15 * truth.inertia(X, path[1, 0])
+    assert_steps_match_generic(forced(gpu, search), X, None, path, noise)
 
 
 def test_truncation_over_many_features(gpu):

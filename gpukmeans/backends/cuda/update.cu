@@ -5,7 +5,7 @@
 //
 // The inertia that the moved rows saved follows from the change alone: their own |x|^2 cancel,
 // which leaves the sum over clusters of c.(2 dS - dW c). That cancels badly too, hence Wide.
-KERNEL(THREADS)
+KERNEL(THREADS, 3)
 settle(double* sums, double* change, const double* centres, const bool* active, bool* stepped,
        double* gain, i64 limbs, i64 k, i64 d, Tally tally) {
   const i64 run = blockIdx.x;
@@ -51,7 +51,7 @@ struct Means {
 };
 
 // `Backend.means`. A thread takes one feature of one cluster.
-KERNEL(THREADS)
+KERNEL(THREADS, 3)
 means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i64 d, i64 single,
       double noise, Tally tally) {
   const i64 run = blockIdx.x;
