@@ -88,10 +88,9 @@ def like(array: Array, model: Any) -> Array:
     if not is_foreign(model) or (_lacks_float64(model) and dtype_name(array) == "float64"):
         return to_host(array)
     xp = array_api_compat.array_namespace(model)
-    if on_gpu(array) and on_gpu(model):
-        array = xp.from_dlpack(detached(array))
-    elif type(array) is not type(model):
-        array = to_host(array)
+    if type(array) is not type(model):
+        shared = on_gpu(array) and on_gpu(model)
+        array = xp.from_dlpack(detached(array)) if shared else to_host(array)
     return xp.asarray(array, device=array_api_compat.device(model))
 
 

@@ -1,5 +1,6 @@
 """Finding each row's nearest centre with a float32 filter, and relabelling in the same pass."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +89,7 @@ def span_for(gpu: Gpu, all_rows: int, most: int) -> int:
     return min(most, round_up(blocks_for(all_rows, 4 * gpu.processors), _TILE_ROWS))
 
 
-class Search:
+class Search(ABC):
     """Scratch memory and launches for (runs, k, d) centres. It keeps nothing between steps."""
 
     def __init__(self, gpu: Gpu, frame: Frame, runs: int, k: int, tile: int, pitch: int) -> None:
@@ -109,8 +110,9 @@ class Search:
         self.gpu.launch(PREPARE, (self.runs, blocks_for(padded, THREADS // 32)), rows, centres)
         return centres
 
+    @abstractmethod
     def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
-        raise NotImplementedError
+        """Queue the kernels that give `rows` their labels, and record the change to the sums."""
 
 
 class NarrowSearch(Search):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from gpukmeans import arrays
 from gpukmeans.arrays import Array, slabs
+from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.cuda.gpu import Gpu
 
 KINDS = ("uint8", "float16", "bfloat16", "float32", "float64")
@@ -147,7 +147,10 @@ class Conveyor:
         other.used.record(work)
         tray.arrived.synchronize()
         host, device = tray.host[: len(rows)], tray.device[: len(rows)]
-        np.copyto(host, rows, casting="unsafe")
+        # One thread copies more slowly than the bus carries.
+        Plan.of(len(rows), host[0].nbytes / 4).run(
+            lambda _, start, stop: np.copyto(host[start:stop], rows[start:stop], casting="unsafe")
+        )
         self._stream.wait_event(tray.used)
         device.set(host, stream=self._stream)
         tray.arrived.record(self._stream)
@@ -162,7 +165,7 @@ class Conveyor:
 
 class _Tray:
     def __init__(self, gpu: Gpu, shape: tuple[int, int], dtype: np.dtype) -> None:
-        cuda: Any = gpu.cupy.cuda
+        cuda = gpu.cupy.cuda
         self.device = gpu.empty(shape, dtype)
         pinned = cuda.alloc_pinned_memory(self.device.nbytes)
         self.host = np.frombuffer(pinned, dtype, self.device.size).reshape(shape)

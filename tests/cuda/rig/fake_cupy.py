@@ -96,6 +96,8 @@ class Stream(AbstractContextManager):
         self.ptr = ptr
         self.queue = []
         self.awaited = None
+        self.seen_by_host = -1
+        self._last_copies = {}
         self._cupy = cupy
 
     def __enter__(self):
@@ -106,12 +108,12 @@ class Stream(AbstractContextManager):
         self._cupy.streams.pop()
 
     def copy(self, device, host):
-        # Kernels are never behind here, so the wait for those that read `device` is checked by
-        # rule: it must be on an event recorded since the last copy to the same place.
-        last = self.__dict__.setdefault("last_copies", {})
-        key = device.ctypes.data
-        assert self.awaited and self.awaited.time > last.get(key, -1), "overwrites memory in use"
-        last[key] = next(Event.clock)
+        # Kernels are never behind here, so the waits that protect reused buffers are checked by
+        # rule: each must be on an event recorded since the last copy to the same place.
+        last = self._last_copies.get(device.ctypes.data, -1)
+        assert self.awaited and self.awaited.time > last, "overwrites device memory in use"
+        assert self.seen_by_host >= last, "the host overwrote pinned memory in use"
+        self._last_copies[device.ctypes.data] = next(Event.clock)
         self.queue.append(partial(np.copyto, device, host))
 
     def wait_event(self, event):
@@ -140,6 +142,8 @@ class Event:
     def synchronize(self):
         self._card.waits += 1
         self.finish()
+        if self._stream:
+            self._stream.seen_by_host = self.time
 
 
 class RawModule:
