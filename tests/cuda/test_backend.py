@@ -53,6 +53,8 @@ def test_other_dtypes_are_converted_exactly(cuda, dtype):
     values = np.random.default_rng(0).integers(2**31, size=(200, 6)) ** 2
     X = (values % 2 if dtype is bool else values).astype(dtype)
     assert_block_is_right(cuda, X, X.astype(np.float64), k=5)
+    source = MemorySource(cuda, X)
+    assert source.subset(np.arange(9), np.ones(9)).single == (dtype == ">f4")
 
 
 @pytest.mark.parametrize("piece_bytes", [RowStore.piece_bytes, 4000])

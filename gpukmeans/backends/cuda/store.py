@@ -37,7 +37,8 @@ class RowStore:
         self._bits = kind == "bfloat16"
         X = arrays.as_bits(X) if self._bits else X
         self._stored = np.dtype(np.int16 if self._bits else kind)
-        self.dtype = np.dtype(np.float32) if self._bits else self._stored
+        shown = self.given if self.given in _CONVERTED else kind
+        self.dtype = np.dtype(np.float32 if self._bits else shown)
         """Of the rows that `take` and indexing give."""
         self._on_host = not arrays.on_gpu(X)
         self._source = arrays.to_host(X) if self._on_host else gpu.adopt(X)
@@ -127,7 +128,10 @@ class RowStore:
         return self._gpu.adopt(np.ascontiguousarray(rows, dtype=self._stored))
 
     def _as_numbers(self, rows: Array) -> Array:
-        return (rows.astype(np.int32) << 16).view(np.float32) if self._bits else rows
+        if self._bits:
+            return (rows.astype(np.int32) << 16).view(np.float32)
+        # Integers must not come back as float32, whose centres are rounded to float32.
+        return rows.astype(self.dtype, copy=False)
 
 
 class Conveyor:
