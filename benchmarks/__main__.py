@@ -5,7 +5,17 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("lloyd", "default_fit", "optima", "scaling", "color", "color_gpu", "gpu", "family")
+SUITES = (
+    "lloyd",
+    "default_fit",
+    "optima",
+    "scaling",
+    "evaluation",
+    "color",
+    "color_gpu",
+    "gpu",
+    "family",
+)
 
 
 def main() -> None:

@@ -1,15 +1,20 @@
 """Scores made of the clusters' means and spreads: Davies-Bouldin and Calinski-Harabasz."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukmeans.arrays import slabs
-from gpukmeans.backends.protocol import Backend
-from gpukmeans.metrics.inputs import Partition, as_rows, known_weights, members, opened
-from gpukmeans.sources.memory import MemorySource
+from gpukmeans.backends.protocol import Backend, Block
+from gpukmeans.backends.select import select_backend
+from gpukmeans.metrics.inputs import Partition, as_rows, checked, members
+from gpukmeans.sources.checks import LARGEST_VALUE, SMALLEST_SCALE
 
 _SLAB_CELLS = 1 << 20
+_MOST_CANCELLED = 0.99
+"""The share of a sum of squares that may be subtracted from it, sparing a second pass."""
 
 
 def davies_bouldin_score(X: Any, labels: Any, *, backend: str = "auto") -> float:
@@ -18,10 +23,8 @@ def davies_bouldin_score(X: Any, labels: Any, *, backend: str = "auto") -> float
     Lower is better, and 0 is the least. As in scikit-learn, clusters that share a mean are not
     compared with each other.
     """
-    X = as_rows(X)
-    with opened(X, backend, X.shape[0] * X.shape[1]) as source:
-        partition = Partition.of(labels, source.n_rows).scorable()
-        return Dispersion.of(source, partition).davies_bouldin(source.backend)
+    with _measured(X, labels, backend, with_radii=True) as (chosen, spread):
+        return spread.davies_bouldin(chosen)
 
 
 def calinski_harabasz_score(X: Any, labels: Any, *, backend: str = "auto") -> float:
@@ -29,10 +32,25 @@ def calinski_harabasz_score(X: Any, labels: Any, *, backend: str = "auto") -> fl
 
     As in scikit-learn, the score is 1 if there is no variance within the clusters.
     """
+    with _measured(X, labels, backend, with_radii=False) as (_, spread):
+        return spread.calinski_harabasz(round(spread.masses.sum()))
+
+
+@contextmanager
+def _measured(
+    X: Any, labels: Any, backend_name: str, with_radii: bool
+) -> Iterator[tuple[Backend, "Dispersion"]]:
     X = as_rows(X)
-    with opened(X, backend, X.shape[0] * X.shape[1]) as source:
-        partition = Partition.of(labels, source.n_rows).scorable()
-        return Dispersion.of(source, partition).calinski_harabasz(source.n_rows)
+    partition = Partition.of(labels, X.shape[0]).scorable()
+    backend = select_backend(backend_name, X, X.shape[0] * X.shape[1])
+    with backend.activate():
+        with np.errstate(over="ignore", invalid="ignore"):
+            spread = Dispersion.of(backend, backend.open(X, None), partition, with_radii)
+        # Checking the values costs a pass, and bad ones always show in the result.
+        size = np.abs(spread.means).max()
+        if not (SMALLEST_SCALE**2 < spread.inertia < LARGEST_VALUE**2 and size < LARGEST_VALUE):
+            checked(backend, X)
+        yield backend, spread
 
 
 class Dispersion(NamedTuple):
@@ -44,27 +62,34 @@ class Dispersion(NamedTuple):
     """(k, d), measured from `origin` so that a large offset costs no digits"""
     masses: np.ndarray
     radii: np.ndarray
-    """(k,) the mean distance from a row to its cluster's mean"""
+    """(k,) the mean distance from a row to its cluster's mean; NaN unless asked for"""
     inertia: float
 
     @classmethod
-    def of(cls, source: MemorySource, partition: Partition) -> "Dispersion":
-        """Two passes, each measuring a cluster's rows from one of them."""
-        masses = partition.masses(known_weights(source))
-        anchors = source.backend.to_host(source.take(_one_row_each(partition)))
-        moments = _moments_on_cpu if source.backend.name == "cpu" else _moments
-        offsets = moments(source, partition.codes, anchors, np.zeros_like(anchors))[:, :-2]
-        shifts = offsets / masses[:, None]
-        distances, squares = moments(source, partition.codes, anchors, shifts)[:, -2:].T
+    def of(
+        cls, backend: Backend, block: Block, partition: Partition, with_radii: bool = True
+    ) -> "Dispersion":
+        """Each cluster's rows are measured from one of them, and if need be again from its mean."""
+        to_host, xp = backend.to_host, backend.xp
+        masses = partition.masses(None if block.weights is None else to_host(block.weights))
+        anchors = block.take(backend.asarray(_one_row_each(partition)))
+        anchors = to_host(backend.asarray(anchors, xp.float64))
+        sums = _moments(backend, block, partition.codes, anchors, np.zeros(anchors.shape))
+        shifts = sums[:, :-2] / masses[:, None]
+        squares, excess = sums[:, -1].sum(), (shifts * sums[:, :-2]).sum()
+        inertia, radii = squares - excess, masses * np.nan
+        if with_radii or excess > _MOST_CANCELLED * squares:
+            sums = _moments(backend, block, partition.codes, anchors, shifts)
+            inertia, radii = sums[:, -1].sum(), sums[:, -2] / masses
         origin = np.sort(anchors, axis=0)[len(anchors) // 2]
-        return cls(origin, anchors - origin + shifts, masses, distances / masses, squares.sum())
+        return cls(origin, anchors - origin + shifts, masses, radii, float(inertia))
 
     def calinski_harabasz(self, n_rows: int) -> float:
         if self.inertia == 0:
             return 1.0
         k, masses = len(self.masses), self.masses[:, None]
-        middle = np.sum(masses * self.means, axis=0) / masses.sum()
-        between = np.sum(masses * (self.means - middle) ** 2)
+        middle = (masses * self.means).sum(axis=0) / masses.sum()
+        between = (masses * (self.means - middle) ** 2).sum()
         return float(between / self.inertia * (n_rows - k) / (k - 1))
 
     def davies_bouldin(self, backend: Backend) -> float:
@@ -90,27 +115,24 @@ def _one_row_each(partition: Partition) -> np.ndarray:
 
 
 def _moments(
-    source: MemorySource, codes: np.ndarray, anchors: np.ndarray, shifts: np.ndarray
+    backend: Backend, block: Block, codes: np.ndarray, anchors: np.ndarray, shifts: np.ndarray
 ) -> np.ndarray:
     """(k, d + 2): each cluster's weighted sums of row - anchor - shift, its length and square."""
-    backend, xp, (k, d) = source.backend, source.backend.xp, anchors.shape
+    if backend.name == "cpu":
+        from gpukmeans.metrics.cpu.moments import cluster_moments  # imports Numba
+
+        return cluster_moments(block, codes, anchors, shifts)
+    xp, (k, d) = backend.xp, anchors.shape
     labels, starts, moves = map(backend.asarray, (codes, anchors, shifts))
     total = 0.0
-    for rows in slabs(source.n_rows, _SLAB_CELLS // max(k, d)):
+    for rows in slabs(len(codes), _SLAB_CELLS // max(k, d)):
         own = labels[rows]
-        offsets = source.take(np.arange(rows.start, rows.stop)) - xp.take(starts, own, axis=0)
+        x = block.take(xp.arange(rows.start, rows.stop, device=backend.device))
+        offsets = backend.asarray(x, xp.float64) - xp.take(starts, own, axis=0)
         offsets -= xp.take(moves, own, axis=0)
         squares = xp.sum(offsets**2, axis=1, keepdims=True)
         terms = xp.concat([offsets, xp.sqrt(squares), squares], axis=1)
-        if source.weights is not None:
-            terms *= source.weights[rows, None]
+        if block.weights is not None:
+            terms *= block.weights[rows, None]
         total += members(backend, own, 0, k) @ terms
     return backend.to_host(total)
-
-
-def _moments_on_cpu(
-    source: MemorySource, codes: np.ndarray, anchors: np.ndarray, shifts: np.ndarray
-) -> np.ndarray:
-    from gpukmeans.metrics.cpu.moments import cluster_moments  # imports Numba
-
-    return cluster_moments(source.block, codes, anchors, shifts)

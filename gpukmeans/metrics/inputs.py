@@ -96,17 +96,14 @@ def opened(X: Array, backend_name: str, work: float, weights: Any = None) -> Ite
     """Checked rows on an active backend, for a job of about `work` multiply-adds."""
     backend = select_backend(backend_name, X, work)
     with backend.activate():
-        source = MemorySource(backend, X, weights)
-        if 0 < source.extent.largest < SMALLEST_SCALE:
-            raise ValueError(
-                f"X is too small to square, all below {SMALLEST_SCALE:g}. Scale it up."
-            )
-        yield source
+        yield checked(backend, X, weights)
 
 
-def known_weights(source: MemorySource) -> np.ndarray | None:
-    """The rows' weights on the host, if they have any."""
-    return None if source.weights is None else source.host_weights()
+def checked(backend: Backend, X: Array, weights: Any = None) -> MemorySource:
+    source = MemorySource(backend, X, weights)
+    if 0 < source.extent.largest < SMALLEST_SCALE:
+        raise ValueError(f"X is too small to square, all below {SMALLEST_SCALE:g}. Scale it up.")
+    return source
 
 
 def members(backend: Backend, codes: Array, first: int, stop: int) -> Array:

@@ -16,7 +16,6 @@ from gpukmeans.metrics.inputs import (
     Partition,
     as_rows,
     is_sparse,
-    known_weights,
     members,
     opened,
     take_rows,
@@ -79,7 +78,8 @@ def silhouettes(
     options: dict[str, Any] | None = None,
 ) -> Array:
     """(partitions, n): the rows' silhouettes in each partition, computing each distance once."""
-    table = _Table(source.backend, partitions, known_weights(source))
+    weights = None if source.weights is None else source.host_weights()
+    table = _Table(source.backend, partitions, weights)
     if source.backend.name == "cpu" and metric == "euclidean" and not options:
         from gpukmeans.metrics.cpu.pairs import distance_sums  # imports Numba
 

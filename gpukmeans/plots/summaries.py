@@ -110,7 +110,7 @@ def _from_each_cluster(partition: Partition, size: int) -> np.ndarray:
 
 def _standard_scores(source: MemorySource, partition: Partition) -> tuple[np.ndarray, np.ndarray]:
     """The clusters' means, and their distance from the overall mean in standard deviations."""
-    spread = Dispersion.of(source, partition)
+    spread = Dispersion.of(source.backend, source.block, partition, with_radii=False)
     shares = spread.masses / spread.masses.sum()
     offsets = spread.means - shares @ spread.means
     # The variance between clusters is exact; a sample gives that within them.

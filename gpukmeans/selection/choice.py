@@ -23,6 +23,9 @@ class Scores(NamedTuple):
     gap_error: float = math.nan
     stability: float = math.nan
     """The share of rows that stay together when the fit is repeated with other seeds."""
+    border: float = math.nan
+    """The density of rows midway between neighbouring centres, over that at the centres."""
+    noise_border: float = math.nan
 
 
 _FORMATS = {
@@ -33,6 +36,8 @@ _FORMATS = {
     "davies_bouldin": ("Davies-Bouldin", ".3f"),
     "calinski_harabasz": ("Calinski-Harabasz", ".5g"),
     "gap": ("gap", ".3f"),
+    "border": ("border", ".2f"),
+    "noise_border": ("of noise", ".2f"),
     "stability": ("stability", ".2f"),
 }
 

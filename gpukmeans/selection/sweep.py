@@ -9,6 +9,7 @@ from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.metrics.silhouette import silhouettes
+from gpukmeans.selection.borders import border_density
 from gpukmeans.selection.choice import Scores
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Guide
@@ -104,7 +105,7 @@ def _mean_silhouettes(rows: MemorySource, fits: list[_Fit]) -> list[float]:
 
 
 def _indices(sample: MemorySource, fits: list[_Fit], n_rows: int) -> dict[str, list[float]]:
-    spreads = [Dispersion.of(sample, found.partition) for found in fits[1:]]
+    spreads = [Dispersion.of(sample.backend, sample.block, found.partition) for found in fits[1:]]
     ratios = [
         spread.calinski_harabasz(n_rows) if spread.inertia else math.inf for spread in spreads
     ]
@@ -122,26 +123,31 @@ def _against_noise(
 
     The usual box spans the rows' range instead, which one outlier decides.
     """
-    sides = np.sqrt(12 * _principal_shares(probe))
+    weights = probe.host_weights()
+    X = probe.backend.to_host(probe.take(np.arange(probe.n_rows)))
+    X = X - np.average(X, axis=0, weights=weights)
+    sides = np.sqrt(12 * _principal_shares(X, weights))
     shares = np.array([found.variance / fits[0].variance for found in fits])
-    logs, widths = [], []
+    logs, widths, borders = [], [], []
     for rng in rngs:
         box = (rng.random((probe.n_rows, len(sides))) * sides).astype(np.float32)
         noise = MemorySource(probe.backend, box, probe.weights)
         noise_fits = _fit_each(noise, [found.k for found in fits], rng)
         logs.append(np.log([found.variance / noise_fits[0].variance for found in noise_fits]))
+        borders.append([border_density(box, weights, found.partition) for found in noise_fits])
         widths.append(_mean_silhouettes(noise, noise_fits))
     return {
         "gap": np.mean(logs, axis=0) - np.log(np.maximum(shares, _LEAST_SHARE)),
         "gap_error": np.std(logs, axis=0) * math.sqrt(1 + 1 / len(rngs)),
         "noise_silhouette": np.mean(widths, axis=0),
+        "border": [border_density(X, weights, found.partition) for found in fits],
+        "noise_border": np.mean(borders, axis=0),
     }
 
 
-def _principal_shares(rows: MemorySource) -> np.ndarray:
-    """The share of the variance along each principal axis that has any."""
-    X, weights = rows.backend.to_host(rows.take(np.arange(rows.n_rows))), rows.host_weights()
-    X = (X - np.average(X, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+def _principal_shares(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The share of the centred rows' variance along each principal axis that has any."""
+    X = X * np.sqrt(weights)[:, None]
     variances = np.linalg.eigvalsh(X.T @ X if X.shape[1] <= len(X) else X @ X.T)[::-1]
     # Rounded, because the last bits depend on LAPACK's threads.
     shares = np.round(variances / variances.sum(), 9)

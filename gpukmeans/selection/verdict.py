@@ -6,11 +6,13 @@ import numpy as np
 
 from gpukmeans.selection.choice import Scores
 
-_GAP_ERRORS = 3.0
-"""To beat noise, the gap must be this many standard errors above `_LEAST_GAP`."""
-_LEAST_GAP = 0.01
+# To beat noise, a k must pass three tests.
+_GAP_ERRORS = 2.0
+"""The gap is this many standard errors above 0."""
 _LEAST_LEAD = 0.01
-"""To beat noise, the silhouette must exceed the noise's by this much."""
+"""The silhouette exceeds the noise's by this much."""
+_MOST_BORDER = 0.75
+"""The density on the borders is at most this share of the noise's."""
 
 _NAMES = {
     "inertia": "the elbow",
@@ -32,9 +34,10 @@ def recommend(table: list[Scores]) -> tuple[int, str, int, dict[str, int]]:
     if np.isnan(best.gap) or clear:
         return best.k, _why(best, picks, table), best.k, picks
     reason = (
-        f"No clear clusters: no k from {table[1].k} to {table[-1].k} fits these rows clearly "
-        f"better than it fits uniform noise. If they must be split, k={best.k} scores best, with a "
-        f"silhouette of {best.silhouette:.2f} where noise has {best.noise_silhouette:.2f}."
+        f"No clear clusters: no k from {table[1].k} to {table[-1].k} both fits these rows better "
+        "than it fits uniform noise and leaves few rows between the clusters. If they must be "
+        f"split, k={best.k} scores best, with a silhouette of {best.silhouette:.2f} where noise "
+        f"has {best.noise_silhouette:.2f}."
     )
     return 1, reason, best.k, picks
 
@@ -68,8 +71,11 @@ def _picks(table: list[Scores]) -> dict[str, int]:
 
 
 def _beats_noise(row: Scores) -> bool:
-    has_gap = row.gap > _LEAST_GAP + _GAP_ERRORS * row.gap_error
-    return has_gap and row.silhouette > row.noise_silhouette + _LEAST_LEAD
+    return (
+        row.gap > _GAP_ERRORS * row.gap_error
+        and row.silhouette > row.noise_silhouette + _LEAST_LEAD
+        and row.border < _MOST_BORDER * min(row.noise_border, 1.0)
+    )
 
 
 def _tie_break(row: Scores) -> float:

@@ -21,7 +21,7 @@ def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarra
     width = padded(d, 8)
     points = np.zeros((k, 2, width))
     points[:, 0, :d], points[:, 1, :d] = anchors, shifts
-    codes = np.require(codes, requirements=["C", "A", "W"])
+    codes = codes if codes.flags.carray else codes.copy()  # another kind would compile anew
     # Fixed runs of rows, so that the sums do not depend on the threads.
     n_parts = min(max(n // max(64 * k, (1 << 17) // width), 1), _MOST_PARTS)
     parts = np.zeros((n_parts, k, width + 8))
@@ -32,7 +32,8 @@ def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarra
             _add_rows(block._X, block._weights, codes, *rows, points, parts[part])
 
     Plan.of(n_parts, n / n_parts * (10 + d / 2)).run(task)
-    return parts.sum(axis=0)[:, np.r_[:d, width, width + 1]]
+    sums = parts.sum(axis=0)
+    return np.concatenate([sums[:, :d], sums[:, width : width + 2]], axis=1)
 
 
 @kernel

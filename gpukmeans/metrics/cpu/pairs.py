@@ -2,51 +2,76 @@
 
 A *strip* of rows lies across the vector lanes, and every row passes by it, four at a time. Both are
 measured from the strip's mean. One task owns a strip's sums, so threads cannot change them.
+
+With one labelling, a distance serves both of its rows: a strip skips the rows of earlier strips,
+and hands *mirrored* sums to the rows of later ones, which are added up in strip order.
 """
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import slabs
+from gpukmeans.backends.cpu.distance import prefetch_row
 from gpukmeans.backends.cpu.encoding import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
-from gpukmeans.backends.cpu.simd import bits, multiply_add, splat, sqrt, total
-from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, read_row, store
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.backends.cpu.simd import bits, multiply_add, splat, sqrt, total, where
+from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
+from gpukmeans.backends.cpu.threads import Plan, share
 from gpukmeans.metrics.distances import CANCELLED
 
 LANES = TILE_ROWS // 2
-_STRIP_CELLS = 1 << 16
+_STRIP_CELLS = 3 << 15
 """A strip stays in the second-level cache."""
+_NO_MIRROR = np.empty((0, 0))
 
 
 def distance_sums(
     block: Any, order: ndarray, codes: ndarray, weights: ndarray, n_clusters: int, rows: slice
 ) -> ndarray:
     """(n_clusters, rows). `codes` (n, labellings), `weights` and `rows` follow `order`."""
-    X, chosen = block._X, order[rows]
+    X, n_rows = block._X, rows.stop - rows.start
     n, d = X.shape
-    height = min(max(_STRIP_CELLS // d // LANES, 1), 256 // LANES)
-    n_panels = -(-len(chosen) // LANES)
-    sums = np.zeros((n_panels, n_clusters, LANES))
+    height = min(max(_STRIP_CELLS // d // LANES, 1), 256 // LANES) * LANES
+    strips = [slice(rows.start + at.start, rows.start + at.stop) for at in slabs(n_rows, height)]
+    sums = _aligned((-(-n_rows // LANES), n_clusters, LANES))
+    is_mirrored = codes.shape[1] == 1 and len(strips) > 1
+    mirrors: dict[int, ndarray] = {}
 
-    def task(_: int, start: int, stop: int) -> None:
-        for first in range(start, stop, height):
-            strip = chosen[first * LANES : (first + height) * LANES]
-            out = sums[first : first + height]
-            panels, points = _aligned((len(out), d + 1, LANES)), _aligned((5, padded(d, 8) + 8))
-            _pack_strip(X, strip, points, panels)
-            _add_distances(X, order, codes, weights, points, panels, out)
+    def task(first: int, _: int, index: int) -> None:
+        strip = strips[first + index]
+        out = sums[(strip.start - rows.start) // LANES :][: height // LANES]
+        panels, points = _aligned((len(out), d + 3, LANES)), _aligned((5, padded(d, 8) + 8))
+        _pack_strip(X, order[strip], codes[strip], weights[strip], points, panels)
+        add = partial(_add_distances, X, order, codes, weights, points, panels, out)
+        if not is_mirrored:
+            add(0, n, _NO_MIRROR)
+            return
+        spanned = codes[strip.stop - 1, 0] - codes[strip.start, 0] + 1
+        mirrors[first + index] = mirror = np.zeros((spanned, rows.stop - strip.stop))
+        add(0, rows.start, _NO_MIRROR)
+        add(strip.start, strip.stop, _NO_MIRROR)
+        add(strip.stop, rows.stop, mirror)
+        add(rows.stop, n, _NO_MIRROR)
 
-    Plan.of(n_panels, n * LANES * (1 + d / 16 + codes.shape[1] / 8), multiple=height).run(task)
-    return sums.transpose(1, 0, 2).reshape(n_clusters, -1)[:, : len(chosen)]
+    workers = Plan.of(n_rows, n * (1 + d / 16) / 4).workers
+    result = np.zeros((n_clusters, n_rows))
+    for wave in slabs(len(strips), 16 * workers):
+        share(partial(task, wave.start), wave.stop - wave.start, workers)
+        for index in sorted(mirrors):
+            mirror, strip = mirrors.pop(index), strips[index]
+            result[codes[strip.start, 0] :][: len(mirror), strip.stop - rows.start :] += mirror
+    result += sums.transpose(1, 0, 2).reshape(n_clusters, -1)[:, :n_rows]
+    return result
 
 
 def _aligned(shape: tuple[int, ...]) -> ndarray:
     """Zeros that start on a cache line: a vector that straddles two costs two loads."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + 8)
     return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
@@ -64,25 +89,31 @@ def _pack_point(X: ndarray, row: int, points: ndarray, slot: int) -> None:
 
 
 @kernel
-def _pack_strip(X: ndarray, strip: ndarray, points: ndarray, panels: ndarray) -> None:
-    """Set the origin, and fill (panels, d + 1, LANES) with the rows' offsets and squared norms."""
+def _pack_strip(
+    X: ndarray, strip: ndarray, codes: ndarray, weights: ndarray, points: ndarray, panels: ndarray
+) -> None:
+    """Set the origin, and give each row a lane: d offsets, its squared norm, cluster and weight."""
     d, width = X.shape[1], points.shape[1]
     for feature in range(0, d, 8):
         first, offsets = read_row(X, strip[0], feature, 8), splat(0.0, 8)
         for row in strip:
             offsets += read_row(X, row, feature, 8) - first
         store(points, 4 * width + feature, first + offsets / len(strip))
-    for at in range(len(strip)):
-        _pack_point(X, strip[at], points, 0)
+    for at in range(len(panels) * LANES):
+        # Spare lanes repeat the last row, with no weight.
+        row, panel, lane = min(at, len(strip) - 1), at // LANES, at % LANES
+        _pack_point(X, strip[row], points, 0)
         for feature in range(d):
-            panels[at // LANES, feature, at % LANES] = points[0, feature]
-        panels[at // LANES, d, at % LANES] = points[0, width - 1]
+            panels[panel, feature, lane] = points[0, feature]
+        panels[panel, d, lane] = points[0, width - 1]
+        panels[panel, d + 1, lane] = codes[row, 0] - codes[0, 0]
+        panels[panel, d + 2, lane] = weights[row] if row == at else 0.0
 
 
 @helper
 def _directly(panels: ndarray, base: int, points: ndarray, slot: int) -> Any:
     squares = splat(0.0, LANES)
-    for feature in range(panels.shape[1] - 1):
+    for feature in range(panels.shape[1] - 3):
         gaps = load(panels, base + feature * LANES, LANES) - points[slot, feature]
         squares = multiply_add(gaps, gaps, squares)
     return squares
@@ -91,7 +122,7 @@ def _directly(panels: ndarray, base: int, points: ndarray, slot: int) -> Any:
 @helper
 def _finish(dots: Any, panels: ndarray, base: int, points: ndarray, slot: int) -> Any:
     """Distances from dot products, or from differences if those lost too many digits."""
-    norms = load(panels, base + (panels.shape[1] - 1) * LANES, LANES)
+    norms = load(panels, base + (panels.shape[1] - 3) * LANES, LANES)
     norms += item(points, (slot + 1) * points.shape[1] - 1)
     squares = multiply_add(dots, -2.0, norms)
     if bits(squares < norms * CANCELLED):
@@ -103,7 +134,7 @@ def _finish(dots: Any, panels: ndarray, base: int, points: ndarray, slot: int) -
 def _dot_four(panels: ndarray, base: int, points: ndarray) -> Any:
     width = points.shape[1]
     a = b = c = e = splat(0.0, LANES)
-    for feature in range(panels.shape[1] - 1):
+    for feature in range(panels.shape[1] - 3):
         column = load(panels, base + feature * LANES, LANES)
         a = multiply_add(column, item(points, feature), a)
         b = multiply_add(column, item(points, width + feature), b)
@@ -118,6 +149,17 @@ def _add(sums: ndarray, panel: int, cluster: int, distances: Any) -> None:
     store(sums, at, load(sums, at, LANES) + distances)
 
 
+@helper
+def _add_mirrored(panels: ndarray, base: int, four: Any, mirror: ndarray, column: int) -> None:
+    """Add four passing rows' distances to each cluster in the panel, whose lanes are sorted."""
+    at = base + (panels.shape[1] - 2) * LANES
+    for cluster in range(int(item(panels, at)), int(item(panels, at + LANES - 1)) + 1):
+        shares = where(load(panels, at, LANES) == cluster, load(panels, at + LANES, LANES), 0.0)
+        for slot in range(4):
+            if column + slot < mirror.shape[1]:
+                mirror[cluster, column + slot] += total(four[slot] * shares)
+
+
 @kernel
 def _add_distances(
     X: ndarray,
@@ -127,21 +169,28 @@ def _add_distances(
     points: ndarray,
     panels: ndarray,
     sums: ndarray,
+    start: int,
+    stop: int,
+    mirror: ndarray,
 ) -> None:
-    last, labellings = len(order) - 1, codes.shape[1]
-    for i in range(0, len(order), 4):
+    """Pass the sorted rows from `start` to `stop` by a strip."""
+    last, labellings = stop - 1, codes.shape[1]
+    for i in range(start, stop, 4):
         # Past the end, the last row comes again with no weight.
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
         for slot in range(4):
             _pack_point(X, item(order, min(i + slot, last)), points, slot)
-            prefetch(X, item(order, min(i + slot + 8, last)), 0)
         for panel in range(len(panels)):
+            if panel < 4:
+                prefetch_row(X, item(order, min(i + 4 + panel, last)))
             base = panel * panels.shape[1] * LANES
             a, b, c, e = _dot_four(panels, base, points)
-            a = _finish(a, panels, base, points, 0) * item(weights, i)
-            b = _finish(b, panels, base, points, 1) * (item(weights, j) * (j - i))
-            c = _finish(c, panels, base, points, 2) * (item(weights, k) * (k - j))
-            e = _finish(e, panels, base, points, 3) * (item(weights, m) * (m - k))
+            a, b = _finish(a, panels, base, points, 0), _finish(b, panels, base, points, 1)
+            c, e = _finish(c, panels, base, points, 2), _finish(e, panels, base, points, 3)
+            if len(mirror):
+                _add_mirrored(panels, base, (a, b, c, e), mirror, i - start)
+            a, b = a * item(weights, i), b * (item(weights, j) * (j - i))
+            c, e = c * (item(weights, k) * (k - j)), e * (item(weights, m) * (m - k))
             together = (a + b) + (c + e)
             for labelling in range(labellings):
                 of_a = item(codes, i * labellings + labelling)
