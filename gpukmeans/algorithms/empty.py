@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Means
+from gpukmeans.backends.protocol import Backend, Means
 from gpukmeans.sources.protocol import Picked, Source, Tracking
 
 STRATEGIES = ("farthest", "random", "split", "keep")
@@ -33,7 +33,7 @@ class Refill:
         backend = source.backend
         weights = backend.to_host(means.weights[run, :])
         empty = np.flatnonzero(weights == 0)
-        picked = self._pick(source, tracking, run, centres[run, ...], empty)
+        picked = self._pick(tracking, run, centres[run, ...], empty)
         if not len(picked.rows):
             return
 
@@ -50,26 +50,31 @@ class Refill:
         means.gain[run] -= float(np.sum(weights[:, None] * (moved - cluster_means) ** 2))
         means.shift[run] = math.inf
 
-    def _pick(
-        self, source: Source, tracking: Tracking, run: int, centres: Array, empty: np.ndarray
-    ) -> Picked:
+    def _pick(self, tracking: Tracking, run: int, centres: Array, empty: np.ndarray) -> Picked:
         if self.strategy == "farthest":
-            return tracking.top_rows(run, centres, len(empty), lambda distances, _: distances)
+            return tracking.top_rows(run, centres, len(empty), _distances)
         if self.strategy == "random":
-            rng = np.random.default_rng([self.seed, *empty])
-            return tracking.top_rows(run, centres, len(empty), partial(_lots, source, rng))
+            return tracking.top_rows(run, centres, len(empty), partial(_lots, [self.seed, *empty]))
         worst = np.argsort(-tracking.errors(run, centres), kind="stable")[: len(empty)]
         picks = [
-            tracking.top_rows(run, centres, 1, partial(_distances_within, source, cluster))
+            tracking.top_rows(run, centres, 1, partial(_distances_within, cluster))
             for cluster in worst.tolist()
         ]
         return Picked(*map(np.concatenate, zip(*picks, strict=True)))
 
 
-def _lots(source: Source, rng: np.random.Generator, distances: Array, labels: Array) -> Array:
-    lots = source.backend.asarray(1 - rng.random(distances.shape[0]))
-    return source.backend.xp.where(distances > 0, lots, 0.0)
+def _distances(backend: Backend, first_row: int, distances: Array, labels: Array) -> Array:
+    return distances
 
 
-def _distances_within(source: Source, cluster: int, distances: Array, labels: Array) -> Array:
-    return source.backend.xp.where(labels == cluster, distances, 0.0)
+def _lots(
+    seed: list[int], backend: Backend, first_row: int, distances: Array, labels: Array
+) -> Array:
+    rng = np.random.Generator(np.random.PCG64(seed).advance(first_row))
+    return backend.xp.where(distances > 0, backend.asarray(1 - rng.random(distances.shape[0])), 0.0)
+
+
+def _distances_within(
+    cluster: int, backend: Backend, first_row: int, distances: Array, labels: Array
+) -> Array:
+    return backend.xp.where(labels == cluster, distances, 0.0)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.empty import Refill
-from gpukmeans.algorithms.lloyd import inertia_history, lloyd
+from gpukmeans.algorithms.lloyd import Runs, inertia_history, lloyd
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.sources.checks import SMALLEST_SCALE
-from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Source
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def expected_work(shape: tuple[int, int], settings: Settings) -> float:
     return shape[0] * shape[1] * settings.n_clusters * settings.n_init * min(settings.max_iter, 30)
 
 
-def check_fits(source: MemorySource, n_clusters: int) -> None:
+def check_fits(source: Source, n_clusters: int) -> None:
     if source.n_rows < n_clusters:
         raise ValueError(f"n_samples={source.n_rows} should be >= n_clusters={n_clusters}.")
     if 0 < source.extent.largest < SMALLEST_SCALE:
@@ -70,11 +70,14 @@ def check_fits(source: MemorySource, n_clusters: int) -> None:
 
 
 def fit(
-    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None = None
+    source: Source, settings: Settings, callback: Callable[[Iteration], object] | None = None
 ) -> Clustering:
     """The restart with the least inertia, the earliest among equals."""
     check_fits(source, settings.n_clusters)
-    restarts = _restarts(source, settings, callback)
+    return best_of(_restarts(source, settings, callback))
+
+
+def best_of(restarts: Iterator[Clustering]) -> Clustering:
     best = next(restarts)
     for result in restarts:
         if result.inertia < best.inertia * (1 - TIE):
@@ -83,14 +86,11 @@ def fit(
 
 
 def _restarts(
-    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None
+    source: Source, settings: Settings, callback: Callable[[Iteration], object] | None
 ) -> Iterator[Clustering]:
     backend = source.backend
     tolerance = shift_tolerance(source, settings.tol)
     refill = Refill(settings.empty_clusters, settings.seed)
-    rng = np.random.default_rng(settings.seed)
-    rngs = rng.spawn(settings.n_init)
-    starter = Starter(source, settings.n_clusters, settings.init, settings.refine, rng)
 
     def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:
         assert callback
@@ -98,19 +98,31 @@ def _restarts(
         for run in np.flatnonzero(backend.to_host(moved)).tolist():
             callback(Iteration(first + run, number, centres[run].copy(), float(shifts[run])))
 
+    for first, centres in starts(source, settings):
+        watcher = partial(watch, first) if callback else None
+        yield from results(
+            source, lloyd(source, centres, settings.max_iter, tolerance, refill, watcher)
+        )
+
+
+def starts(source: Source, settings: Settings) -> Iterator[tuple[int, Array]]:
+    """For each batch of restarts, the number of the first, and their (runs, k, d) centres."""
+    rng = np.random.default_rng(settings.seed)
+    rngs = rng.spawn(settings.n_init)
+    starter = Starter(source, settings.n_clusters, settings.init, settings.refine, rng)
     # A run's state grows with the rows and with the centres.
     size = max(source.n_rows, settings.n_clusters * source.n_features)
-    for batch in slabs(settings.n_init, backend.batch_rows // size):
-        centres = starter.centres(rngs[batch])
-        watcher = partial(watch, batch.start) if callback else None
-        runs = lloyd(source, centres, settings.max_iter, tolerance, refill, watcher)
-        for run in range(centres.shape[0]):
-            inertia = runs.tracking.inertia(run, runs.centres[run, ...])
-            yield Clustering(
-                centres=runs.centres[run, ...],
-                labels=runs.tracking.labels(run),
-                weights=backend.to_host(runs.weights[run, :]),
-                inertia=inertia,
-                history=inertia_history(source, runs, run, inertia),
-            )
-        del runs  # frees its per-row state before the next batch takes as much
+    for batch in slabs(settings.n_init, source.backend.batch_rows // size):
+        yield batch.start, starter.centres(rngs[batch])
+
+
+def results(source: Source, runs: Runs) -> Iterator[Clustering]:
+    for run in range(runs.centres.shape[0]):
+        inertia = runs.tracking.inertia(run, runs.centres[run, ...])
+        yield Clustering(
+            centres=runs.centres[run, ...],
+            labels=runs.tracking.labels(run),
+            weights=source.backend.to_host(runs.weights[run, :]),
+            inertia=inertia,
+            history=inertia_history(source, runs, run, inertia),
+        )

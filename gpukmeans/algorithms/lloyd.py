@@ -24,7 +24,7 @@ class Runs(NamedTuple):
 def lloyd(
     source: Source,
     centres: Array,
-    max_iter: int,
+    max_iter: int | Array,
     tolerance: float,
     refill: Refill,
     watch: Callable[[int, Array, Array, Array], None] | None = None,
@@ -35,13 +35,15 @@ def lloyd(
     device, and the host looks only now and then: a run with an empty cluster waits for that
     look, so the result does not depend on how often it comes.
 
-    `watch` gets each iteration's number, the runs that moved, the centres and their shifts.
+    `max_iter` is for all runs, or one for each. `watch` gets each iteration's number, the runs that
+    moved, the centres and their shifts.
     """
     backend, xp = source.backend, source.backend.xp
     poll_interval = 1 if watch else backend.poll_interval
     tracking = source.track(centres)
-    running = moving = backend.asarray(np.ones(centres.shape[0], dtype=bool))
-    n_iter = xp.zeros_like(running, dtype=xp.int64)
+    moving = backend.asarray(np.ones(centres.shape[0], dtype=bool))
+    n_iter = xp.zeros_like(moving, dtype=xp.int64)
+    running = n_iter < max_iter
     log = []
     for tick in count(1):
         step = tracking.step(centres, moving)

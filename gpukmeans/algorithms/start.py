@@ -8,7 +8,7 @@ import numpy as np
 from gpukmeans.algorithms.seeding import SEEDERS
 from gpukmeans.arrays import Array
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.protocol import Guide
+from gpukmeans.sources.protocol import Guide, Source
 
 _TINY_CELLS = 1 << 13
 """Problems with no more rows * clusters than this get the thorough search."""
@@ -22,7 +22,7 @@ class Starter:
 
     def __init__(
         self,
-        source: MemorySource,
+        source: Source,
         k: int,
         init: str | Callable[[], np.ndarray],
         refine: bool,
@@ -59,7 +59,7 @@ class Starter:
     def summary(self, size: int) -> MemorySource:
         """About `size` weighted rows that stand for all, small far clusters included."""
         if self._source.n_rows <= 2 * size:
-            return self._source
+            return self._source.in_memory()
         seeder = SEEDERS["k-means||" if self._init == "k-means||" else "k-means++"]
         return self._draw(size, seeder(self._pilot, self._k, [self._rng])[0, ...])
 
@@ -70,7 +70,7 @@ class Starter:
         """A sample that favours rows far from the `rough` centres, or all rows if they are few."""
         source, guide = self._source, None
         if source.n_rows <= 2 * size:
-            return source
+            return source.in_memory()
         if rough is not None:
             # Not the pilot: its own rows are among the centres.
             probe = self._draw(max(512, self._k))
@@ -83,7 +83,7 @@ class Starter:
 
         source, k = self._source, self._k
         if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:
-            weights = source.host_weights()
+            weights = source.in_memory().host_weights()
             rows = np.flatnonzero(weights)
             X = np.ascontiguousarray(source.backend.to_host(source.take(rows)))
             return hartigan.search(X, weights[rows], centres, rng)

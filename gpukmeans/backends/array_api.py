@@ -92,6 +92,9 @@ class ArrayApiBlock:
         eps = float(xp.finfo(self.X.dtype).eps)
         return Extent.of_floats(float(largest.max()), float(smallest.min()), eps)
 
+    def assume(self, extent: Extent) -> None:
+        pass
+
     def take(self, indices: Array) -> Array:
         return self.X[indices] if self.xp is np else self.xp.take(self.X, indices, axis=0)
 

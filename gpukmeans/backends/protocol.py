@@ -79,6 +79,9 @@ class Block(Protocol):
 
     def extent(self) -> Extent: ...
 
+    def assume(self, extent: Extent) -> None:
+        """The rows are some of many with this extent, anywhere in which centres may go."""
+
     def take(self, indices: Array) -> Array:
         """Those rows, in a dtype that holds them exactly."""
 

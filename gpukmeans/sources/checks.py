@@ -15,7 +15,21 @@ SMALLEST_SCALE = 1e-100
 LARGEST_WEIGHT = 1e50
 SMALLEST_WEIGHT_SCALE = 1e-50
 
+UNWEIGHTED = Extent(1.0, 1.0)
+
 _SLAB_CELLS = 1 << 20
+
+
+class RowError(ValueError):
+    """A bad value. Its arguments are the words before the row's index, it, and the words after."""
+
+    def __str__(self) -> str:
+        return "{} at row {}{}.".format(*self.args)
+
+    def within(self, name: str, first_row: int) -> "RowError":
+        """The error for rows that start at `first_row` of a named file, or of the whole."""
+        before, row, after = self.args
+        return RowError(f"{name}: {before}" if name else before, first_row + row, after)
 
 
 def check_shape(X: Array) -> None:
@@ -38,14 +52,19 @@ def check_values(backend: Backend, block: Block, shape: tuple[int, int]) -> Exte
         x = backend.to_host(backend.asarray(x, backend.xp.float64))
         for row, column in np.argwhere(~(np.abs(x) <= LARGEST_VALUE))[:1]:
             what = _describe(x[row, column], LARGEST_VALUE)
-            raise ValueError(f"X contains {what} at row {rows.start + row}, column {column}.")
+            raise RowError(f"X contains {what}", rows.start + int(row), f", column {column}")
     raise ValueError("X changed while it was being read.")
 
 
 def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | None, Extent]:
     """The weights as float64 on the backend's device, and their extent."""
     if weights is None:
-        return None, Extent(1.0, 1.0)
+        return None, UNWEIGHTED
+    weights = as_weights(backend, weights, n_rows)
+    return weights, weight_extent(survey_weights(backend, weights))
+
+
+def as_weights(backend: Backend, weights: Any, n_rows: int) -> Array:
     xp = backend.xp
     if not is_foreign(weights):
         weights = np.asarray(weights, dtype=np.float64)
@@ -54,16 +73,26 @@ def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | 
         weights = xp.full(n_rows, float(weights), dtype=xp.float64, device=backend.device)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
+    return weights
 
-    summaries = [_summarise(xp, weights[rows]) for rows in slabs(n_rows, _SLAB_CELLS)]
+
+def survey_weights(backend: Backend, weights: Array) -> np.ndarray:
+    """A line of facts for each slab of weights, or an error that names the first bad one."""
+    xp = backend.xp
+    summaries = [_summarise(xp, weights[rows]) for rows in slabs(weights.shape[0], _SLAB_CELLS)]
     found = backend.to_host(xp.stack(summaries))
-    lowest, smallest, whole, single = found[:, 1:].min(axis=0).tolist()
-    largest = float(found[:, 0].max())
-    if not (lowest >= 0 and largest <= LARGEST_WEIGHT):
+    if not (found[:, 1].min() >= 0 and found[:, 0].max() <= LARGEST_WEIGHT):
         host = backend.to_host(weights)
-        row = np.argmin((host >= 0) & (host <= LARGEST_WEIGHT))
+        row = int(np.argmin((host >= 0) & (host <= LARGEST_WEIGHT)))
         what = "a negative weight" if host[row] < 0 else _describe(host[row], LARGEST_WEIGHT)
-        raise ValueError(f"sample_weight contains {what} at row {row}.")
+        raise RowError(f"sample_weight contains {what}", row, "")
+    return found
+
+
+def weight_extent(found: np.ndarray) -> Extent:
+    """The extent of all weights, from the lines of all their surveys."""
+    largest = float(found[:, 0].max())
+    smallest, whole, single = found[:, 2:].min(axis=0).tolist()
     if largest < SMALLEST_WEIGHT_SCALE:
         raise ValueError(
             f"sample_weight is all zero, or below {SMALLEST_WEIGHT_SCALE:g}: at least one weight "
@@ -71,8 +100,8 @@ def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | 
         )
     # Weights with few significant bits need fewer limbs in the sums.
     if whole:
-        return weights, Extent(largest, 1.0)
-    return weights, Extent.of_floats(largest, smallest, 2.0**-23 if single else 2.0**-52)
+        return Extent(largest, 1.0)
+    return Extent.of_floats(largest, smallest, 2.0**-23 if single else 2.0**-52)
 
 
 def _summarise(xp: Any, weights: Array) -> Array:

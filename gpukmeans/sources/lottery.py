@@ -4,6 +4,7 @@ Each row holds a whole number of tickets, and the host draws one ticket from eac
 runs of them. Counting tickets is exact, so the draw is the same for any backend or block size.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,27 +25,46 @@ def issue(xp: Any, needs: Array, rows_per_draw: float) -> Array:
     return xp.astype(xp.ceil(xp.clip(needs * _TICKETS_PER_NEED, None, most)), xp.int32)
 
 
-def draw(
-    backend: Backend, tickets: list[Array], size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The winning rows of consecutive slabs of tickets, and how many rows each stands for."""
+def count(backend: Backend, tickets: list[Array]) -> np.ndarray:
+    """How many tickets each slab holds."""
     xp = backend.xp
-    totals = backend.to_host(xp.stack([xp.sum(part, dtype=xp.int64) for part in tickets]))
-    total = int(totals.sum())
-    winners = _one_per_stratum(total, size, rng)
+    return backend.to_host(xp.stack([xp.sum(part, dtype=xp.int64) for part in tickets]))
+
+
+def draw(
+    counts: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
+    find: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The winning rows, and how many rows each stands for. `find` gives tickets' `holders`."""
+    total = int(counts.sum())
+    rows, held = find(_one_per_stratum(total, size, rng))
+    indices, first, wins = np.unique(rows, return_index=True, return_counts=True)
+    return indices, wins * (total / size) / held[first]
+
+
+def holders(
+    backend: Backend, tickets: list[Array], counts: np.ndarray, winners: np.ndarray
+) -> np.ndarray:
+    """(2, winners): the row of consecutive slabs that holds each, and that row's tickets."""
+    xp = backend.xp
     found_rows, found_tickets = [], []
     first_row = 0
-    for part, first_ticket, count in zip(tickets, np.cumsum(totals) - totals, totals, strict=True):
-        local = winners[(winners >= first_ticket) & (winners < first_ticket + count)] - first_ticket
+    for part, local in zip(tickets, deal(winners, counts), strict=True):
         running = xp.cumulative_sum(part, dtype=xp.int64)
         rows = xp.searchsorted(running, backend.asarray(local), side="right")
         found_rows.append(rows + first_row)
         found_tickets.append(xp.take(part, rows))
         first_row += part.shape[0]
-    indices, first, wins = np.unique(
-        backend.to_host(xp.concat(found_rows)), return_index=True, return_counts=True
-    )
-    return indices, wins * (total / size) / backend.to_host(xp.concat(found_tickets))[first]
+    return np.stack([backend.to_host(xp.concat(found)) for found in (found_rows, found_tickets)])
+
+
+def deal(numbers: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """Sorted numbers, split among consecutive runs of `counts` and counted from their starts."""
+    starts = np.cumsum(counts) - counts
+    runs = np.split(numbers, np.searchsorted(numbers, starts[1:]))
+    return [run - start for run, start in zip(runs, starts, strict=True)]
 
 
 def draw_evenly(n_rows: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Rows that are one array, in host or device memory."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,8 @@ from gpukmeans.backends.exact import Grid
 from gpukmeans.backends.protocol import Backend, Block, Step
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources import lottery
-from gpukmeans.sources.checks import check_shape, check_values, check_weights
-from gpukmeans.sources.protocol import Guide, Picked, Score
+from gpukmeans.sources.checks import as_weights, check_shape, check_values, check_weights
+from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
 
 SLAB_ROWS = 1 << 20
 """Temporary float64 values exist for this many rows at a time."""
@@ -20,23 +21,39 @@ SLAB_ROWS = 1 << 20
 class MemorySource:
     """Checked rows and weights on a backend. Use it inside `backend.activate()`.
 
-    Sparse rows need a backend that computes with NumPy.
+    Sparse rows need a backend that computes with NumPy. Rows that start at `first_row` of a
+    `whole` were checked with it, and are summed and sampled on its terms.
     """
 
-    def __init__(self, backend: Backend, X: Array, weights: Any = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        X: Array,
+        weights: Any = None,
+        whole: Whole | None = None,
+        first_row: int = 0,
+    ) -> None:
         check_shape(X)
         self.backend = backend
         self.n_rows, self.n_features = X.shape
         self.single = str(X.dtype).endswith("float32")
         self.dtype = backend.xp.float32 if self.single else backend.xp.float64
         """Of the centres and distances that go back to the caller."""
-        self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
+        self._whole, self.first_row = whole, first_row
+        if whole:
+            self.weights = None if weights is None else as_weights(backend, weights, self.n_rows)
+        else:
+            self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
         self.block = self._open(X)
         self.sparse = getattr(self.block, "X", None) if is_sparse(X) else None
         self.row_cells: int = getattr(self.block, "row_cells", self.n_features)
         """The values stored for a typical row."""
-        self.extent = check_values(backend, self.block, X.shape)
-        self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
+        if whole:
+            self.extent, self._grid = whole.extent, whole.grid
+            self.block.assume(whole.extent)
+        else:
+            self.extent = check_values(backend, self.block, X.shape)
+            self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
 
     def _open(self, X: Array) -> Block:
         if not is_sparse(X):
@@ -55,17 +72,26 @@ class MemorySource:
         rows = self.block.take(self.backend.asarray(indices))
         return self.backend.asarray(rows, self.backend.xp.float64)
 
+    def in_memory(self) -> Self:
+        return self
+
     def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
-        # Only their ratios matter, and float32 values take fewer limbs.
-        ratios = (weights / weights.max()).astype(np.float32)
-        return type(self)(self.backend, self.rows(indices), ratios)
+        return type(self)(self.backend, self.rows(indices), ratios(weights))
 
     def draw(
         self, size: int, rng: np.random.Generator, guide: Guide | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         if guide is None and self.weights is None:
             return lottery.draw_evenly(self.n_rows, size, rng)
-        xp = self.backend.xp
+        tickets = self.tickets(size, guide)
+        counts = lottery.count(self.backend, tickets)
+        find = partial(lottery.holders, self.backend, tickets, counts)
+        indices, shares = lottery.draw(counts, size, rng, find)
+        return indices, shares * self.weights_at(indices)
+
+    def tickets(self, size: int, guide: Guide | None) -> list[Array]:
+        """Slabs of each row's tickets, in a lottery for `size` rows of the whole."""
+        xp, whole = self.backend.xp, self._whole
         parts = list(slabs(self.n_rows, SLAB_ROWS))
         needs: Iterator[Array]
         if guide is None:
@@ -75,11 +101,10 @@ class MemorySource:
             typical = max(guide.mean_distance, (1e-20 * self.extent.largest) ** 2, 1e-300)
             needs = (part / (2 * typical) + 0.5 for _, part in distances)
         if self.weights is not None:
-            mean = xp.mean(weights := self.weights)
+            weights = self.weights
+            mean = whole.mean_weight if whole else xp.mean(weights)
             needs = (need * (weights[rows] / mean) for rows, need in zip(parts, needs, strict=True))
-        tickets = [lottery.issue(xp, need, self.n_rows / size) for need in needs]
-        indices, shares = lottery.draw(self.backend, tickets, size, rng)
-        return indices, shares * self.weights_at(indices)
+        return [lottery.issue(xp, need, (whole or self).n_rows / size) for need in needs]
 
     def weights_at(self, indices: np.ndarray) -> np.ndarray:
         if self.weights is None:
@@ -113,6 +138,35 @@ class MemorySource:
         total = sum(self.backend.xp.sum(costs) for _, costs in self.costs(centres, labels))
         return float(self.backend.to_host(total))
 
+    def errors(self, centres: Array, labels: Array) -> np.ndarray:
+        """Each cluster's share of the inertia."""
+        to_host, errors = self.backend.to_host, np.zeros(centres.shape[0])
+        for rows, costs in self.costs(centres, labels):
+            errors += np.bincount(to_host(labels[rows]), to_host(costs), len(errors))
+        return errors
+
+    def top_rows(
+        self, centres: Array, labels: Array, count: int, score: Score
+    ) -> tuple[np.ndarray, Picked]:
+        """The scores of what `Tracking.top_rows` picks, and those rows."""
+        backend, xp = self.backend, self.backend.xp
+        found_indices, found_scores = [], []
+        for rows, distances in self.distances(centres, labels):
+            scores = coarsen(score(backend, self.first_row + rows.start, distances, labels[rows]))
+            if self.weights is not None:
+                scores = xp.where(self.weights[rows] > 0, scores, 0.0)
+            best = _largest(xp, scores, count)
+            found_indices.append(best + rows.start)
+            found_scores.append(xp.take(scores, best))
+        scores = backend.to_host(xp.concat(found_scores))
+        order = ranked(scores, count)
+        indices = backend.to_host(xp.concat(found_indices))[order]
+        return scores[order], Picked(
+            rows=backend.to_host(self.take(indices)),
+            weights=self.weights_at(indices),
+            labels=backend.to_host(xp.take(labels, backend.asarray(indices))),
+        )
+
     def track(self, centres: Array) -> "MemoryTracking":
         return MemoryTracking(self, self._grid, centres)
 
@@ -132,31 +186,20 @@ class MemoryTracking:
         return self._source.inertia(centres, self.labels(run))
 
     def errors(self, run: int, centres: Array) -> np.ndarray:
-        source, labels = self._source, self.labels(run)
-        to_host, errors = source.backend.to_host, np.zeros(centres.shape[0])
-        for rows, costs in source.costs(centres, labels):
-            errors += np.bincount(to_host(labels[rows]), to_host(costs), len(errors))
-        return coarsen(errors)
+        return coarsen(self._source.errors(centres, self.labels(run)))
 
     def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
-        source, backend, xp = self._source, self._source.backend, self._source.backend.xp
-        labels = self.labels(run)
-        found_indices, found_scores = [], []
-        for rows, distances in source.distances(centres, labels):
-            scores = coarsen(score(distances, labels[rows]))
-            if source.weights is not None:
-                scores = xp.where(source.weights[rows] > 0, scores, 0.0)
-            best = _largest(xp, scores, count)
-            found_indices.append(best + rows.start)
-            found_scores.append(xp.take(scores, best))
-        scores = backend.to_host(xp.concat(found_scores))
-        order = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
-        indices = backend.to_host(xp.concat(found_indices))[order]
-        return Picked(
-            rows=backend.to_host(source.take(indices)),
-            weights=source.weights_at(indices),
-            labels=backend.to_host(xp.take(labels, backend.asarray(indices))),
-        )
+        return self._source.top_rows(centres, self.labels(run), count, score)[1]
+
+
+def ratios(weights: np.ndarray) -> np.ndarray:
+    """Weights for a sample. Only their ratios matter, and float32 values take fewer limbs."""
+    return (weights / weights.max()).astype(np.float32)
+
+
+def ranked(scores: np.ndarray, count: int) -> np.ndarray:
+    """Where the `count` largest positive scores are: best first, then earliest first."""
+    return np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
 
 
 def coarsen(values: Array) -> Array:

@@ -1,12 +1,16 @@
 """What the algorithms ask of a source. No answer but the labels grows with the number of rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from gpukmeans.arrays import Array
+from gpukmeans.backends.exact import Extent, Grid
 from gpukmeans.backends.protocol import Backend, Step
+
+if TYPE_CHECKING:
+    from gpukmeans.sources.memory import MemorySource
 
 
 class Picked(NamedTuple):
@@ -17,8 +21,18 @@ class Picked(NamedTuple):
     labels: np.ndarray
 
 
-Score: TypeAlias = Callable[[Array, Array], Array]
-"""A non-negative number for each row of a slab, from its distance to its centre and its label."""
+Score: TypeAlias = Callable[[Backend, int, Array, Array], Array]
+"""A non-negative number for each row of a slab, from the index of the first row, the distances to
+their centres and their labels. It may be pickled, and called for the slabs in any order."""
+
+
+class Whole(NamedTuple):
+    """What some rows must know of all, for their sums and tickets to be those of one array."""
+
+    n_rows: int
+    extent: Extent
+    grid: Grid
+    mean_weight: float
 
 
 class Tracking(Protocol):
@@ -43,12 +57,16 @@ class Source(Protocol):
     n_features: int
     single: bool
     """Whether the rows are float32, so that centres must be too."""
-    weights: Array | None
+    row_cells: int
+    extent: Extent
+
+    def in_memory(self) -> "MemorySource":
+        """All rows as one array. Meant for when they are few."""
 
     def take(self, indices: np.ndarray) -> Array:
         """Those rows as float64, on the backend's device."""
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray) -> "Source":
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> "MemorySource":
         """Those rows, in memory, with weights in the given proportions."""
 
     def draw(

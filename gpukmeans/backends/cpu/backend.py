@@ -62,12 +62,18 @@ def _read_only(array: ndarray) -> ndarray:
     return view
 
 
+def kernel_dtype(dtype: np.dtype, cells: int) -> np.dtype:
+    """The type in which the kernels get that many values. Another type means a copy."""
+    is_readable = dtype.isnative and dtype.itemsize <= 8
+    if dtype in (np.uint8, np.float32, np.float64) or (is_readable and cells > _CONVERT_CELLS):
+        return dtype
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
 def _for_kernels(X: ndarray) -> ndarray:
-    is_usual_type = X.dtype in (np.uint8, np.float32, np.float64)
-    is_readable = X.dtype.isnative and X.dtype.itemsize <= 8
-    if X.size <= _CONVERT_CELLS or not is_readable:
-        exact = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
-        X = np.ascontiguousarray(X, X.dtype if is_usual_type else exact)
+    dtype = kernel_dtype(X.dtype, X.size)
+    if X.size <= _CONVERT_CELLS or dtype != X.dtype:
+        X = np.ascontiguousarray(X, dtype)
     elif X.dtype in (np.bool_, np.float16):
         X = X.view(np.uint8 if X.dtype == np.bool_ else HALF)
     return _read_only(X)
@@ -85,6 +91,9 @@ class CpuBlock:
 
     def extent(self) -> Extent:
         return self._extent
+
+    def assume(self, extent: Extent) -> None:
+        self._extent = extent
 
     @cached_property
     def _extent(self) -> Extent:
