@@ -15,6 +15,7 @@ SUITES = (
     "color_gpu",
     "gpu",
     "family",
+    "tables",
 )
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gpukmeans.estimators.saving import load
     from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
     from gpukmeans.selection import choose_k
+    from gpukmeans.tables.clustering import choose_table_k, cluster_table
+    from gpukmeans.tables.model import TableModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,7 +23,10 @@ __all__ = [
     "KernelKMeans",
     "MiniBatchKMeans",
     "SphericalKMeans",
+    "TableModel",
     "choose_k",
+    "choose_table_k",
+    "cluster_table",
     "k_means",
     "kmeans_plusplus",
     "load",
@@ -45,6 +50,9 @@ _HOMES = {
     "load": "gpukmeans.estimators.saving",
     "quantize": "gpukmeans.color.quantize",
     "shared_palette": "gpukmeans.color.quantize",
+    "TableModel": "gpukmeans.tables.model",
+    "choose_table_k": "gpukmeans.tables.clustering",
+    "cluster_table": "gpukmeans.tables.clustering",
 }
 
 

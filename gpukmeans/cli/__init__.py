@@ -6,7 +6,7 @@ import click
 
 from gpukmeans import __version__
 
-COMMANDS = ("quantize", "info")
+COMMANDS = ("quantize", "cluster", "predict", "choose-k", "info")
 
 
 class _LazyGroup(click.Group):

@@ -1,8 +1,7 @@
 """Estimators to and from model files."""
 
 import os
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +13,9 @@ from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.minibatch import MiniBatchKMeans
 from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+
+if TYPE_CHECKING:
+    from gpukmeans.tables.model import TableModel
 
 _CLASSES = (KMeans, MiniBatchKMeans, BisectingKMeans, KMedians, SphericalKMeans, KernelKMeans)
 _ATTRIBUTES = ("inertia_", "inertia_history_", "n_iter_", "n_steps_", "backend_", "_seed")
@@ -38,9 +40,16 @@ def save(estimator: Clusterer, path: str | os.PathLike[str], overwrite: bool) ->
     write_model(path, Saved(model, columns, None, record), overwrite=overwrite)
 
 
-def load(path: str | os.PathLike[str]) -> Clusterer:
-    """The fitted estimator that `save` or the command line wrote. Its arrays are NumPy's."""
-    model, columns, preprocessing, record = read_model(path)
+def load(path: str | os.PathLike[str]) -> "Clusterer | TableModel":
+    """The fitted estimator that `save` wrote. Its arrays are NumPy's.
+
+    A file from `gpukmeans cluster` gives a `TableModel`, whose `predict` also prepares the table.
+    """
+    model, columns, preprocessing, record = saved = read_model(path)
+    if preprocessing is not None:
+        from gpukmeans.tables.model import TableModel
+
+        return TableModel.from_saved(saved, path)
     k, d = model.centres.shape
     estimator = next(cls for cls in _CLASSES if cls._algorithm == model.algorithm)(k)
     if record:
@@ -56,10 +65,4 @@ def load(path: str | os.PathLike[str]) -> Clusterer:
     estimator.n_features_in_ = d
     if columns is not None:
         estimator.feature_names_in_ = np.array(columns, dtype=object)
-    if preprocessing:
-        warnings.warn(
-            f"{path} was fitted to a preprocessed table, and this estimator takes rows that are "
-            "preprocessed already. `gpukmeans predict` applies the file to raw tables.",
-            stacklevel=2,
-        )
     return estimator

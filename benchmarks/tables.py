@@ -1,0 +1,128 @@
+"""`gpukmeans cluster` against a pandas and scikit-learn script, as whole commands."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Table, best_time, verdict
+
+# The script is told what gpukmeans must work out: the dialect, and which columns are features.
+PEER = """
+import json, sys
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import StandardScaler
+
+source, output, k, engine, writer, dialect, features = json.loads(sys.argv[1])
+table = pd.read_csv(source, engine=engine, **dialect)
+X = table[features]
+X = StandardScaler(copy=False).fit_transform(X.fillna(X.median()) if X.isna().any(axis=None) else X)
+model = KMeans(k, random_state=0, copy_x=False)
+table["distance"] = model.fit_transform(X).min(axis=1)
+table["cluster"] = model.labels_
+if writer == "pyarrow":
+    import pyarrow, pyarrow.csv
+    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table), output)
+else:
+    table.to_csv(output, index=False, **dialect)
+print(model.inertia_)
+"""
+# A child's peak memory starts at its parent's, so a small process stands in between.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+PEERS = {
+    "pandas": ("c", "pandas"),
+    "pandas, PyArrow reader": ("pyarrow", "pandas"),
+    "pandas, PyArrow reader and writer": ("pyarrow", "pyarrow"),
+}
+
+
+class Case(NamedTuple):
+    name: str
+    rows: int
+    features: int
+    k: int
+    is_messy: bool = False
+    """Semicolons, decimal commas, gaps, and columns of text and dates."""
+    target: float | None = None
+
+
+CASES = [
+    Case("200 x 5", 200, 4, 5, target=1),
+    Case("20k x 12, messy", 20_000, 9, 6, is_messy=True),
+    Case("500 x 5,000", 500, 4999, 6),
+    Case("300k x 20, messy", 300_000, 17, 12, is_messy=True),
+    Case("1M x 20", 1_000_000, 19, 8, target=3),
+]
+
+
+def write_case(case: Case, path: Path) -> tuple[dict[str, str], list[str]]:
+    """Overlapping groups on columns of unlike scales. Returns the dialect and the features."""
+    rng, n, d = np.random.default_rng(0), case.rows, case.features
+    X = 2 * rng.normal(size=(case.k, d))[rng.integers(case.k, size=n)] + rng.normal(size=(n, d))
+    X = (X * rng.uniform(1, 100, d)).round(2)
+    features = [f"x{index}" for index in range(d)]
+    if case.is_messy:
+        X[rng.random(X.shape) < 0.002] = np.nan
+    table = pd.DataFrame(X, columns=features)
+    table.insert(0, "id", np.arange(n))
+    if not case.is_messy:
+        import pyarrow.csv
+
+        pyarrow.csv.write_csv(pyarrow.table(table), path)
+        return {}, features
+    table["city"] = rng.choice(["Köln", "Saint-Étienne", "New York; NY"], n)
+    table["joined"] = np.datetime64("2020-01-01") + rng.integers(1500, size=n)
+    table.to_csv(path, index=False, sep=";", decimal=",")
+    return {"sep": ";", "decimal": ","}, features
+
+
+def measure(*arguments: object) -> tuple[float, float, list[str]]:
+    """The seconds, peak megabytes and printed words of a Python command."""
+    command = [sys.executable, "-S", "-c", MEASURED, sys.executable, *map(str, arguments)]
+    seconds, printed = best_time(lambda: subprocess.check_output(command, text=True), 5, 5.0)
+    *words, peak = printed.split()
+    return seconds, int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), words
+
+
+def run(options: argparse.Namespace) -> None:
+    cases = [case for case in CASES if options.only in case.name]
+    if options.quick:
+        cases = [CASES[1]._replace(rows=300)]
+    columns = "table", "command", "seconds", "peak MB", "time / ours", "inertia / ours"
+    table, verdicts = Table("From CSV to labelled CSV", *columns), []
+    for case in cases:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            source = folder / "input.csv"
+            dialect, features = write_case(case, source)
+            command = "-m", "gpukmeans", "cluster", source, "-k", case.k, "-o", folder, "--force"
+            measure(*command)  # compiles the kernels, the first time ever
+            ours, our_peak, _ = measure(*command)
+            inertia = json.loads((folder / "summary.json").read_text())["scores"]["inertia"]
+            table.add(case.name, "gpukmeans cluster", f"{ours:.2f}", f"{our_peak:.0f}", "", "")
+            results = []
+            for peer, tools in PEERS.items():
+                job = [str(source), str(folder / "peer.csv"), case.k, *tools, dialect, features]
+                seconds, peak, words = measure("-c", PEER, json.dumps(job))
+                ratios = f"{seconds / ours:.1f}", f"{float(words[0]) / inertia:.3f}"
+                table.add("", peer, f"{seconds:.2f}", f"{peak:.0f}", *ratios)
+                results.append((seconds, peak))
+        if case.target:
+            times, peaks = zip(*results, strict=True)
+            verdicts.append(
+                (f"{case.name}, speed against pandas", min(times[:2]) / ours, case.target)
+            )
+            verdicts.append((f"{case.name}, least peer memory / ours", min(peaks) / our_peak, 1))
+    for result in verdicts:
+        verdict(*result)

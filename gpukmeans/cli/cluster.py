@@ -1,0 +1,74 @@
+"""`gpukmeans cluster`: from a table to named segments."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpukmeans.cli import table_options as shared
+from gpukmeans.cli.terminal import backend_option, quick_imports, say
+
+ALGORITHMS = ("kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel")
+
+
+def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
+    if text.lower() == "auto":
+        return "auto"
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise click.BadParameter(f"expected a whole number from 1, or auto, not {text!r}.")
+
+
+@click.command("cluster", epilog=shared.EPILOG)
+@click.argument("source", metavar="INPUT", type=shared.FILE)
+@click.option(
+    "-k",
+    "--clusters",
+    "k",
+    metavar="N|auto",
+    required=True,
+    callback=_count,
+    help="How many clusters. auto takes the best of 2 to 10.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="The folder for the labelled rows, model.npz and summary.json. Without it, only print.",
+)
+@click.option("--report", is_flag=True, help="Also write report.html, with plots and outliers.")
+@click.option(
+    "--algorithm", type=click.Choice(ALGORITHMS), default="kmeans", help="[default: kmeans]"
+)
+@click.option("--n-init", metavar="N", type=click.IntRange(1), help="Keep the best of N fits.")
+@shared.preparing_options
+@shared.reading_options
+@shared.output_options
+@backend_option
+def command(
+    source: Path, output: Path | None, report: bool, force: bool, quiet: bool, **options: Any
+) -> None:
+    """Cluster the rows of a table, and name each cluster.
+
+    INPUT is CSV or TSV (also compressed), a workbook, Parquet or .npy. Columns of numbers become
+    features; IDs, constants, dates and text are carried along. Every guess is printed, and an
+    option overrides it.
+    """
+    if output is None and (report or quiet):
+        raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
+    with quick_imports():
+        from gpukmeans.tables.clustering import cluster_table
+        from gpukmeans.tables.segmentation import check_folder, leftovers
+
+    with shared.reported_errors():
+        if output:
+            check_folder(output, source, report, force)
+        result = cluster_table(source, **options)
+        written = result.save(output, report=report, overwrite=force) if output else []
+    if not quiet:
+        files = ", ".join(map(str, written))
+        for line in [*result.lines(), f"Wrote {files}" if written else "Pass -o DIR to save this."]:
+            say(line)
+    for path in leftovers(written) if written else []:
+        say(f"Warning: {path} is not from this run.", err=True)

@@ -1,0 +1,108 @@
+"""The options and the error handling that `cluster`, `predict` and `choose-k` share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpukmeans.cli.terminal import explain, say
+from gpukmeans.tables.options import GAP_POLICIES, GIGABYTE_LIMIT, SCALES
+
+Decorator = Callable[[Any], Any]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EPILOG = "Exit status: 0 on success, 1 for a file that cannot be used, 2 for a wrong option."
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_COUNT = click.IntRange(0, 1_000_000)
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def missing_option(default: str | None) -> Decorator:
+    return click.option(
+        "--missing",
+        type=click.Choice(GAP_POLICIES),
+        default=default,
+        help="Fill gaps, leave their rows without a cluster, or stop. "
+        f"[default: {default or 'as in the fit'}]",
+    )
+
+
+preparing_options = _together(
+    click.option(
+        "--columns", metavar="A,B", multiple=True, help="Use only these columns as features."
+    ),
+    click.option("--exclude", metavar="A,B", multiple=True, help="Only carry these along."),
+    click.option(
+        "--one-hot",
+        metavar="A,B",
+        multiple=True,
+        help="Add a 0/1 feature for each of their values.",
+    ),
+    click.option("--weights", metavar="COLUMN", help="How much each row counts."),
+    click.option(
+        "--scale",
+        type=click.Choice(SCALES),
+        default="auto",
+        help="[default: auto, which is z-score for columns and none for .npy and embeddings]",
+    ),
+    missing_option("median"),
+    click.option("--seed", type=click.IntRange(0), default=0, help="[default: 0]"),
+)
+
+reading_options = _together(
+    click.option("--encoding", metavar="NAME", help="Such as utf-8, cp1252 or gbk."),
+    click.option(
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=lambda _, __, text: _DELIMITERS.get(text, text),
+        help="A character, tab or space.",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--skip-rows", metavar="N", type=_COUNT, help="Lines above the table."),
+    click.option(
+        "--header-rows",
+        metavar="N",
+        type=click.IntRange(0, 50),
+        help="0 if there are no column names. Of several, the first gives the names.",
+    ),
+    click.option("--skip-footer", metavar="N", type=_COUNT, help="Lines below the table."),
+    click.option("--sheet", metavar="NAME", help="[default: the first that has numbers]"),
+    click.option(
+        "--na-values",
+        metavar="TEXT",
+        multiple=True,
+        help="Another way of writing a gap, such as -999. Repeat it for more.",
+    ),
+    click.option(
+        "--max-gigabytes",
+        metavar="SIZE",
+        type=click.FloatRange(0, min_open=True),
+        default=GIGABYTE_LIMIT,
+        help=f"Refuse a table that is larger once unpacked. [default: {GIGABYTE_LIMIT:g}]",
+    ),
+)
+
+output_options = _together(
+    click.option("-f", "--force", is_flag=True, help="Replace existing files."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only what went wrong."),
+)
+
+
+@contextmanager
+def reported_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
+        say(f"Error: {explain(error)}", err=True)
+        raise SystemExit(1) from None

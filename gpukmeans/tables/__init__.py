@@ -1,0 +1,1 @@
+"""From a table as people export it to named segments."""

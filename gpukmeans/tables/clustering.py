@@ -1,0 +1,146 @@
+"""`cluster_table` and `choose_table_k`: the commands, as functions."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukmeans.algorithms import family
+from gpukmeans.algorithms.model import ALGORITHMS
+from gpukmeans.tables.model import Labelled, TableModel
+from gpukmeans.tables.options import AUTO_KS, Preparing, Reading, check_choice, take
+from gpukmeans.tables.preparing import Prepared, prepare
+from gpukmeans.tables.reading import read_table
+from gpukmeans.tables.segmentation import Segmentation
+from gpukmeans.tables.segments import profile
+from gpukmeans.tables.table import counted
+
+if TYPE_CHECKING:
+    from gpukmeans.selection import Choice
+
+_SILHOUETTE_ROWS = 2000
+_SILHOUETTE_METRICS = {"kmedians": "manhattan", "spherical": "cosine"}
+
+
+def cluster_table(
+    source: Any,
+    k: int | str = "auto",
+    *,
+    algorithm: str = "kmeans",
+    n_init: int | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    **options: Any,
+) -> Segmentation:
+    """Cluster a table as `gpukmeans cluster` does.
+
+    Parameters
+    ----------
+    source : path, data frame or array
+        CSV or TSV (also compressed), a workbook, Parquet or `.npy`; a pandas or Arrow table.
+    k : int or "auto", default="auto"
+        "auto" takes the best of 2 to 10 by `choose_k`.
+    algorithm : {"kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel"}
+    n_init : int, default=None
+        Restarts, of which the best is kept. None leaves it to the algorithm.
+    seed : int, default=0
+    backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
+    **options
+        The command's options: `columns`, `exclude`, `one_hot`, `weights`, `scale`, `missing`,
+        `encoding`, `delimiter`, `decimal`, `skip_rows`, `header_rows`, `skip_footer`, `sheet`,
+        `na_values` and `max_gigabytes`.
+
+    Returns
+    -------
+    Segmentation
+        Print it for the decisions and profiles; `save(folder)` writes the command's files.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> table = pa.table({"id": ["01", "02", "03", "04"], "spend": [10, 12, 90, 95]})
+    >>> sorted(segment.name for segment in cluster_table(table, 2).segments)
+    ['high spend', 'low spend']
+    """
+    check_choice("algorithm", algorithm, ALGORITHMS)
+    if k != "auto" and not (isinstance(k, Integral) and int(k) >= 1):
+        raise ValueError(f"k must be a whole number from 1, or 'auto', not {k!r}.")
+    prepared, settings = prepare_source(source, options)
+    parameters = {"k": k, "algorithm": algorithm, "n_init": n_init, "seed": seed} | settings
+
+    choice = choose_prepared_k(prepared, AUTO_KS, seed, backend) if k == "auto" else None
+    n_clusters = choice.best_split if choice else int(k)
+    X = prepared.X
+    if len(X) < n_clusters:
+        raise prepared.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
+    restarts: dict[str, Any] = {} if n_init is None else {"n_init": n_init}
+    fitted = family.fit_member(
+        algorithm,
+        X,
+        n_clusters,
+        sample_weight=prepared.weights,
+        seed=seed,
+        backend=backend,
+        **restarts,
+    )
+    labels, distances = family.nearest(fitted.model, X, backend)
+    scores = {
+        "inertia": fitted.inertia,
+        "silhouette": _silhouette(prepared, labels, algorithm, seed, backend),
+        "iterations": fitted.n_iter,
+    }
+    return Segmentation(
+        **vars(Labelled.of(prepared, labels, distances)),
+        model=TableModel(fitted.model, prepared.recipe),
+        prepared=prepared,
+        profile=profile(prepared, labels, n_clusters),
+        parameters=parameters | {"backend": backend},
+        scores=scores,
+        backend=fitted.backend,
+        choice=choice,
+    )
+
+
+def choose_table_k(
+    source: Any,
+    ks: Iterable[int] = AUTO_KS,
+    *,
+    seed: int = 0,
+    backend: str = "auto",
+    **options: Any,
+) -> "Choice":
+    """`choose_k` on a table that is read and prepared as by `cluster_table`."""
+    return choose_prepared_k(prepare_source(source, options)[0], ks, seed, backend)
+
+
+def prepare_source(source: Any, options: dict[str, Any]) -> tuple[Prepared, dict[str, Any]]:
+    """The prepared table, and the value of every option."""
+    options = dict(options)
+    reading, preparing = take(Reading, options), take(Preparing, options)
+    if options:
+        raise TypeError(f"Unknown option {next(iter(options))!r}.")
+    prepared = prepare(read_table(source, reading), reading, preparing)
+    return prepared, asdict(preparing) | asdict(reading)
+
+
+def choose_prepared_k(prepared: Prepared, ks: Iterable[int], seed: int, backend: str) -> "Choice":
+    from gpukmeans.selection import choose_k
+
+    weights = prepared.weights
+    return choose_k(prepared.X, ks, sample_weight=weights, random_state=seed, backend=backend)
+
+
+def _silhouette(
+    prepared: Prepared, labels: np.ndarray, algorithm: str, seed: int, backend: str
+) -> float | None:
+    """Of a sample drawn evenly. None where it is not defined."""
+    from gpukmeans.metrics.silhouette import silhouette_score
+
+    rows = prepared.sample(_SILHOUETTE_ROWS, seed)
+    if not 1 < np.count_nonzero(np.bincount(labels[rows])) < len(rows):
+        return None
+    metric = _SILHOUETTE_METRICS.get(algorithm, "euclidean")
+    return silhouette_score(prepared.X[rows], labels[rows], metric=metric, backend=backend)

@@ -1,0 +1,146 @@
+"""Deciding what each column is, and whether it is a feature."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans.tables import arrow, identifiers
+from gpukmeans.tables.numbers import NumberReader, Numbers
+from gpukmeans.tables.options import Preparing
+from gpukmeans.tables.table import Table, counted, listing, shorten
+
+FEATURES = ("number", "vector", "category")
+
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ]\d|{_MONTH}[- ]\d",
+    re.IGNORECASE,
+)
+_RESULT = re.compile(r"cluster(_\d+|)\ndistance\1")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What was done with a column, and why."""
+
+    name: str
+    role: str
+    """One of `FEATURES`, "weights", or the kind of column that is only carried along."""
+    reason: str = ""
+    gaps: int = 0
+
+    @property
+    def is_feature(self) -> bool:
+        return self.role in FEATURES
+
+
+def decide(
+    reader: NumberReader, numbers: dict[int, Numbers | None], preparing: Preparing
+) -> list[Decision]:
+    """A decision for each column of the table. `numbers` holds those that `candidates` gave."""
+    table = reader.table
+    asked = _asked(table, preparing)
+    found = [
+        asked.get(column) or _guess(reader, column, numbers[column])
+        for column in range(len(table.names))
+    ]
+    for column in [column for column, decision in asked.items() if decision.role == "number"]:
+        if reader.require(column, numbers[column]).values.ndim == 2:
+            found[column] = replace(found[column], role="vector")
+    if not preparing.columns and any(decision.role == "vector" for decision in found):
+        # One z-scored column would weigh as much as a whole unit-length embedding.
+        unused = "the embedding is used instead; --columns can take both"
+        found = [Decision(it.name, "unused", unused) if it.role == "number" else it for it in found]
+    if not any(decision.is_feature for decision in found):
+        kinds = listing([f"{shorten(it.name, 40)} ({it.role})" for it in found])
+        hint = "Check --delimiter" if len(found) == 1 else "Use --one-hot for categories"
+        raise table.error(f"no column is a feature: {kinds}. {hint}, or choose with --columns.")
+    return found
+
+
+def candidates(table: Table, preparing: Preparing) -> list[int]:
+    """The columns whose numbers are needed."""
+    asked = _asked(table, preparing)
+    columns = range(len(table.names))
+    return [it for it in columns if it not in asked or asked[it].role in ("number", "weights")]
+
+
+def _asked(table: Table, preparing: Preparing) -> dict[int, Decision]:
+    """What the options settle. Each option overrides the ones before it."""
+    chosen, excluded = table.find_all(preparing.columns), table.find_all(preparing.exclude)
+    categories = table.find_all(preparing.one_hot)
+    weights = [] if preparing.weights is None else [table.find(preparing.weights)]
+    for column in {*excluded, *weights} & set(categories):
+        raise table.error("--one-hot contradicts --exclude or --weights.", column=column)
+    rules = [
+        (range(len(table.names)) if chosen else [], "excluded", "not in --columns"),
+        (chosen, "number", ""),
+        (excluded, "excluded", "by --exclude"),
+        (categories, "category", ""),
+        (weights, "weights", ""),
+    ]
+    return {
+        column: Decision(table.names[column], role, reason)
+        for columns, role, reason in rules
+        for column in columns
+    }
+
+
+def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision:
+    table, name = reader.table, reader.table.names[column]
+    if found is None:
+        return Decision(name, _kind_of_text(table.cells(column), name))
+    if found.values.ndim == 2:
+        return Decision(name, "vector")
+    pairs = (table.names[max(start, 0) : start + 2] for start in (column - 1, column))
+    if any(_RESULT.fullmatch("\n".join(pair)) for pair in pairs):
+        return Decision(name, "result", "of an earlier clustering")
+
+    is_gap = np.isnan(found.values)
+    values = found.values[~is_gap] if is_gap.any() else found.values
+    if len(found.junk):
+        if identifiers.is_named_as_id(name):
+            return Decision(name, "ID", "by its name")
+        if not len(values) or _is_mixed(table, column, found.junk, len(values)):
+            row = found.junk[0]
+            example = f"{table.locate(row)} has {shorten(table.cell(row, column), 30)!r}"
+            return Decision(name, "mixed", f"{counted(len(values), 'number')}, but {example}")
+    role, reason = _kind_of_numbers(name, values, table.cells(column))
+    if role == "number" or (role in ("constant", "empty") and len(found.junk)):
+        reader.require(column, found)
+    return Decision(name, role, reason)
+
+
+def _is_mixed(table: Table, column: int, junk: np.ndarray, n_numbers: int) -> bool:
+    """Whether this is text with some numbers, and not numbers with some slips."""
+    kinds = {table.cell(row, column) for row in junk[:100]}
+    return len(junk) > n_numbers or (9 * len(junk) > n_numbers and len(kinds) > 2)
+
+
+def _kind_of_numbers(name: str, values: np.ndarray, cells: pa.ChunkedArray) -> tuple[str, str]:
+    if not len(values):
+        return "empty", ""
+    if 2 * len(values) < len(cells):
+        return "empty", f"{1 - len(values) / len(cells):.0%} gaps"
+    low, high = values.min(), values.max()
+    if low == high:
+        return "constant", ""
+    is_whole = all((part == np.rint(part)).all() for part in (values[:100], values))
+    if reason := identifiers.why_date(name, values, is_whole):
+        return "date", reason
+    if is_whole and np.isfinite(high) and (reason := identifiers.why_id(name, values, cells)):
+        return "ID", reason
+    return "number", ""
+
+
+def _kind_of_text(cells: pa.ChunkedArray, name: str) -> str:
+    if pa.types.is_temporal(cells.type):
+        return "date"
+    if not pa.types.is_string(cells.type):
+        return "true/false" if pa.types.is_boolean(cells.type) else "other"
+    sample = [cell.strip() for cell in arrow.sample(cells, 20) if cell.strip()]
+    if 2 * sum(bool(_DATE.match(cell)) for cell in sample) > len(sample):
+        return "date"
+    return "ID" if identifiers.is_named_as_id(name) else "text"

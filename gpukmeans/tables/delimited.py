@@ -1,0 +1,194 @@
+"""Reading CSV and its kin, with every cell as text."""
+
+import io
+import re
+from collections.abc import Callable
+from itertools import filterfalse, islice
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from gpukmeans.tables import arrow, layout
+from gpukmeans.tables.layout import Layout, LayoutError
+from gpukmeans.tables.options import Reading
+from gpukmeans.tables.table import Dialect, Table, counted, placeholder, shorten
+
+# What spreadsheets save. Offered every code page, the library picks exotic ones for short words.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251"]
+_ENCODINGS += ["gb18030", "cp932", "cp949", "big5"]
+_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Dialect]:
+    """The text as UTF-8, and how it was stored."""
+    is_ascii = data.isascii()
+    if encoding is None:
+        # ASCII lines say nothing about the encoding, and take the library a second a million.
+        telling = islice(filterfalse(bytes.isascii, io.BytesIO(b"" if is_ascii else data)), 1000)
+        sample = data if b"\0" in data[:4096] else b"".join(telling)
+        best = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
+        if best is None:
+            raise ValueError(f"{source}: not text in a usual encoding. Pass --encoding.")
+        encoding = best.encoding.replace("_", "-")
+    try:
+        text = "" if is_ascii and encoding == "utf-8" else data.decode(encoding)  # spares a copy
+    except LookupError:
+        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{source}, line {line}: not {encoding} text. Pass the right --encoding."
+        ) from None
+    bom = text.startswith("\ufeff")
+    if bom or encoding != "utf-8":
+        data = text.removeprefix("\ufeff").encode()
+    end = _LINE_END.search(data)
+    return data, Dialect(",", encoding, bom, "\r\n" if end and end[0] == b"\r\n" else "\n")
+
+
+def parse(
+    text: bytes, source: str, dialect: Dialect, reading: Reading, again: Callable[[], bytes]
+) -> Table:
+    """The table in UTF-8 `text`. To name a line later, the text is fetched `again`, not kept."""
+    try:
+        return _parse(text, source, dialect, reading, again)
+    except LayoutError as error:
+        raise ValueError(f"{source}, line {error.line}: {error.message}") from None
+
+
+def _parse(
+    text: bytes, source: str, dialect: Dialect, reading: Reading, again: Callable[[], bytes]
+) -> Table:
+    text = _without_footer(text, reading)
+    declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text)
+    skip = reading.skip_rows if reading.skip_rows is not None else 1 if declared else 0
+    delimiter = reading.delimiter or (declared and declared[1].decode())
+    delimiter = delimiter or layout.guess_delimiter(text, skip)
+    if delimiter == " " and b'"' not in text:
+        text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())  # aligned columns
+    if not (head := layout.head(text, delimiter, skip)):
+        raise ValueError(f"{source}: there are no rows.")
+    found = layout.find_layout(head, reading)
+    if found.width == 1 and not reading.delimiter and re.search(r"\d +-?\d", head[-1].fields[0]):
+        raise LayoutError(
+            head[-1].line,
+            "do the spaces separate columns, or thousands? Pass --delimiter space for columns, "
+            "or --delimiter tab for thousands.",
+        )
+
+    data, blanks = _read_rows(text, delimiter, found)
+    names = found.header or [""] * found.width
+    # A trailing separator makes a column without a name or a value.
+    while len(names) > 1 and not names[-1].strip() and not _filled(data.columns[-1]).any():
+        data, names = data.remove_column(len(names) - 1), names[:-1]
+    if found.header is None:
+        names = [placeholder(index) for index in range(len(names))]
+
+    notes = [
+        f"Left out line {title.line}, above the table: "
+        + repr(shorten(delimiter.join(title.fields).rstrip(delimiter)))
+        for title in found.titles
+    ]
+    if found.header is None:
+        notes.append(f"No header: line {found.first_line} is the first row.")
+    if blanks:
+        notes.append(f"Left out {counted(blanks, 'blank line')}.")
+    if reading.skip_footer:
+        notes.append(f"Left out {counted(reading.skip_footer, 'line')} at the end.")
+    notes += _check_quotes(text, delimiter, found, data)
+
+    def locate(row: int) -> str:
+        rows = layout.records(again(), delimiter, found.first_line - 1)
+        record = next(islice((record for record in rows if not record.is_blank), row, None), None)
+        return f"line {record.line}" if record else f"row {row + 1}"
+
+    dialect = dialect._replace(delimiter=delimiter)
+    return Table(source, data.rename_columns(names), dialect=dialect, locate=locate, notes=notes)
+
+
+def describe(dialect: Dialect) -> str:
+    between = _DELIMITER_NAMES.get(dialect.delimiter, repr(dialect.delimiter))
+    return f"Read as {dialect.encoding} text, separated by {between}."
+
+
+def _without_footer(text: bytes, reading: Reading) -> bytes:
+    if not reading.skip_footer:
+        return text
+    lines, left = text.splitlines(keepends=True), reading.skip_footer
+    blank = b" \r\n" + (reading.delimiter or ",;\t|").encode()
+    while lines and left:
+        left -= bool(lines.pop().strip(blank))
+    return b"".join(lines)
+
+
+def _read_rows(text: bytes, delimiter: str, found: Layout) -> tuple[pa.Table, int]:
+    """The rows that are not blank, and the number that are."""
+    blank_lines = []
+
+    def on_uneven(row: csv.InvalidRow) -> str:
+        if row.text.replace(delimiter, "").replace('""', "").strip(" \t\xa0\x1a"):
+            return "error"
+        blank_lines.append(row.text)
+        return "skip"
+
+    ends = islice(_LINE_END.finditer(text), found.first_line - 1)
+    start = max((end.end() for end in ends), default=0)
+    names = [str(index) for index in range(found.width)]
+    # Every block adds a chunk to every column, so wide tables take large blocks.
+    block_size = min(max(1 << 22, found.width << 14), 1 << 30)
+    try:
+        data = csv.read_csv(
+            pa.py_buffer(text)[start:],
+            csv.ReadOptions(column_names=names, block_size=block_size),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=b'"' in text,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_uneven,
+            ),
+            csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        _raise_first_fault(text, delimiter, found)
+        raise LayoutError(found.first_line, f"the rows cannot be read ({error}).") from None
+
+    arrow.release_memory()
+    filled = np.zeros(len(data), bool)
+    for column in data.columns:
+        if (filled := filled | _filled(column)).all():
+            return data, len(blank_lines)
+    return data.filter(arrow.from_numpy(filled)), len(blank_lines) + int((~filled).sum())
+
+
+def _filled(column: pa.ChunkedArray) -> np.ndarray:
+    return (arrow.to_numpy(pc.binary_length(column), 0) > 0) & ~arrow.to_numpy(
+        pc.utf8_is_space(column)
+    )
+
+
+def _raise_first_fault(text: bytes, delimiter: str, found: Layout) -> None:
+    """Arrow reads in parallel and so cannot name the line."""
+    for record in layout.records(text, delimiter, found.first_line - 1, strict=True):
+        if len(record.fields) != found.width and not record.is_blank:
+            raise LayoutError(
+                record.line,
+                f"{counted(len(record.fields), 'field')} where the table has {found.width}: "
+                f"{shorten(delimiter.join(record.fields))!r}. Quote cells that hold the "
+                "delimiter; leave out notes below the table with --skip-footer N.",
+            )
+
+
+def _check_quotes(text: bytes, delimiter: str, found: Layout, data: pa.Table) -> list[str]:
+    """A stray quote swallows the rows after it into one cell, and Arrow does not mind."""
+    if b'"' not in text:
+        return []
+    broken = [column for column in data.columns if arrow.occurring(column, "\r\n")]
+    if not broken:
+        return []
+    _raise_first_fault(text, delimiter, found)
+    count = sum(pc.sum(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in broken)
+    return [f"Found line breaks inside {counted(count, 'quoted cell')}."]

@@ -1,0 +1,92 @@
+"""Decisions and profiles as lines of plain text."""
+
+import textwrap
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from gpukmeans.arrays import slabs
+from gpukmeans.tables.preparing import Prepared
+from gpukmeans.tables.segments import Profile, readable
+from gpukmeans.tables.table import Table, counted, listing, shorten
+
+_WIDTH = 100
+_MOST_NAMES = 60
+_MOST_FEATURES = 30
+_MOST_CLUSTERS = 24
+_CLUSTERS_ACROSS = 8
+
+TINY_ADVICE = (
+    "A tiny cluster often holds outliers, or a rare value of one column. If it is not what you "
+    "are after, try --scale log, --exclude or a smaller k."
+)
+
+
+def preparation(prepared: Prepared, notes: list[str]) -> list[str]:
+    """What was read, and each column's fate. Columns that share one are listed together."""
+    table, groups = prepared.table, dict[tuple[bool, str], list[str]]()
+    for it in prepared.decisions:
+        fate = f"Features ({it.reason})" if it.is_feature else "Weights"
+        if not it.is_feature and it.role != "weights":
+            fate = f"Carried along, {it.role}" + (f" ({it.reason})" if it.reason else "")
+        groups.setdefault((not it.is_feature, fate), []).append(it.name)
+    lines = [f"{table.source}: {counted(len(table), 'row')}, {counted(len(table.names), 'column')}"]
+    for (_, fate), names in sorted(groups.items(), key=lambda group: group[0][0]):
+        lines += wrapped(f"{fate}: {listing(names, _MOST_NAMES)}", "  ")
+    return lines + [line for note in notes for line in wrapped(note, "  ")]
+
+
+def labelling(table: Table, labels: np.ndarray, notes: list[str]) -> list[str]:
+    sizes = np.bincount(labels[labels >= 0]).tolist()
+    shares = listing([f"{size:,} in cluster {at}" for at, size in enumerate(sizes) if size], 24)
+    lines = [line for note in [*notes, f"Rows: {shares}"] for line in wrapped(note, "  ")]
+    return [f"{table.source}: {counted(len(table), 'row')}", *lines]
+
+
+def clusters(profile: Profile, scores: dict[str, Any]) -> list[str]:
+    segments = profile.segments
+    rows = [["cluster", "rows", "share", "name"]]
+    for it in segments:
+        name = it.name + "  (tiny)" * it.is_tiny
+        rows.append([str(it.cluster), f"{it.rows:,}", f"{it.share:.1%}", name])
+    lines = _aligned(rows, left={3})
+
+    features = profile.telling(_MOST_FEATURES) if len(segments) <= _MOST_CLUSTERS else []
+    for part in slabs(len(segments) if features else 0, _CLUSTERS_ACROSS):
+        rows = [["mean", "all", *(str(it.cluster) for it in segments[part])]]
+        for name in features:
+            means = [profile.means[name], *(it.means[name] for it in segments[part])]
+            rows.append([shorten(name, 30), *map(readable, means)])
+        lines += ["", *_aligned(rows, left={0})]
+    if len(features) < len(profile.means):
+        lines.append(f"The summary has the means of all {counted(len(profile.means), 'feature')}.")
+
+    silhouette = "" if scores["silhouette"] is None else f", silhouette {scores['silhouette']:.2f}"
+    lines += ["", f"Inertia {readable(scores['inertia'])}{silhouette}."]
+    return lines + (wrapped(TINY_ADVICE) if any(it.is_tiny for it in segments) else [])
+
+
+def wrapped(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent * 2,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _aligned(rows: list[list[str]], left: set[int]) -> list[str]:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        padding = " " * (widths[index] - _width(cell))
+        return cell + padding if index in left else padding + cell
+
+    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows]
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

@@ -1,0 +1,85 @@
+"""Numbers that measure nothing: IDs, codes and dates. Each test returns its reason, or None."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpukmeans.tables import arrow
+
+_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "sku", "ssn", "isbn", "ean", "iban", "plz"}
+_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "phone", "telephone", "fax", "barcode"}
+_NUMBERED = re.compile(r"\S (no|nr)$|(account|customer|invoice|order|phone|serial|card) number$")
+# Weaker signs, which count only if no value repeats. "Paid" and "price index" show none.
+_KEY_NAME = re.compile(
+    r"(user|customer|cust|client|member|account|order|product|item|patient|sample|row)(id|no|num)$"
+    r"|\bkey$|nummer$|^(index|idx|no|nr|row|index level 0|unnamed 0)$"
+)
+_DATE_WORDS = {"date", "dt", "datum", "fecha", "timestamp", "datetime", "created", "updated"}
+_YEAR = re.compile(r"((fiscal|calendar|survey|study) )?(year|yr|jahr|année|año|anno)")
+# As a spreadsheet's day count, and as Unix time in seconds or less.
+_DATE_RANGES = ((10_000, 80_000), (1e8, 5e18))
+
+
+def words_of(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=ID)(?=[A-Z][a-z])", " ", name)
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
+def is_named_as_id(name: str) -> bool:
+    words = words_of(name) or [""]
+    # "Lines of code" is a count.
+    is_code = words[-1] in _CODE_WORDS and "of" not in words
+    is_id = bool({words[0], words[-1]} & _ID_WORDS)
+    return is_code or is_id or bool(_NUMBERED.search(" ".join(words)))
+
+
+def why_id(name: str, values: np.ndarray, cells: pa.ChunkedArray) -> str | None:
+    """`values` are whole numbers without gaps, and not all the same."""
+    if is_named_as_id(name):
+        return "by its name"
+    n, low, high = len(values), values.min(), values.max()
+    if low < 0:
+        return None
+    if pa.types.is_string(cells.type) and _has_leading_zeros(cells):
+        return "leading zeros"
+    if high - low + 1 < n or not (_is_distinct(values[:2000]) and _is_distinct(values)):
+        return None
+    if _KEY_NAME.search(" ".join(words_of(name))):
+        return "by its name, and no value repeats"
+    if n >= 8 and high - low + 1 == n and (np.diff(values) == 1).all():
+        return "counts the rows"
+    # Measurements this dense would be expected to repeat ten times.
+    if n * n > 20 * (high - low):
+        return "whole numbers that never repeat"
+    if n >= 8 and low >= 1e8 and len(f"{low:.0f}") == len(f"{high:.0f}"):
+        return "long numbers of one length"
+    return None
+
+
+def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
+    words, low, high = words_of(name), values.min(), values.max()
+    is_named = bool(_DATE_WORDS.intersection(words)) and " to date" not in " ".join(words)
+    if is_named and any(first <= low and high <= last for first, last in _DATE_RANGES):
+        return "by its name"
+    if not is_whole:
+        return None
+    if low >= 1800_01_01 and high <= 2200_12_31:
+        month, day = values // 100 % 100, values % 100
+        if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+            return "like 20240131"
+    # Years of birth span decades and stand for age. A few recent years say when a row was taken.
+    if low >= 1800 and high <= 2200 and _YEAR.fullmatch(" ".join(words)):
+        return "calendar years"
+    return "calendar years" if low >= 1990 and high <= min(2050, low + 5) else None
+
+
+def _is_distinct(values: np.ndarray) -> bool:
+    return bool((np.diff(values) > 0).all() or np.diff(np.sort(values)).all())
+
+
+def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
+    cells = pc.ascii_ltrim_whitespace(cells)
+    suspects = pc.unique(cells.filter(pc.starts_with(cells, "0")))
+    return arrow.first_true(pc.match_substring_regex(suspects, r"^0[0-9]+\s*$")) is not None

@@ -1,0 +1,119 @@
+"""A fitted model with its recipe, which labels new tables."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans.algorithms import family
+from gpukmeans.algorithms.model import Model
+from gpukmeans.files import atomic_write
+from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+from gpukmeans.tables import writing
+from gpukmeans.tables.options import GAP_POLICIES, Reading, check_choice
+from gpukmeans.tables.preparing import Prepared, prepare_again
+from gpukmeans.tables.reading import read_table
+from gpukmeans.tables.recipe import Ingredient, Recipe
+from gpukmeans.tables.scaling import Scaling
+from gpukmeans.tables.table import Table
+
+
+@dataclass(repr=False)
+class Labelled:
+    """A table's rows with their clusters."""
+
+    table: Table
+    labels: np.ndarray
+    """One for each row; -1 for a row that `missing="drop"` left out."""
+    distances: np.ndarray
+    """To the cluster's centre, in scaled units; NaN for a row left out."""
+    notes: list[str]
+    """Guesses made, lines left out and gaps filled."""
+
+    @classmethod
+    def of(cls, prepared: Prepared, labels: np.ndarray, distances: np.ndarray) -> "Labelled":
+        labels, distances = prepared.spread(labels, -1), prepared.spread(distances, np.nan)
+        notes, names = prepared.notes, writing.result_names(prepared.table)
+        if names[0] != "cluster":
+            notes = [*notes, f"The new columns are {' and '.join(names)}: a plain name is taken."]
+        return cls(prepared.table, labels, distances, notes)
+
+    def to_arrow(self) -> pa.Table:
+        """The rows as they were read, with `cluster` and `distance`."""
+        return writing.labelled(self.table, self.labels, self.distances)
+
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the rows as .csv, .tsv or .parquet, or the labels alone as .npy."""
+        suffix = writing.check_output(self.table, Path(path))
+        with atomic_write(path, overwrite=overwrite) as file:
+            writing.write_rows(file, suffix, self.table, self.labels, self.distances)
+
+
+@dataclass(repr=False)
+class TableModel:
+    """What `gpukmeans cluster` saves. It takes tables as they come, and prepares them itself."""
+
+    model: Model
+    """Its centres are in scaled units."""
+    recipe: Recipe
+    has_medians: bool = True
+
+    @property
+    def features(self) -> list[str]:
+        return self.recipe.features
+
+    @property
+    def cluster_centers_(self) -> np.ndarray:
+        """(k, features) in the table's own units."""
+        return self.recipe.scaling.undo(self.model.centres)
+
+    def predict(self, source: Any, **options: Any) -> np.ndarray:
+        """The cluster of each row. It takes what `label` takes."""
+        return self.label(source, **options).labels
+
+    def label(
+        self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
+    ) -> Labelled:
+        """Label a file or a data frame, whose columns are matched by name.
+
+        `options` say how to read it, as for `cluster_table`. `missing` is the fit's unless given.
+        """
+        missing = missing or self.recipe.missing
+        check_choice("missing", missing, GAP_POLICIES)
+        if missing == "median" and not self.has_medians:
+            raise ValueError("The model was saved by an estimator, and has no medians for gaps.")
+        reading = Reading(**options)
+        prepared = prepare_again(read_table(source, reading), reading, self.recipe, missing)
+        return Labelled.of(prepared, *family.nearest(self.model, prepared.X, backend))
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        saved = Saved(self.model, self.features, self.recipe.to_dict())
+        write_model(path, saved, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "TableModel":
+        return cls.from_saved(read_model(path), path)
+
+    @classmethod
+    def from_saved(cls, saved: Saved, path: object) -> "TableModel":
+        """An estimator's file serves too: its columns are taken as they are."""
+        width = saved.model.centres.shape[1]
+        if saved.preprocessing is None:
+            named = [Ingredient(name, "number") for name in saved.columns or []]
+            ingredients = named or [Ingredient("array", "vector", width)]
+            recipe = Recipe(ingredients, Scaling.identity(width), "refuse", [], None)
+            return cls(saved.model, recipe, has_medians=False)
+        try:
+            recipe = Recipe.from_dict(saved.preprocessing)
+            if recipe.features != saved.columns:
+                raise ValueError("its preprocessing does not fit its columns")
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise ModelFileError(f"{path} is damaged ({error}).") from error
+        return cls(saved.model, recipe)
+
+    def __repr__(self) -> str:
+        k, width = self.model.centres.shape
+        return f"<TableModel: {self.model.algorithm}, {k} clusters, {width} features>"

@@ -1,0 +1,68 @@
+"""How people write numbers and gaps. The patterns suit both Python's `re` and Arrow's RE2."""
+
+import re
+from collections.abc import Iterable
+
+_GAPS = (
+    *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "?", "\\N", "<NA>", "NaN", "n.a."),
+    *("NA", "N/A", "null", "none", "nil", "missing", "unknown"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#NV", "#WERT!"),
+)
+GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
+CURRENCIES = "$€£¥₹₩₽₺₪₫฿"
+MINUSES = "\N{MINUS SIGN}\N{EN DASH}"
+OTHER_MARK = {".": ",", ",": "."}
+
+_SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]?"
+_PREFIX = f"(?:[A-Z]{{0,2}}[{CURRENCIES}])"
+_SUFFIX = f"(?:[{CURRENCIES}%‰℃]|[A-Za-z°µμ][A-Za-z/²³łč]{{0,9}})"
+
+
+def gap_words(extra: Iterable[str] = ()) -> frozenset[str]:
+    cased = (case(word) for word in _GAPS for case in (str, str.lower, str.upper, str.title))
+    return frozenset([*cased, *(word.strip() for word in extra)])
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(_PREFIX, unit) is not None
+
+
+def number_pattern(mark: str, unit: str | None = None) -> str:
+    """Matches a whole number cell with this decimal mark and this unit, or with any if None.
+
+    A currency sign may be left out. Another unit may not: 50% and 0.5 are not on one scale.
+    """
+    group = f"[{OTHER_MARK[mark]}{GROUP_MARKS}]"
+    grouped = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    if mark == ".":
+        grouped += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # as in India
+    plain = f"[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    digits = f"(?:(?:{plain})(?:[eE][-+]?[0-9]+)?|(?:{grouped})(?:[{mark}][0-9]*)?)"
+    if unit is None:
+        before, after = f"(?:{_PREFIX}{_SPACE})?", f"(?:{_SPACE}{_SUFFIX})?"
+    elif is_currency(unit):
+        before, after = f"(?:{re.escape(unit)}{_SPACE})?", f"(?:{_SPACE}{re.escape(unit)})?"
+    else:
+        before, after = "", _SPACE + re.escape(unit) if unit else ""
+    sign = f"[-+{MINUSES}]?"
+    # Accountants put a negative amount in brackets, or its sign last.
+    booked = f"\\({before}{digits}{after}\\)|{before}\\({digits}\\)|{before}{digits}-"
+    return f"^(?:(?:{sign}{before}|{before}{sign}){digits}{after}|{booked})$"
+
+
+_NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in OTHER_MARK}
+_UNIT = re.compile(f"{_PREFIX}|{_SUFFIX}(?=\\)?$)")
+
+
+def possible_marks(cell: str) -> list[str]:
+    """The decimal marks with which the cell is a number."""
+    return [mark for mark, pattern in _NUMBERS.items() if pattern.match(cell)]
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.match(cell) for pattern in _NUMBERS.values())
+
+
+def unit_of(number: str) -> str:
+    found = _UNIT.search(number)
+    return found[0] if found else ""

@@ -1,0 +1,71 @@
+"""What a user can ask for. Nothing heavy is imported here, so that `--help` stays fast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+SCALES = ("auto", "z-score", "min-max", "robust", "log", "none")
+GAP_POLICIES = ("median", "drop", "refuse")
+GIGABYTE_LIMIT = 4.0
+AUTO_KS = range(2, 11)
+
+_Options = TypeVar("_Options", "Reading", "Preparing")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file. What is None is guessed."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    header_rows: int | None = None
+    skip_footer: int | None = None
+    sheet: str | None = None
+    na_values: Sequence[str] = ()
+    max_gigabytes: float = GIGABYTE_LIMIT
+
+    def __post_init__(self) -> None:
+        _listify(self, "na_values")
+        check_choice("decimal", self.decimal or ".", (".", ","))
+        mark = self.delimiter
+        if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in '"\r\n'):
+            raise ValueError(f"The delimiter must be one ASCII character, not {mark!r}.")
+        for name in ("skip_rows", "header_rows", "skip_footer"):
+            if (getattr(self, name) or 0) < 0:
+                raise ValueError(f"{name} must not be negative.")
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """How columns become features."""
+
+    columns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    one_hot: Sequence[str] = ()
+    weights: str | None = None
+    scale: str = "auto"
+    missing: str = "median"
+
+    def __post_init__(self) -> None:
+        _listify(self, "columns", "exclude", "one_hot")
+        check_choice("scale", self.scale, SCALES)
+        check_choice("missing", self.missing, GAP_POLICIES)
+
+
+def take(kind: type[_Options], options: dict[str, Any]) -> _Options:
+    """Move the keywords that belong to `kind` out of `options`."""
+    return kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _listify(options: object, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        items = [value] if isinstance(value, str) else () if value is None else value
+        object.__setattr__(options, name, tuple(map(str, items)))

@@ -1,0 +1,136 @@
+"""The HTML report: one page that loads nothing and runs nothing."""
+
+import base64
+import io
+import shlex
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+import numpy as np
+import pyarrow as pa
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from gpukmeans import plots
+from gpukmeans.plots.common import colours
+from gpukmeans.tables.display import TINY_ADVICE
+from gpukmeans.tables.segments import readable
+from gpukmeans.tables.table import counted, shorten
+
+if TYPE_CHECKING:
+    from gpukmeans.tables.segmentation import Segmentation
+
+_MOST_CLUSTERS = 60
+_MOST_FEATURES = 40
+_MOST_DECISIONS = 300
+_MOST_CELLS = 30
+_OUTLIERS = 20
+_SILHOUETTE_ROWS = 3000
+
+
+class _Outlier(NamedTuple):
+    number: int
+    cluster: int
+    distance: float
+    cause: str
+    """The feature in which it is farthest from its centre."""
+    cells: list[str]
+
+
+def render(result: "Segmentation") -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"readable": readable, "shorten": shorten, "counted": counted}
+    template = environment.from_string(
+        files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    table, summary = result.table, result.summary
+    present = [segment for segment in result.segments if segment.rows]
+    palette = zip(present, colours(len(present)), strict=True)
+    columns = _printable_columns(result)
+    return template.render(
+        title=table.path.name if table.path else table.source,
+        summary=summary,
+        command=shlex.join(summary["command"] or []),
+        segments=present[:_MOST_CLUSTERS],
+        colours={segment.cluster: to_hex(colour) for segment, colour in palette},
+        tiny_advice=TINY_ADVICE if any(segment.is_tiny for segment in present) else "",
+        means=result.profile.means,
+        features=result.profile.telling(_MOST_FEATURES),
+        shade=_shade,
+        plots=_plots(result, len(present)),
+        outliers=_outliers(result, columns),
+        column_names=[table.names[column] for column in columns],
+        decisions=result.decisions[:_MOST_DECISIONS],
+    )
+
+
+def _shade(contrast: float) -> str:
+    tint = "214 96 77" if contrast > 0 else "67 147 195"
+    return f"rgb({tint} / {min(abs(contrast) / 2.5, 1) * 0.75:.2f})"
+
+
+def _plots(result: "Segmentation", n_present: int) -> dict[str, str]:
+    """Each plot's description, and its PNG in base64."""
+    prepared = result.prepared
+    X, labels = prepared.X, result.labels[result.labels >= 0]
+    names = prepared.recipe.features
+    drawings: dict[str, Callable[..., Any]] = {
+        "The rows in scaled units, coloured by cluster": partial(
+            plots.clusters, X, labels, feature_names=names
+        )
+    }
+    if 1 < n_present < len(X) and n_present <= _MOST_CLUSTERS:
+        drawings["Silhouettes: near 1 a row fits its cluster well, below 0 it fits another"] = (
+            partial(plots.silhouette, X, labels, sample_size=_SILHOUETTE_ROWS)
+        )
+    if result.choice and len(result.choice.table) > 1:
+        drawings["Inertia for each k"] = partial(plots.elbow, result.choice)
+        drawings["Silhouette for each k"] = partial(plots.silhouette_by_k, result.choice)
+    return {description: _png(draw) for description, draw in drawings.items()}
+
+
+def _png(draw: Callable[..., Any]) -> str:
+    figure, image = Figure((6.4, 4.8), dpi=150, layout="constrained"), io.BytesIO()
+    with warnings.catch_warnings():
+        # The page's own text shows a name that the plot's font cannot.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        draw(ax=figure.subplots())
+        figure.savefig(image, format="png", metadata={"Software": None})
+    return base64.b64encode(image.getvalue()).decode()
+
+
+def _printable_columns(result: "Segmentation") -> list[int]:
+    data = result.table.data
+    if isinstance(data, np.ndarray):
+        return []
+    kinds = [
+        kind.value_type if pa.types.is_dictionary(kind) else kind for kind in data.schema.types
+    ]
+    is_opaque = [pa.types.is_nested(kind) or "binary" in str(kind) for kind in kinds]
+    return [column for column, opaque in enumerate(is_opaque) if not opaque][:_MOST_CELLS]
+
+
+def _outliers(result: "Segmentation", columns: list[int]) -> list[_Outlier]:
+    """The rows farthest from their centres, after those that are so far as to be their own."""
+    rows = np.flatnonzero(result.labels >= 0)
+    labels, distances = result.labels[rows], result.distances[rows]
+    X, centres, features = result.prepared.X, result.model.model.centres, result.model.features
+    is_alone = np.bincount(labels)[labels] == 1
+    alone = np.flatnonzero(is_alone)[: _OUTLIERS // 2]
+    order = np.argsort(-distances, kind="stable")
+    usual = centres[np.bincount(labels).argmax()]
+    found = []
+    for at in [*alone, *order[~is_alone[order]][: _OUTLIERS - len(alone)]]:
+        offsets = X[at] - (usual if is_alone[at] else centres[labels[at]])
+        feature = np.abs(offsets).argmax()
+        cause = f"{'high' if offsets[feature] > 0 else 'low'} {features[feature]}"
+        cause = f"{'alone in its cluster; ' * bool(is_alone[at])}{cause}" if offsets.any() else ""
+        cells = [result.table.cell(rows[at], column) for column in columns]
+        found.append(_Outlier(rows[at] + 1, labels[at], distances[at], cause, cells))
+    return found

@@ -1,0 +1,157 @@
+"""What `cluster_table` returns, and the folder that it saves."""
+
+import errno
+import hashlib
+import json
+import math
+import os
+import platform
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans import __version__
+from gpukmeans.files import atomic_write, check_writable
+from gpukmeans.tables import display, writing
+from gpukmeans.tables.columns import Decision
+from gpukmeans.tables.model import Labelled, TableModel
+from gpukmeans.tables.options import Preparing, Reading
+from gpukmeans.tables.preparing import Prepared
+from gpukmeans.tables.segments import Profile, Segment
+
+if TYPE_CHECKING:
+    from gpukmeans.selection import Choice
+
+
+@dataclass(repr=False)
+class Segmentation(Labelled):
+    """A clustered table. Print it for the decisions, the sizes and the profiles."""
+
+    model: TableModel
+    prepared: Prepared
+    profile: Profile
+    parameters: dict[str, Any]
+    """The keywords of `cluster_table` that repeat the run."""
+    scores: dict[str, Any]
+    backend: str
+    choice: "Choice | None"
+    """The evidence for k, if it was "auto"."""
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self.profile.segments
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self.prepared.decisions
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The contents of `summary.json`."""
+        import numba
+
+        libraries = {module.__name__: module.__version__ for module in (np, numba, pa)}
+        summary = {
+            "command": self._command(),
+            "parameters": self.parameters,
+            "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
+            "backend": self.backend,
+            "input": _fingerprint(self.table.path),
+            "rows": len(self.table),
+            "rows_clustered": len(self.prepared.X),
+            "notes": self.notes,
+            "columns": [asdict(decision) for decision in self.decisions],
+            "k": len(self.segments),
+            "k_reason": self.choice.reason if self.choice else None,
+            "scores": self.scores,
+            "means": self.profile.means,
+            "clusters": [vars(segment) for segment in self.segments],
+        }
+        return plain(summary)
+
+    def report(self) -> str:
+        """One self-contained HTML page."""
+        from gpukmeans.tables.report import render
+
+        return render(self)
+
+    def save(
+        self, folder: str | os.PathLike[str], *, report: bool = False, overwrite: bool = False
+    ) -> list[Path]:
+        """Write the labelled rows, `model.npz` and, last of all, `summary.json`."""
+        folder = Path(folder)
+        check_folder(folder, self.table.path, report, overwrite)
+        texts = {"report.html": self.report()} if report else {}
+        texts["summary.json"] = json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n"
+        names = [f"labels{self.table.suffix}", "model.npz", *texts]
+
+        folder.mkdir(parents=True, exist_ok=True)
+        # The rows are the write most likely to fail. If it does, the earlier run stays whole.
+        self.write(folder / names[0], overwrite=overwrite)
+        if overwrite:
+            (folder / "summary.json").unlink(missing_ok=True)  # it marks a finished run
+        self.model.save(folder / "model.npz", overwrite=overwrite)
+        for name, text in texts.items():
+            with atomic_write(folder / name, overwrite=overwrite) as file:
+                file.write(text.encode(errors="backslashreplace"))
+        return [folder / name for name in names]
+
+    def lines(self) -> list[str]:
+        return [
+            *display.preparation(self.prepared, self.notes),
+            *(["", *display.wrapped(self.choice.reason)] if self.choice else []),
+            "",
+            *display.clusters(self.profile, self.scores),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+    def _command(self) -> list[str] | None:
+        if self.table.path is None:
+            return None
+        defaults = asdict(Reading()) | asdict(Preparing()) | {"n_init": None}
+        words = ["gpukmeans", "cluster", str(self.table.path), "-k", str(self.parameters["k"])]
+        for name, value in self.parameters.items():
+            if name != "k" and value != defaults.get(name):
+                values = value if isinstance(value, tuple) else [value]
+                words += [f"--{name.replace('_', '-')}={item}" for item in values]
+        return words
+
+
+def check_folder(folder: Path, source: Path | None, report: bool, overwrite: bool) -> None:
+    """Refuse a folder that holds an earlier run, before any work is spent."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "Not a folder", str(folder))
+    for name in ["summary.json", "model.npz", *["report.html"] * report]:
+        writing.check_not_input(folder / name, source)
+        check_writable(folder / name, overwrite)
+
+
+def _fingerprint(path: Path | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"path": str(path), "bytes": path.stat().st_size, "sha256": digest}
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON takes it: without NaN or NumPy's numbers."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def leftovers(written: list[Path]) -> list[Path]:
+    """Files beside these that look like part of the run, but are an earlier one's."""
+    names = ["report.html", *(f"labels{suffix}" for suffix in writing.SUFFIXES)]
+    paths = [written[0].with_name(name) for name in names]
+    return [path for path in paths if path not in written and path.exists()]

@@ -1,0 +1,132 @@
+"""A table as it was read, and how to find its columns and point at its cells."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class Dialect(NamedTuple):
+    """How the rows are written back as text."""
+
+    delimiter: str = ","
+    encoding: str = "utf-8"
+    bom: bool = False
+    line_end: str = "\n"
+
+
+@dataclass
+class Table:
+    source: str
+    """What messages call it."""
+    data: pa.Table | np.ndarray
+    """The rows, unchanged. From CSV and xlsx every cell is text. An array is one vector column."""
+    path: Path | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    suffix: str = ".parquet"
+    """The format that suits its labelled rows."""
+    point_is_decimal: bool = True
+    """False where 1.234 might be more than a thousand."""
+    has_decimal_commas: bool = False
+    """Set once a column of numbers is found to use them."""
+    locate: Callable[[int], str] = lambda row: f"row {row + 1}"
+    notes: list[str] = field(default_factory=list)
+    """Every guess made and every line left out."""
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The header without stray spaces, blanks or repeats."""
+        if isinstance(self.data, np.ndarray):
+            return ["array"]
+        names, seen = [], Counter[str]()
+        for index, given in enumerate(self.data.column_names):
+            name = " ".join(unicodedata.normalize("NFC", given).split()) or placeholder(index)
+            while seen[name]:
+                seen[name] += 1
+                name = f"{name} ({seen[name]})"
+            seen[name] += 1
+            names.append(name)
+        return names
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def _folded(self) -> dict[str, list[int]]:
+        groups: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            groups.setdefault(_fold(name), []).append(index)
+        return groups
+
+    def find(self, name: str) -> int:
+        """The column of this name, or the only one that differs in case, spaces or underscores."""
+        if name in self._indices:
+            return self._indices[name]
+        if len(alike := self._folded.get(_fold(name), [])) == 1:
+            return alike[0]
+        close = difflib.get_close_matches(name, self.names, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing(self.names)}."
+        raise self.error(f"there is no column {name!r}. {hint}")
+
+    def find_all(self, entries: Iterable[str]) -> list[int]:
+        """Columns by name. An entry that is no column's name is a list with commas."""
+        lists = ([entry] if _fold(entry) in self._folded else entry.split(",") for entry in entries)
+        return [self.find(name.strip()) for names in lists for name in names if name.strip()]
+
+    def cells(self, column: int) -> pa.ChunkedArray:
+        """A column, with each of Arrow's kinds of text as the plain one."""
+        assert isinstance(self.data, pa.Table)
+        cells = self.data.column(column)
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        is_text = cells.type in (pa.large_string(), pa.string_view(), pa.null())
+        return cells.cast(pa.string()) if is_text else cells
+
+    def cell(self, row: int, column: int) -> str:
+        assert isinstance(self.data, pa.Table)
+        value = self.data.column(column)[row]
+        return value.cast(pa.string()).as_py() if value.is_valid else ""
+
+    def place(self, row: int | None = None, column: int | None = None) -> str:
+        parts = [self.source]
+        if row is not None:
+            parts.append(self.locate(int(row)))
+        if column is not None and isinstance(self.data, pa.Table):
+            parts.append(f"column {self.names[column]!r}")
+        return ", ".join(parts)
+
+    def error(self, message: str, row: int | None = None, column: int | None = None) -> ValueError:
+        return ValueError(f"{self.place(row, column)}: {message}")
+
+
+def placeholder(index: int) -> str:
+    return f"column {index + 1}"
+
+
+def shorten(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def listing(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(shorten(name) for name in names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())

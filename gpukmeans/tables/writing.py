@@ -1,0 +1,127 @@
+"""Writing the rows back, unchanged and in order, with their cluster and distance."""
+
+import codecs
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpukmeans.tables import arrow, parallel
+from gpukmeans.tables.notation import number_pattern
+from gpukmeans.tables.table import Table
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+
+_FORMULA = r"^\s*[-+=@\x{FF0D}\x{FF0B}\x{FF1D}\x{FF20}]"
+# What a spreadsheet does not evaluate: a dash for a gap, or a number. -A$1 is no amount.
+_HARMLESS = "|".join(["^--?$", *(number_pattern(mark, unit) for mark in ".," for unit in "%$€£")])
+
+
+def result_names(table: Table) -> tuple[str, str]:
+    """`cluster` and `distance`, numbered if the table has a column of either name."""
+    taken = {name.casefold() for name in table.names}
+    endings = (f"_{number}" if number > 1 else "" for number in count(1))
+    pairs = ((f"cluster{ending}", f"distance{ending}") for ending in endings)
+    return next(pair for pair in pairs if taken.isdisjoint(pair))
+
+
+def check_not_input(path: Path, source: Path | None) -> None:
+    if source and path.exists() and path.samefile(source):
+        raise ValueError(f"{path} is an input, and is never replaced. Choose another output.")
+
+
+def check_output(table: Table, path: Path) -> str:
+    """The format that the name asks for, if it can hold this table."""
+    check_not_input(path, table.path)
+    suffix = path.suffix.lower() or table.suffix
+    if suffix not in SUFFIXES:
+        raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}.")
+    if suffix in (".csv", ".tsv") and isinstance(table.data, pa.Table):
+        for field in table.data.schema:
+            if pa.types.is_nested(field.type):
+                raise ValueError(f"{path}: column {field.name!r} needs a .parquet file.")
+    return suffix
+
+
+def labelled(table: Table, labels: np.ndarray, distances: np.ndarray) -> pa.Table:
+    """The rows with two more columns. A row that was dropped has nulls there."""
+    added = [arrow.from_numpy(values, labels >= 0) for values in (labels, distances)]
+    names = result_names(table)
+    if isinstance(table.data, np.ndarray):
+        return pa.Table.from_arrays(added, names)
+    return table.data.append_column(names[0], added[0]).append_column(names[1], added[1])
+
+
+def write_rows(
+    file: BinaryIO, suffix: str, table: Table, labels: np.ndarray, distances: np.ndarray
+) -> None:
+    if suffix == ".npy":
+        np.save(file, labels)
+    elif suffix == ".parquet":
+        from pyarrow.parquet import write_table
+
+        write_table(labelled(table, labels, distances), file)
+    else:
+        _write_text(file, suffix, table, labelled(table, labels, distances))
+
+
+def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> None:
+    """In the input's own dialect and encoding, so that it opens wherever the input did."""
+    delimiter, encoding, bom, line_end = table.dialect
+    if suffix != table.suffix:
+        delimiter = "\t" if suffix == ".tsv" else ","
+    between, end, nothing = map(arrow.text, (delimiter, line_end, ""))
+    is_utf8 = codecs.lookup(encoding).name == "utf-8"
+    encoder = codecs.getincrementalencoder(encoding)()
+
+    def lines(block: slice) -> pa.Buffer:
+        *columns, distances = (_as_text(column[block]) for column in rows.columns)
+        if table.has_decimal_commas:
+            distances = pc.replace_substring(distances, ".", ",")
+        last = pc.binary_join_element_wise(_as_field(distances, delimiter), end, nothing)
+        fields = [_as_field(column, delimiter) for column in columns]
+        return arrow.utf8(pc.binary_join_element_wise(*fields, last, between))
+
+    header = _as_field(arrow.texts(rows.column_names), delimiter).to_pylist()
+    file.write(encoder.encode("\ufeff" * bom + delimiter.join(header) + line_end))
+    for text in parallel.each_block(lines, len(rows), rows.num_columns):
+        file.write(text if is_utf8 else encoder.encode(str(text, "utf-8")))
+
+
+def _as_text(cells: pa.ChunkedArray) -> pa.Array:
+    cells = cells.cast(pa.string())
+    cells = pc.coalesce(cells, arrow.text("")) if cells.null_count else cells
+    return cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)
+
+
+def _as_field(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Quoted where CSV needs it, and behind an apostrophe where a spreadsheet would evaluate it."""
+    data = arrow.utf8(cells).to_pybytes()
+    if _may_hold_formulas(cells, data):
+        is_formula = pc.and_not(
+            pc.match_substring_regex(cells, _FORMULA),
+            pc.match_substring_regex(pc.utf8_trim(cells, " "), _HARMLESS),
+        )
+        cells = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+    if any(code in data for code in b'"\r\n' + delimiter.encode()):
+        quote, nothing = arrow.text('"'), arrow.text("")
+        inside = pc.replace_substring(cells, '"', '""')
+        quoted = pc.binary_join_element_wise(quote, inside, quote, nothing)
+        special = pc.match_substring_regex(cells, f'["\r\n\\x{ord(delimiter):02x}]')
+        cells = pc.if_else(special, quoted, cells)
+    return cells
+
+
+def _may_hold_formulas(cells: pa.Array, data: bytes) -> bool:
+    """False for most columns, at a tenth of the cost of the patterns."""
+    if b"=" in data or b"@" in data or b"+" in data or b"\xef\xbc" in data:
+        return True
+    if b"-" not in data:
+        return False
+    # Digits and marks alone spell no formula, if every minus sign starts its cell.
+    others = data.translate(None, b"0123456789.,")
+    signs = pc.sum(pc.starts_with(cells, "-")).as_py()
+    return len(others) != signs

@@ -1,0 +1,284 @@
+import bz2
+import csv
+import datetime
+import gzip
+import lzma
+import zipfile
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpukmeans import cluster_table
+from tests.tables.samples import (
+    FEATURES,
+    HEADER,
+    N_ROWS,
+    NUMBERS,
+    as_text,
+    prepared,
+    read_back,
+    refusal,
+    rows,
+    save,
+    unscaled,
+    with_cell,
+)
+
+CLEAN = as_text(rows())
+LINES = CLEAN.splitlines(keepends=True)
+
+
+def german(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+def spliced(line, extra):
+    return "".join([*LINES[:line], extra, *LINES[line:]])
+
+
+FORMS = {
+    "semicolons": as_text(rows(), ";"),
+    "tabs": as_text(rows(), "\t"),
+    "bars": as_text(rows(), "|"),
+    "decimal commas": as_text(rows(number=lambda value: str(value).replace(".", ",")), ";"),
+    "quoted decimal commas": as_text(rows(number=german)),
+    "thousands points": as_text(rows(number=german), ";"),
+    "thousands commas": as_text(rows(number=lambda value: f"{value:,.2f}")),
+    "thousands spaces": as_text(rows(number=lambda it: german(it).replace(".", "\xa0")), ";"),
+    "exponents": as_text(rows(number=lambda value: f"{value:.8E}"), ";"),
+    "all quoted": as_text(rows(), quoting=csv.QUOTE_ALL),
+    "delimiters in cells": as_text(rows(["a;b;c;d;e;f;g", 'x, "y"', "two\nlines"])),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 9).replace("5\n", "5\r"),
+    "no last line end": CLEAN.rstrip(),
+    "BOM": "\ufeff" + CLEAN,
+    "title": "Members, 2024\n\n" + CLEAN,
+    "padded title": "Members,,,,,\nExported,2024,,,,\n,,,,,\n" + CLEAN,
+    "title as wide as the table": "a, b, c, d, e, f\n\n" + CLEAN,
+    "comments": "# source: till\n# rows: 60\n" + CLEAN,
+    "sep line": "sep=;\n" + as_text(rows(), ";"),
+    "blank lines": "\n" + spliced(9, "\n   \n,,,,,\n\t\n") + "\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
+    "trailing separator in the header": CLEAN.replace("\n", ",\n", 1),
+    "no header": "".join(LINES[1:]),
+    "row names as R writes them": LINES[0]
+    + "".join(f"r{n},{it}" for n, it in enumerate(LINES[1:])),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_numbers(tmp_path, form):
+    assert_array_equal(unscaled(save(tmp_path, FORMS[form])), NUMBERS)
+
+
+@pytest.mark.parametrize(
+    "encoding, city",
+    [
+        ("utf-8", "Köln 👨\u200d💻 \x1b[31m"),
+        ("utf-8-sig", "北京"),
+        ("utf-16", "Köln"),
+        ("utf-16-le", "Köln"),
+        ("utf-16-be", "北京"),
+        ("cp1252", "Saint-Étienne"),
+        ("cp1251", "Нижний Новгород"),
+        ("gbk", "北京市朝阳区"),
+        ("cp932", "東京の表参道"),
+    ],
+)
+def test_encodings_are_read_and_written_back(tmp_path, encoding, city):
+    table = rows([city, "Lima"])
+    result = cluster_table(save(tmp_path, as_text(table).encode(encoding)), 3, scale="none")
+    assert_array_equal(result.prepared.X, NUMBERS)
+    assert result.model.features == FEATURES
+    result.write(tmp_path / "out.csv")
+    assert [row[:-2] for row in read_back(tmp_path / "out.csv", encoding=encoding)] == table
+    if encoding.startswith("utf"):
+        assert result.table.cell(0, 1) == city
+
+
+def test_an_accent_far_down_decides_the_encoding(tmp_path):
+    text = CLEAN + "".join(LINES[1:]) * 300 + LINES[1].replace("Oslo", "Café")
+    table = prepared(save(tmp_path, text.encode("cp1252"))).table
+    assert table.cell(len(table) - 1, 1) == "Café"
+
+
+def test_options_override_each_guess(tmp_path):
+    table = rows(["北京"], german)
+    text = "a:b:c:d:e:f\n" + as_text([table[0], list("uvwxyz"), *table[1:]], ":") + "end\nof it\n\n"
+    options = {"delimiter": ":", "decimal": ",", "skip_rows": 1, "header_rows": 2, "skip_footer": 2}
+    found = prepared(save(tmp_path, text.encode("gbk")), encoding="gbk", scale="none", **options)
+    assert_array_equal(found.X, NUMBERS)
+    assert found.table.names == HEADER and found.table.cell(0, 1) == "北京"
+
+
+def test_lines_left_out_are_reported(tmp_path):
+    notes = prepared(save(tmp_path, "Members\n" + spliced(9, "\n  \n,,,,,\n"))).notes
+    assert notes[1:] == ["Left out line 1, above the table: 'Members'", "Left out 3 blank lines."]
+
+
+TOTALS = ",," + ",".join(map(str, NUMBERS.sum(axis=0).round(2))) + ",\n"
+FAULTS = {
+    "short row": (spliced(30, "0099,Oslo,5\n"), "line 31: 3 fields where the table has 6"),
+    "long row": (spliced(50, LINES[1].replace("Oslo", "Oslo, Norway")), "line 51: 7 fields"),
+    "cut off": (CLEAN[:-20], "line 61: 4 fields"),
+    "open quote": (spliced(40, LINES[1].replace("2024", '"2024')), "line 41: a quote opens"),
+    "repeated header": (spliced(30, LINES[0]), "line 31, column 'income': 'income' is not"),
+    "units": (spliced(1, ",,EUR,count,EUR,\n"), "line 2: 'EUR | count | EUR' is a second row"),
+    "dashes for units": (spliced(1, ",,-,-,-,\n"), "--header-rows 2"),
+    "labelled totals": (CLEAN + ",Total,1,1,1,\n", "line 62: the last row looks like totals"),
+    "bare totals": (CLEAN + TOTALS, "line 62: the last row looks like totals"),
+    "numbers for names": ("0,1,2\n5,3,1\n2,8,1\n9,9,4\n", "could be column names or data"),
+    "doses for names": ("a,1,5,50\nb,0.5,3,1\nc,2,8.5,1\n", "could be column names or data"),
+    "spaces or thousands": ("tall heavy\n170 150\n181 163\n", "Pass --delimiter space"),
+    "too wide": ("1," * 200_000 + "\n", "200,001 columns"),
+    "thousands or decimals": ("a;b\n7;1,234\n9;5,678\n", "line 2, column 'b': '1,234' could have"),
+    "one column with commas": ("a\n1,5\n2,25\n3,5\n", "line 1: 'a' is too short"),
+    "unknown delimiter": (CLEAN.replace(",", "~"), "Check --delimiter"),
+    "header only": (LINES[0], "no rows below the header"),
+    "blank": ("\n \n", "there are no rows"),
+    "empty": ("", "the file is empty"),
+    "misnamed": (gzip.compress(CLEAN.encode()), "not named as one"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_what_is_broken_or_ambiguous_is_refused_with_its_place(tmp_path, fault):
+    content, expected = FAULTS[fault]
+    path = save(tmp_path, content)
+    assert expected in (message := refusal(path)) and message.startswith(str(path))
+
+
+def test_line_numbers_count_titles_blank_lines_and_breaks_in_cells(tmp_path):
+    table = with_cell(with_cell(rows(), 2, "city", "a\nb"), 20, "visits", "lots")
+    lines = as_text(table).splitlines(keepends=True)
+    text = "Title\n" + "".join([*lines[:9], "\n", " \n", *lines[9:]])
+    assert text.splitlines()[24].startswith("0020")
+    assert "line 25, column 'visits': 'lots'" in refusal(save(tmp_path, text))
+
+
+def test_years_can_be_names_and_other_columns_settle_the_decimal_mark(tmp_path):
+    text = "land;2019;2020\na;1.234;0,5\nb;5.678;2,5\n"
+    found = prepared(save(tmp_path, text), scale="none")
+    assert found.recipe.features == ["2019", "2020"]
+    assert_array_equal(found.X, [[1234, 0.5], [5678, 2.5]])
+
+
+def test_columns_aligned_with_spaces_and_names_that_start_with_a_digit(tmp_path):
+    found = prepared(
+        save(tmp_path, "  1h    6h\n 170   1.5 \n  81 163.0\n"), delimiter=" ", scale="none"
+    )
+    assert found.recipe.features == ["1h", "6h"]
+    assert_array_equal(found.X, [[170, 1.5], [81, 163]])
+
+
+def test_a_decimal_far_below_whole_numbers_is_kept(tmp_path):
+    text = "a;b\n" + "1;2\n3;5\n" * 20_000 + "1,5;7\n"
+    assert unscaled(save(tmp_path, text))[-1].tolist() == [1.5, 7]
+
+
+def zipped(path, data):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("in.csv", data)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst", "zip"])
+def test_compressed_files_are_read_up_to_the_limit_and_not_when_cut_off(tmp_path, suffix):
+    packers = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+    packers["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+    packers["zip"] = lambda data: zipped(tmp_path / "a.zip", data)
+    packed, name = packers[suffix](CLEAN.encode()), f"in.csv.{suffix.upper()}"
+    path = save(tmp_path, packed, name)
+    assert_array_equal(unscaled(path), NUMBERS)
+    save(tmp_path, packers[suffix](b"1,2\n" * 10_000), name)
+    assert "raise --max-gigabytes" in refusal(path, max_gigabytes=30_000 / 1e9)
+    assert "damaged" in refusal(save(tmp_path, packed[:-30], name))
+
+
+def test_a_workbook_is_read_past_its_cover_sheet_and_title(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in [[None, "Members"], [], [None, *HEADER]]:
+        sheet.append(row)
+    for text, numbers in zip(rows(["Köln"])[1:], NUMBERS.tolist(), strict=True):
+        sheet.append([None, *text[:2], *numbers, datetime.date(2024, 1, 31)])
+    book.save(path := tmp_path / "in.xlsx")
+    found = prepared(path, scale="none")
+    assert_array_equal(found.X, NUMBERS)
+    first = [found.table.cell(0, column) for column in (0, 1, 3, 5)]
+    assert first == ["0001", "Köln", f"{NUMBERS[0, 1]:.0f}", "2024-01-31"]
+    assert "It has Sheet, Data" in refusal(path, sheet="Other")
+
+    sheet["E9"] = "many"
+    book.save(path)
+    assert "sheet 'Data', line 9, column 'visits'" in refusal(path)
+    sheet["XFD1000000"] = 1
+    book.save(path)
+    assert "larger than 4 GB" in refusal(path)
+
+
+@pytest.mark.parametrize("name", ["in.xlsx", "in.parquet", "in.npy"])
+def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
+    assert f"{name}: damaged, or not" in refusal(save(tmp_path, CLEAN, name))
+
+
+def test_parquet_types(tmp_path):
+    columns = {
+        "cents": [Decimal("1.50"), None, Decimal("3.25")],
+        "count": pa.array([7, 7, 9], pa.uint8()),
+        "as text": pa.array(["1.234", "NA", "2"], pa.large_string()),
+        "kind": pa.array(["a", "b", "a"]).dictionary_encode(),
+        "when": [datetime.datetime(2024, 1, 1)] * 3,
+        "flag": [True, False, None],
+        "tags": [["x"], [], None],
+        "nothing": pa.nulls(3),
+    }
+    pq.write_table(pa.table(columns), path := tmp_path / "in.parquet")
+    found = prepared(path, scale="none")
+    assert_array_equal(found.X, [[1.5, 7, 1.234], [2.375, 7, 1.617], [3.25, 9, 2]])
+    roles = [decision.role for decision in found.decisions[3:]]
+    assert roles == ["text", "date", "true/false", "other", "empty"]
+    assert "--max-gigabytes" in refusal(path, max_gigabytes=1e-8)
+
+
+def test_an_embedding_is_used_alone_and_unscaled(tmp_path):
+    vectors = NUMBERS.astype(np.float32)
+    table = pa.table({"likes": NUMBERS[:, 1], "vector": list(vectors)})
+    pq.write_table(table, path := tmp_path / "in.parquet", row_group_size=25)
+    found = prepared(path)
+    assert_array_equal(found.X, vectors, strict=True)
+    assert found.decisions[0].role == "unused"
+    both = prepared(path, columns=["likes", "vector"]).X
+    assert both[:, 0].std() == pytest.approx(1) and (both[:, 1:] == vectors).all()
+
+    assert unscaled(pa.table({"v": [[1.0, 2.0], None, [3.0, 6.0]]}))[1].tolist() == [2, 4]
+    ragged = pa.table({"v": [[1.0, 2.0], [3.0]]})
+    assert "row 2, column 'v': a list of 1 numbers" in refusal(ragged)
+
+
+def test_npy_is_neither_copied_nor_scaled(tmp_path):
+    np.save(path := tmp_path / "in.npy", NUMBERS)
+    X = prepared(path).X
+    assert_array_equal(X, NUMBERS)
+    assert not X.flags.writeable
+    assert "row index 1: inf at index 0" in refusal(np.array([[1, 2], [np.inf, 3]]))
+    assert "shape (2, 2, 2)" in refusal(np.zeros((2, 2, 2)))
+    np.save(path, np.array([{}], object))
+    assert "not a .npy file of numbers" in refusal(path)
+
+
+def test_a_data_frame():
+    frame = pd.DataFrame(rows()[1:], columns=HEADER).astype({"income": float, "visits": "Int64"})
+    assert_array_equal(unscaled(frame), NUMBERS)
+    assert len(prepared(frame.iloc[::2]).X) == N_ROWS // 2
+    assert prepared(frame.iloc[[9, 2, 30, 4]]).recipe.features == FEATURES

@@ -1,0 +1,214 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.preprocessing import StandardScaler
+
+from gpukmeans import TableModel, choose_table_k, cluster_table, load
+from gpukmeans.model_file import read_model, write_model
+from tests.tables.samples import (
+    FEATURES,
+    GROUPS,
+    NUMBERS,
+    as_text,
+    read_back,
+    rows,
+    save,
+    with_cell,
+)
+
+
+def test_the_groups_are_found_measured_and_named(tmp_path):
+    result = cluster_table(save(tmp_path, rows()), 3)
+    assert adjusted_rand_score(GROUPS, result.labels) == 1
+    X = StandardScaler().fit_transform(NUMBERS)
+    centres = pd.DataFrame(X).groupby(result.labels).mean()
+    assert_allclose(result.distances, cdist(X, centres).min(axis=1))
+    assert result.scores["inertia"] == pytest.approx(np.sum(result.distances**2))
+    assert result.scores["silhouette"] == pytest.approx(silhouette_score(X, GROUPS), abs=1e-5)
+    assert_allclose(result.model.cluster_centers_, pd.DataFrame(NUMBERS).groupby(result.labels).mean())
+    names = [result.segments[label].name for label in result.labels[1:3]]
+    assert names[0].startswith("high visits") and names[1].startswith("low balance")
+
+
+@pytest.mark.parametrize("scale", ["z-score", "log"])
+def test_profiles_are_weighted_means_without_the_gaps(scale):
+    frame = pd.DataFrame(NUMBERS, columns=FEATURES).assign(w=np.arange(60) % 7)
+    frame.loc[[3, 4, 20], "income"] = np.nan
+    result = cluster_table(frame, 3, weights="w", scale=scale)
+    for segment in result.segments:
+        members = frame[result.labels == segment.cluster]
+        assert segment.share == pytest.approx(members.w.sum() / frame.w.sum())
+        for name in FEATURES:
+            known = members.dropna(subset=name)
+            assert segment.means[name] == pytest.approx(np.average(known[name], weights=known.w))
+
+
+def test_weights_move_the_centre():
+    table = pa.table({"x": [0.5, 10.5], "w": [3, 1]})
+    assert cluster_table(table, 1, weights="w").model.cluster_centers_ == pytest.approx(3)
+
+
+def test_tiny_and_empty_clusters_are_flagged(tmp_path):
+    result = cluster_table(save(tmp_path, with_cell(rows(), 5, "income", "9e9")), 4)
+    assert [it.cluster for it in result.segments if it.is_tiny] == [result.labels[4]]
+    assert repr(result).count("(tiny)") == 1
+    few = cluster_table(np.array([1.0, 1, 1, 5, 5]), 3)
+    assert sorted((it.rows, it.name) for it in few.segments)[0] == (0, "empty")
+    json.dumps(few.summary, allow_nan=False)
+
+
+def test_auto_finds_k_and_splits_noise_with_a_caveat(tmp_path):
+    path = save(tmp_path, rows())
+    assert choose_table_k(path, range(2, 6), exclude="income").k == 3
+    assert len(cluster_table(path, "auto", exclude="income").segments) == 3
+    noise = cluster_table(np.random.default_rng(0).random((100, 2)), "auto")
+    assert len(noise.segments) > 1 and "No clear clusters" in repr(noise)
+
+
+def test_rows_come_back_unchanged_in_their_own_dialect(tmp_path):
+    table = rows(["a;b", ' say "hi" ', "two\r\nlines"], lambda it: f"{it:.3f}".replace(".", ","))
+    with_cell(table, 3, "visits", "n/a")
+    text = as_text(table, ";")
+    result = cluster_table(save(tmp_path, "\ufeff" + text), 3, missing="drop")
+    result.write(path := tmp_path / "out.csv")
+    header, *written = read_back(path, ";")
+    assert header == ["\ufeffmember", *table[0][1:], "cluster", "distance"]
+    assert [row[:-2] for row in written] == table[1:]
+    assert written.pop(2)[-2:] == ["", ""] and result.labels[2] == -1
+    assert [int(row[-2]) for row in written] == np.delete(result.labels, 2).tolist()
+    distances = [float(row[-1].replace(",", ".")) for row in written]
+    assert_array_equal(distances, np.delete(result.distances, 2))
+    assert "." not in written[0][-1]
+
+
+def test_many_blocks_stay_in_order(tmp_path):
+    n = 350_000
+    lines = (f"{at},{at % 2 * 50 + at % 7}.5,{at % 3}\n" for at in range(n))
+    result = cluster_table(save(tmp_path, "n,a,b\n" + "".join(lines)), 2, scale="none")
+    written = pd.read_csv(result.save(tmp_path / "out")[0])
+    assert_array_equal(written.n, np.arange(n))
+    assert_array_equal(written.cluster, (np.arange(n) + written.cluster[0]) % 2)
+    means = [segment.means["a"] for segment in result.segments]
+    assert_allclose(means, written.groupby("cluster").a.mean())
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "+cmd", "-2-3", "@SUM(A1)", " \t=A1", "-A$1", "-x"])
+def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path, cell):
+    table = rows([cell, "-5", "-", "-1,5", "Oslo", "Lima"])
+    table[0][1] = cell
+    cluster_table(save(tmp_path, table), 3, exclude=[" ".join(cell.split())]).write(
+        tmp_path / "out.csv"
+    )
+    expected = [["'" + it if it == cell else it for it in row] for row in table]
+    assert [row[:-2] for row in read_back(tmp_path / "out.csv")] == expected
+
+
+def test_earlier_results_are_neither_clobbered_nor_clustered(tmp_path):
+    first = cluster_table(save(tmp_path, rows()), 3).save(tmp_path / "a")[0]
+    again = cluster_table(first, 2)
+    assert again.model.features == FEATURES
+    written = read_back(again.save(tmp_path / "b")[0])
+    assert written[0][-2:] == ["cluster_2", "distance_2"]
+    assert [row[:-2] for row in written] == read_back(first)
+    assert cluster_table(pa.table({"distance": [1.5, 9]}), 2).model.features == ["distance"]
+
+
+def test_parquet_and_npy_keep_their_format(tmp_path):
+    table = pa.table({"title": [row[1] for row in rows()[1:]], "vector": list(NUMBERS[:, 1:])})
+    pq.write_table(table, tmp_path / "in.parquet")
+    result = cluster_table(tmp_path / "in.parquet", 3)
+    written = pq.read_table(result.save(tmp_path / "a")[0])
+    assert written.select([0, 1]).to_pydict() == table.to_pydict()
+    assert adjusted_rand_score(GROUPS, written["cluster"]) == 1
+    with pytest.raises(ValueError, match=r"'vector' needs a \.parquet"):
+        result.write(tmp_path / "out.csv")
+
+    np.save(tmp_path / "in.npy", NUMBERS[:, 1:])
+    cluster_table(tmp_path / "in.npy", 3).save(tmp_path / "b")
+    assert_array_equal(np.load(tmp_path / "b/labels.npy"), result.labels)
+    assert_array_equal(result.model.predict(tmp_path / "in.npy"), result.labels)
+
+
+def test_a_saved_model_finds_columns_by_name_and_keeps_the_fit_s_scaling(tmp_path):
+    result = cluster_table(save(tmp_path, rows()), 3, one_hot="city", scale="log")
+    result.save(tmp_path / "out")
+    model = load(tmp_path / "out/model.npz")
+
+    header, *body = rows(number=lambda value: str(value).replace(".", ","))
+    some = [[name.upper() for name in header], *body[1::3]]
+    found = model.label(save(tmp_path, as_text([row[::-1] for row in some], ";")))
+    assert_array_equal(found.labels, result.labels[1::3])
+    assert_allclose(found.distances, result.distances[1::3])
+
+    median = str(np.median(NUMBERS[:, 0]))
+    gap, filled = (
+        model.label(save(tmp_path, with_cell(rows(["Rome"])[:2], 1, "income", cell)))
+        for cell in ("", median)
+    )
+    assert gap.distances == filled.distances
+    assert "city: 1 row of no known category." in gap.notes
+
+
+def test_a_model_refuses_what_it_cannot_match(tmp_path):
+    model = cluster_table(pa.table({"mass": ["1 kg", "5 kg"], "x": [0.5, 2]}), 2).model
+    unnamed = cluster_table(save(tmp_path, "0.5,7\n9,1.5\n"), 2).model
+    for fitted, source, expected in [
+        (model, pa.table({"x": [1.0]}), "no column 'mass'"),
+        (model, pa.table({"x": [1.0], "mass": ["3 lb"]}), "in lb, the model's in kg"),
+        (model, np.ones((1, 2)), "needs named columns"),
+        (unnamed, save(tmp_path, "3,0.5,7\n2,9,1.5\n"), "matched by position"),
+        (cluster_table(NUMBERS, 2).model, NUMBERS[:, :2], "2 values a row; the model has 3"),
+    ]:
+        with pytest.raises(ValueError, match=expected):
+            fitted.predict(source)
+
+
+def test_damaged_preprocessing_is_refused_and_none_means_raw_columns(tmp_path):
+    source, path = save(tmp_path, rows()), tmp_path / "model.npz"
+    result = cluster_table(source, 3, scale="none")
+    result.model.save(path)
+    saved = read_model(path)
+    write_model(path, saved._replace(preprocessing=None), overwrite=True)
+    assert_array_equal(TableModel.load(path).predict(source), result.labels)
+    with pytest.raises(ValueError, match="has no medians"):
+        TableModel.load(path).predict(source, missing="median")
+
+    saved.preprocessing["scaling"]["scale"] = np.ones(1)
+    write_model(path, saved, overwrite=True)
+    with pytest.raises(ValueError, match="is damaged"):
+        TableModel.load(path)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_the_report_is_self_contained_and_cells_stay_text(tmp_path):
+    cell, name = "<script>alert(1)</script>", r"<video> $\x$ {{ 7*7 }} 收入"
+    table = with_cell(with_cell(rows(), 8, "city", cell), 8, "income", "75000")
+    table[0][3] = name
+    page = Page(cluster_table(save(tmp_path, table, "<marquee>.csv"), 3).report())
+    assert not {"script", "video", "marquee"} & set(page.tags)
+    assert page.tags.count("img") == 2 and all(link.startswith("data:") for link in page.links)
+    assert name in page.texts
+    # The planted row is the most outlying, so it comes first.
+    members = [text for text in page.texts if len(text) == 4 and text.startswith("00")]
+    assert members[0] == "0008" and cell in page.texts and "high income" in page.texts
