@@ -84,6 +84,9 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
     "encoding, city",
     [
         ("utf-8", "Köln 👨\u200d💻 \x1b[31m"),
+        ("utf-8", "\N{MINUS SIGN}5"),
+        ("utf-8", "°C"),
+        ("cp1252", "£5"),
         ("utf-8-sig", "北京"),
         ("utf-16", "Köln"),
         ("utf-16-le", "Köln"),
@@ -101,8 +104,7 @@ def test_encodings_are_read_and_written_back(tmp_path, encoding, city):
     assert result.model.features == FEATURES
     result.write(tmp_path / "out.csv")
     assert [row[:-2] for row in read_back(tmp_path / "out.csv", encoding=encoding)] == table
-    if encoding.startswith("utf"):
-        assert result.table.cell(0, 1) == city
+    assert result.table.cell(0, 1) == city
 
 
 def test_an_accent_far_down_decides_the_encoding(tmp_path):

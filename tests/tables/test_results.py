@@ -33,7 +33,9 @@ def test_the_groups_are_found_measured_and_named(tmp_path):
     assert_allclose(result.distances, cdist(X, centres).min(axis=1))
     assert result.scores["inertia"] == pytest.approx(np.sum(result.distances**2))
     assert result.scores["silhouette"] == pytest.approx(silhouette_score(X, GROUPS), abs=1e-5)
-    assert_allclose(result.model.cluster_centers_, pd.DataFrame(NUMBERS).groupby(result.labels).mean())
+    assert_allclose(
+        result.model.cluster_centers_, pd.DataFrame(NUMBERS).groupby(result.labels).mean()
+    )
     names = [result.segments[label].name for label in result.labels[1:3]]
     assert names[0].startswith("high visits") and names[1].startswith("low balance")
 
