@@ -29,7 +29,9 @@ def quick_imports() -> Iterator[None]:
 def say(message: str, err: bool = False) -> None:
     """Print one line. Control characters, as in a hostile file name, are shown as escapes."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
-    click.echo(shown, file=sys.stderr if err else sys.stdout)
+    stream = sys.stderr if err else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    click.echo(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def explain(error: Exception) -> str:

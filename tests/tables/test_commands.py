@@ -119,6 +119,13 @@ def test_escape_codes_in_a_name_do_not_reach_the_terminal(tmp_path):
     assert r"\x1b]0;title\x07visits" in printed and "\x1b" not in printed
 
 
+def test_a_terminal_that_cannot_show_a_name_gets_escapes(tmp_path):
+    table = rows()
+    table[0][3] = "收入"
+    result = CliRunner("ascii").invoke(main, ["cluster", str(save(tmp_path, table)), "-k", "3"])
+    assert result.exit_code == 0 and r"high \u6536\u5165" in result.stdout
+
+
 def test_the_commands_import_neither_pandas_nor_scikit_learn(tmp_path):
     table = with_cell(rows(["=a", "b,c"], lambda value: f"${value:,.2f}"), 2, "visits", "")
     source, heavy = save(tmp_path, table), {"pandas", "sklearn", "matplotlib", "pyarrow"}
