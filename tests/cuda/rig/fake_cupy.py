@@ -60,9 +60,9 @@ class FakeCupy:
             memory.reshape(-1).view(np.uint8)[:] = 0x7F
         return self.card.wrap(memory)
 
-    def asarray(self, array, dtype=None, device=None):
+    def asarray(self, array, dtype=None, device=None, copy=None):
         if isinstance(array, DeviceArray):
-            return self.card.wrap(np.asarray(array.memory, dtype))
+            return self.card.wrap(np.asarray(array.memory, dtype, copy=copy))
         return self.card.wrap(np.array(array, dtype))
 
     def ascontiguousarray(self, array, dtype=None):
