@@ -11,6 +11,7 @@ import pytest
     [
         ("lloyd", "Geometric mean"),
         ("default_fit", "Inertia against"),
+        ("evaluation", "Lowest ratio for the sweep"),
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),
         ("family", "MiniBatchKMeans.partial_fit"),

@@ -1,6 +1,8 @@
 """Choosing rows as first centres."""
 
 import math
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,15 @@ from gpukmeans.sources.memory import MemorySource
 
 TIE = 1e-10
 """Totals this close, relatively, are equal: backends add in different orders, and must agree."""
+
+
+def draw_seed(random_state: Any) -> int:
+    """One number that decides a fit. NumPy's global generator is neither read nor advanced."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**32, dtype=np.int64))
+    return int(np.random.default_rng(random_state).integers(2**32))
 
 
 def plusplus(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:

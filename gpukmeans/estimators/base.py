@@ -21,9 +21,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpukmeans.algorithms.family import Fitted, fit_member, measuring, nearest
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
+from gpukmeans.algorithms.seeding import draw_seed
 from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.select import BACKEND_NAMES
-from gpukmeans.estimators.inputs import as_rows, draw_seed, given_centres
+from gpukmeans.estimators.inputs import as_rows, given_centres
 from gpukmeans.estimators.progress import progress_bar
 
 COUNT = Interval(Integral, 1, None, closed="left")

@@ -7,10 +7,10 @@ from sklearn.utils._param_validation import validate_params
 
 from gpukmeans.algorithms.family import choose_backend
 from gpukmeans.algorithms.fit import check_fits
-from gpukmeans.algorithms.seeding import plusplus_rows
+from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
 from gpukmeans.arrays import Array, like
 from gpukmeans.estimators.base import COUNT, RANDOM_STATE
-from gpukmeans.estimators.inputs import as_rows, draw_seed
+from gpukmeans.estimators.inputs import as_rows
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.sources.memory import MemorySource
 

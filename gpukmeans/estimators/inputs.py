@@ -1,6 +1,5 @@
 """Turning what scikit-learn's callers pass into what the algorithms take."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,6 @@ def as_rows(X: Any, estimator: Any = None) -> Array:
         )
     check_shape(X)
     return X
-
-
-def draw_seed(random_state: Any) -> int:
-    """One number that decides a fit. NumPy's global generator is neither read nor advanced."""
-    if isinstance(random_state, Integral):
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**32, dtype=np.int64))
-    return int(np.random.default_rng(random_state).integers(2**32))
 
 
 def given_centres(init: Any, X: Array, k: int, state: np.random.RandomState | None) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from gpukmeans.arrays import slabs
 from gpukmeans.backends.protocol import Backend, Block
 from gpukmeans.backends.select import select_backend
-from gpukmeans.metrics.inputs import Partition, as_rows, checked, members
+from gpukmeans.metrics.inputs import Partition, as_rows, checked, indicators
 from gpukmeans.sources.checks import LARGEST_VALUE, SMALLEST_SCALE
 
 _SLAB_CELLS = 1 << 20
@@ -134,5 +134,5 @@ def _moments(
         terms = xp.concat([offsets, xp.sqrt(squares), squares], axis=1)
         if block.weights is not None:
             terms *= block.weights[rows, None]
-        total += members(backend, own, 0, k) @ terms
+        total += indicators(backend, own, 0, k) @ terms
     return backend.to_host(total)

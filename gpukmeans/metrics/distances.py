@@ -40,10 +40,12 @@ def dense_tile(source: MemorySource, metric: Any, options: dict[str, Any]) -> Ti
     return lambda some, others: between(source.take(some), source.take(others))
 
 
-def sparse_tile(X: Any, metric: Any) -> Tile:
-    """For a float64 CSR matrix. Sparse rows have no offset, so dot products are accurate."""
+def sparse_tile(X: Any, metric: Any, options: dict[str, Any]) -> Tile:
+    """For a float64 CSR matrix."""
     if metric not in ("euclidean", "cosine"):
         raise ValueError(f"Sparse X takes the metric 'euclidean' or 'cosine', not {metric!r}.")
+    if options:
+        raise TypeError(f"Sparse X takes no metric parameters, but got {', '.join(options)}.")
     norms = np.asarray(X.multiply(X).sum(axis=1)).ravel()
     lengths = np.sqrt(np.where(norms > 0, norms, 1.0))
 

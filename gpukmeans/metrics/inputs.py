@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import array_api_compat
 import numpy as np
 
+from gpukmeans.algorithms.fit import check_fits
 from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
-from gpukmeans.sources.checks import SMALLEST_SCALE, check_shape
+from gpukmeans.backends.sparse import is_sparse
+from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.memory import MemorySource
 
 
@@ -67,14 +69,12 @@ class Partition(NamedTuple):
         return self.sizes.astype(float) if weights is None else np.bincount(self.codes, weights)
 
 
-def is_sparse(X: Any) -> bool:
-    return hasattr(X, "tocsr")
-
-
 def as_rows(X: Any) -> Array:
     """X as a dense 2D array of numbers, where it already lives."""
     if is_sparse(X):
-        raise TypeError("X is sparse, and dense rows are needed here. Use X.toarray().")
+        raise TypeError(
+            "X is sparse, and dense rows are needed here. Use X.toarray(), or reduce it first."
+        )
     if not is_foreign(X):
         try:
             X = np.asarray(X)
@@ -101,12 +101,11 @@ def opened(X: Array, backend_name: str, work: float, weights: Any = None) -> Ite
 
 def checked(backend: Backend, X: Array, weights: Any = None) -> MemorySource:
     source = MemorySource(backend, X, weights)
-    if 0 < source.extent.largest < SMALLEST_SCALE:
-        raise ValueError(f"X is too small to square, all below {SMALLEST_SCALE:g}. Scale it up.")
+    check_fits(source, 1)
     return source
 
 
-def members(backend: Backend, codes: Array, first: int, stop: int) -> Array:
+def indicators(backend: Backend, codes: Array, first: int, stop: int) -> Array:
     """(stop - first, rows): 1 where a row is in that cluster. Multiplying by it sums by cluster,
     and unlike differences of a running sum, lets no far row spoil another cluster's total."""
     xp = backend.xp

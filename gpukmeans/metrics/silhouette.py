@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.arrays import Array, like, slabs, to_host
-from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.metrics.distances import TILE_CELLS, Tile, dense_tile, sparse_tile, usual_name
 from gpukmeans.metrics.inputs import (
     Partition,
     as_rows,
-    is_sparse,
-    members,
+    indicators,
     opened,
     take_rows,
 )
-from gpukmeans.sources.checks import LARGEST_VALUE
 from gpukmeans.sources.memory import MemorySource
 
 _SUM_CELLS = 1 << 21
@@ -41,8 +39,9 @@ def silhouette_samples(
     """
     metric = usual_name(metric)
     if is_sparse(X):
-        return _of_sparse(X, labels, metric, kwds)
-    X = as_rows(X)
+        X, backend = X.tocsr(), "cpu"
+    else:
+        X = as_rows(X)
     with opened(X, backend, X.shape[0] ** 2 * X.shape[1]) as source:
         partition = Partition.of(labels, source.n_rows).scorable()
         if metric == "precomputed":
@@ -80,6 +79,9 @@ def silhouettes(
     """(partitions, n): the rows' silhouettes in each partition, computing each distance once."""
     weights = None if source.weights is None else source.host_weights()
     table = _Table(source.backend, partitions, weights)
+    if source.sparse is not None:
+        tile = sparse_tile(source.sparse.astype(np.float64), metric, options or {})
+        return table.silhouettes(partial(table.sum_tiles, tile, 1))
     if source.backend.name == "cpu" and metric == "euclidean" and not options:
         from gpukmeans.metrics.cpu.pairs import distance_sums  # imports Numba
 
@@ -147,7 +149,7 @@ class _Table:
             # Sorted rows span few clusters, however many there are.
             span = slice(int(codes.min()), int(codes.max()) + 1)
             adder = sum(
-                members(backend, backend.asarray(column.copy()), span.start, span.stop)
+                indicators(backend, backend.asarray(column.copy()), span.start, span.stop)
                 for column in codes.T
             ) * backend.asarray(self.weights[others])
             for some in slabs(len(chosen), side):
@@ -160,18 +162,6 @@ class _Table:
                     distances = xp.where(itself, 0.0, distances)
                 sums[span, some] += adder @ distances
         return sums
-
-
-def _of_sparse(X: Any, labels: Any, metric: Any, options: dict[str, Any]) -> np.ndarray:
-    if options:
-        raise TypeError(f"Sparse X takes no metric parameters, but got {', '.join(options)}.")
-    X = X.tocsr().astype(np.float64)
-    for at in np.flatnonzero(~(np.abs(X.data) <= LARGEST_VALUE))[:1]:
-        row = np.searchsorted(X.indptr, at, side="right") - 1
-        raise ValueError(f"X contains {X.data[at]} at row {row}, column {X.indices[at]}.")
-    partition = Partition.of(labels, X.shape[0]).scorable()
-    table = _Table(ArrayApiBackend(np, "cpu"), [partition], None)
-    return table.silhouettes(partial(table.sum_tiles, sparse_tile(X, metric), 1))[0]
 
 
 def _check_square(shape: tuple[int, ...]) -> None:
@@ -187,7 +177,7 @@ def _check_precomputed(source: MemorySource) -> None:
         distances = source.take(np.arange(rows.start, rows.stop))
         if xp.any(distances < 0):
             raise ValueError("The precomputed distance matrix contains negative values.")
-        if xp.any(xp.linalg.diagonal(distances, offset=rows.start) > noise):
+        if xp.any(xp.reshape(distances, (-1,))[rows.start :: n + 1] > noise):
             raise ValueError(
                 "The precomputed distance matrix contains non-zero elements on the diagonal. "
                 "Use np.fill_diagonal(X, 0)."

@@ -19,6 +19,7 @@ from gpukmeans.plots.common import (
     partition_of,
     shortened,
 )
+from gpukmeans.sources.groups import members
 from gpukmeans.sources.memory import MemorySource
 
 _MOST_NAMED = 60
@@ -98,7 +99,7 @@ def profiles(
 def _from_each_cluster(partition: Partition, size: int) -> np.ndarray:
     """Rows in cluster order: a share of `size` by the cluster's size, but enough to draw it."""
     rng, k = np.random.default_rng(0), len(partition.sizes)
-    groups = np.split(np.argsort(partition.codes, kind="stable"), np.cumsum(partition.sizes)[:-1])
+    groups = members(partition.codes, k)
     counts = np.maximum(partition.sizes * size // len(partition.codes), max(size // (4 * k), 2))
     return np.concatenate(
         [

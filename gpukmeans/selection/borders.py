@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from gpukmeans.metrics.inputs import Partition
+from gpukmeans.sources.groups import members
 
 _WINDOW = 0.15
 """Rows count as at a place within this share of the way between two centres."""
@@ -19,7 +20,7 @@ def border_density(X: np.ndarray, weights: np.ndarray, partition: Partition) -> 
     k, codes = len(partition.sizes), partition.codes
     if k == 1:
         return math.nan
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(partition.sizes)[:-1])
+    groups = members(codes, k)
     rows, masses = [X[group] for group in groups], [weights[group] for group in groups]
     means = np.array([mass @ some / mass.sum() for some, mass in zip(rows, masses, strict=True)])
     middle = ends = 0.0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukmeans.algorithms.seeding import draw_seed
 from gpukmeans.metrics.inputs import as_rows, opened
 from gpukmeans.selection.choice import Choice
 from gpukmeans.selection.sweep import measure
@@ -32,8 +33,8 @@ def choose_k(
         Values that the rows are too few for are left out.
     sample_weight : array of shape (n_samples,), default=None
     sample_size : int or None, default=10_000
-        Larger input is measured on a weighted sample of about this many rows, and at least 50 for
-        each cluster, which keeps small far groups. None measures all rows.
+        Input over twice this size is measured on a weighted sample, which keeps small far groups,
+        of about this many rows and at least 50 for each cluster. None measures all rows.
     n_references : int, default=5
         Sets of uniform noise to compare with. With 0 there is no gap statistic, and so no test
         of whether there are clusters at all.
@@ -59,11 +60,13 @@ def choose_k(
     X = as_rows(X)
     tried = _candidates(ks)
     _check_count("n_references", n_references, 0)
+    if n_references == 1:
+        raise ValueError("n_references must be 0, or at least 2 for the gap to have an error.")
     _check_count("n_seeds", n_seeds, 0)
     if sample_size is not None:
         _check_count("sample_size", sample_size, 1)
     size = X.shape[0] if sample_size is None else max(sample_size, 50 * tried[-1])
-    rng = np.random.default_rng(_seed(random_state))
+    rng = np.random.default_rng(draw_seed(random_state))
     work = 30 * min(size, X.shape[0]) * X.shape[1] * sum(tried)
     with opened(X, backend, work, sample_weight) as source:
         table, n_sampled = measure(source, tried, size, n_references, n_seeds, rng)
@@ -86,9 +89,3 @@ def _candidates(ks: Iterable[int]) -> list[int]:
 def _check_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**32, dtype=np.int64))
-    return int(np.random.default_rng(random_state).integers(2**32))

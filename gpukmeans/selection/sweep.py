@@ -1,30 +1,22 @@
 """Measuring each k: fits of the rows, of noise shaped like them, and of reweighted rows."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Settings, fit
+from gpukmeans.algorithms.start import Starter
 from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.metrics.silhouette import silhouettes
 from gpukmeans.selection.borders import border_density
 from gpukmeans.selection.choice import Scores
+from gpukmeans.selection.descent import Fit, fit_each
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.protocol import Guide
 
-_PROBE_ROWS = 2000
+_PROBE_ROWS = 1500
 """The gap and the stability take many fits, so they are measured on about this many rows."""
 _LEAST_SHARE = 1e-30
 """Of the total variance: it keeps the logarithm of a perfect fit finite."""
-
-
-class _Fit(NamedTuple):
-    k: int
-    partition: Partition
-    variance: float
-    """The inertia for a unit of weight."""
 
 
 def measure(
@@ -40,7 +32,7 @@ def measure(
     sample = _draw(source, size, ks[-1], for_sample)
     if sample.n_rows <= ks[1]:
         raise ValueError(f"k={ks[1]} needs more rows than that, but X has {sample.n_rows}.")
-    fits = _fit_each(sample, [k for k in ks if k < sample.n_rows], for_sample, until_exact=True)
+    fits = _until_exact(fit_each(sample, [k for k in ks if k < sample.n_rows], for_sample))
     ks = [found.k for found in fits]
     mass = source.n_rows if source.weights is None else source.host_weights().sum()
     columns = {"inertia": [float(mass * found.variance) for found in fits]}
@@ -50,7 +42,7 @@ def measure(
         )
     if len(ks) > 1 and (n_references or n_seeds):
         probe = _draw(sample, max(_PROBE_ROWS, 50 * ks[-1]), ks[-1], for_probe)
-        fits = fits if probe is sample else _fit_each(probe, ks, for_probe)
+        fits = fits if probe is sample else fit_each(probe, ks, for_probe)
         if n_references:
             columns |= _against_noise(probe, fits, for_noise.spawn(n_references))
         if n_seeds:
@@ -63,48 +55,26 @@ def measure(
 
 
 def _draw(source: MemorySource, size: int, k: int, rng: np.random.Generator) -> MemorySource:
-    """About `size` rows of positive weight. Rows far from a rough fit are favoured."""
-    if source.n_rows > size and source.weights is None:
-        n_counted = source.n_rows
-    else:
-        weights = source.host_weights()
-        counted = np.flatnonzero(weights)
-        n_counted = len(counted)
-        if n_counted <= size:
-            is_whole = n_counted == source.n_rows
-            return source if is_whole else source.subset(counted, weights[counted])
-    pilot, check = (source.subset(*source.draw(max(512, 16 * k), rng)) for _ in range(2))
-    settings = Settings(min(k, pilot.n_rows), max_iter=3, refine=False, seed=_next_seed(rng))
-    rough = fit(pilot, settings).centres
-    typical = check.inertia(rough, check.block.assign(rough)) / check.host_weights().sum()
-    return source.subset(*source.draw(size, rng, Guide(rough, typical)))
+    """About `size` rows of positive weight that stand for all, or all if they are few."""
+    rows = Starter(source, k, "k-means++", False, rng).summary(size)
+    counted = np.flatnonzero(weights := rows.host_weights())
+    return rows if len(counted) == rows.n_rows else rows.subset(counted, weights[counted])
 
 
-def _next_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**32))
-
-
-def _fit_each(
-    rows: MemorySource, ks: list[int], rng: np.random.Generator, until_exact: bool = False
-) -> list[_Fit]:
-    """`until_exact` stops once every distinct row has a centre."""
-    mass = rows.host_weights().sum()
-    fits: list[_Fit] = []
-    for k in ks:
-        result = fit(rows, Settings(min(k, rows.n_rows), seed=_next_seed(rng)))
-        partition = Partition.of(result.labels, rows.n_rows)
-        if until_exact and result.inertia == 0:
-            return [*fits, _Fit(len(partition.sizes), partition, 0.0)]
-        fits.append(_Fit(k, partition, result.inertia / mass))
+def _until_exact(fits: list[Fit]) -> list[Fit]:
+    """Once every distinct row has a centre, a larger k means nothing."""
+    for at, found in enumerate(fits):
+        if found.variance == 0:
+            return [*fits[:at], found._replace(k=len(found.partition.sizes))]
     return fits
 
 
-def _mean_silhouettes(rows: MemorySource, fits: list[_Fit]) -> list[float]:
+def _mean_silhouettes(rows: MemorySource, fits: list[Fit]) -> list[float]:
     values = rows.backend.to_host(silhouettes(rows, [found.partition for found in fits[1:]]))
     return [math.nan, *np.average(values, axis=1, weights=rows.host_weights())]
 
 
-def _indices(sample: MemorySource, fits: list[_Fit], n_rows: int) -> dict[str, list[float]]:
+def _indices(sample: MemorySource, fits: list[Fit], n_rows: int) -> dict[str, list[float]]:
     spreads = [Dispersion.of(sample.backend, sample.block, found.partition) for found in fits[1:]]
     ratios = [
         spread.calinski_harabasz(n_rows) if spread.inertia else math.inf for spread in spreads
@@ -117,7 +87,7 @@ def _indices(sample: MemorySource, fits: list[_Fit], n_rows: int) -> dict[str, l
 
 
 def _against_noise(
-    probe: MemorySource, fits: list[_Fit], rngs: list[np.random.Generator]
+    probe: MemorySource, fits: list[Fit], rngs: list[np.random.Generator]
 ) -> dict[str, list[float]]:
     """The gap statistic, against a uniform box with the rows' variance along each principal axis.
 
@@ -132,17 +102,24 @@ def _against_noise(
     for rng in rngs:
         box = (rng.random((probe.n_rows, len(sides))) * sides).astype(np.float32)
         noise = MemorySource(probe.backend, box, probe.weights)
-        noise_fits = _fit_each(noise, [found.k for found in fits], rng)
+        noise_fits = fit_each(noise, [found.k for found in fits], rng)
         logs.append(np.log([found.variance / noise_fits[0].variance for found in noise_fits]))
         borders.append([border_density(box, weights, found.partition) for found in noise_fits])
         widths.append(_mean_silhouettes(noise, noise_fits))
     return {
         "gap": np.mean(logs, axis=0) - np.log(np.maximum(shares, _LEAST_SHARE)),
-        "gap_error": np.std(logs, axis=0) * math.sqrt(1 + 1 / len(rngs)),
+        "gap_error": _standard_errors(np.array(logs)),
         "noise_silhouette": np.mean(widths, axis=0),
         "border": [border_density(X, weights, found.partition) for found in fits],
         "noise_border": np.mean(borders, axis=0),
     }
+
+
+def _standard_errors(logs: np.ndarray) -> np.ndarray:
+    """Of the gaps. A few references can agree by luck, so no k gets less than the average."""
+    variances = logs.var(axis=0, ddof=1) * (1 + 1 / len(logs))
+    variances[1:] = np.maximum(variances[1:], variances[1:].mean())
+    return np.sqrt(variances)
 
 
 def _principal_shares(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -155,13 +132,13 @@ def _principal_shares(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _stability(
-    probe: MemorySource, fits: list[_Fit], rngs: list[np.random.Generator]
+    probe: MemorySource, fits: list[Fit], rngs: list[np.random.Generator]
 ) -> list[float]:
     """Each seed also draws new weights: a bootstrap that drops no row, so no small cluster."""
     weights, ks, kept = probe.host_weights(), [found.k for found in fits[1:]], []
     for rng in rngs:
         shaken = weights * rng.standard_exponential(probe.n_rows)
-        again = _fit_each(probe.subset(np.arange(probe.n_rows), shaken), ks, rng)
+        again = fit_each(probe.subset(np.arange(probe.n_rows), shaken), ks, rng)
         pairs = zip(fits[1:], again, strict=True)
         kept.append([_overlap(old.partition, new.partition, weights) for old, new in pairs])
     return [math.nan, *np.mean(kept, axis=0)]

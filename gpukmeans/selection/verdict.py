@@ -7,7 +7,7 @@ import numpy as np
 from gpukmeans.selection.choice import Scores
 
 # To beat noise, a k must pass three tests.
-_GAP_ERRORS = 2.0
+_GAP_ERRORS = 3.0
 """The gap is this many standard errors above 0."""
 _LEAST_LEAD = 0.01
 """The silhouette exceeds the noise's by this much."""

@@ -45,7 +45,7 @@ def distance_sums(
     def task(first: int, _: int, index: int) -> None:
         strip = strips[first + index]
         out = sums[(strip.start - rows.start) // LANES :][: height // LANES]
-        panels, points = _aligned((len(out), d + 3, LANES)), _aligned((5, padded(d, 8) + 8))
+        panels, points = _aligned((len(out), 2 * d + 3, LANES)), _aligned((5, padded(d, 8) + 8))
         _pack_strip(X, order[strip], codes[strip], weights[strip], points, panels)
         add = partial(_add_distances, X, order, codes, weights, points, panels, out)
         if not is_mirrored:
@@ -92,7 +92,7 @@ def _pack_point(X: ndarray, row: int, points: ndarray, slot: int) -> None:
 def _pack_strip(
     X: ndarray, strip: ndarray, codes: ndarray, weights: ndarray, points: ndarray, panels: ndarray
 ) -> None:
-    """Set the origin, and give each row a lane: d offsets, its squared norm, cluster and weight."""
+    """Set the origin. A row's lane gets d offsets, d values, squared norm, cluster and weight."""
     d, width = X.shape[1], points.shape[1]
     for feature in range(0, d, 8):
         first, offsets = read_row(X, strip[0], feature, 8), splat(0.0, 8)
@@ -105,28 +105,24 @@ def _pack_strip(
         _pack_point(X, strip[row], points, 0)
         for feature in range(d):
             panels[panel, feature, lane] = points[0, feature]
-        panels[panel, d, lane] = points[0, width - 1]
-        panels[panel, d + 1, lane] = codes[row, 0] - codes[0, 0]
-        panels[panel, d + 2, lane] = weights[row] if row == at else 0.0
+            panels[panel, d + feature, lane] = total(read_row(X, strip[row], feature, 1))
+        panels[panel, 2 * d, lane] = points[0, width - 1]
+        panels[panel, 2 * d + 1, lane] = codes[row, 0] - codes[0, 0]
+        panels[panel, 2 * d + 2, lane] = weights[row] if row == at else 0.0
 
 
 @helper
-def _directly(panels: ndarray, base: int, points: ndarray, slot: int) -> Any:
-    squares = splat(0.0, LANES)
-    for feature in range(panels.shape[1] - 3):
-        gaps = load(panels, base + feature * LANES, LANES) - points[slot, feature]
-        squares = multiply_add(gaps, gaps, squares)
-    return squares
-
-
-@helper
-def _finish(dots: Any, panels: ndarray, base: int, points: ndarray, slot: int) -> Any:
-    """Distances from dot products, or from differences if those lost too many digits."""
-    norms = load(panels, base + (panels.shape[1] - 3) * LANES, LANES)
-    norms += item(points, (slot + 1) * points.shape[1] - 1)
+def _finish(dots: Any, panels: ndarray, base: int, norm: float, X: ndarray, row: int) -> Any:
+    """Distances from dot products, or from the values' differences if those lost too much."""
+    d = X.shape[1]
+    norms = load(panels, base + 2 * d * LANES, LANES) + norm
     squares = multiply_add(dots, -2.0, norms)
     if bits(squares < norms * CANCELLED):
-        squares = _directly(panels, base, points, slot)
+        squares = splat(0.0, LANES)
+        for feature in range(d):
+            value = total(read_row(X, row, feature, 1))
+            gaps = load(panels, base + (d + feature) * LANES, LANES) - value
+            squares = multiply_add(gaps, gaps, squares)
     return sqrt(squares)
 
 
@@ -134,7 +130,7 @@ def _finish(dots: Any, panels: ndarray, base: int, points: ndarray, slot: int) -
 def _dot_four(panels: ndarray, base: int, points: ndarray) -> Any:
     width = points.shape[1]
     a = b = c = e = splat(0.0, LANES)
-    for feature in range(panels.shape[1] - 3):
+    for feature in range((panels.shape[1] - 3) // 2):
         column = load(panels, base + feature * LANES, LANES)
         a = multiply_add(column, item(points, feature), a)
         b = multiply_add(column, item(points, width + feature), b)
@@ -174,7 +170,7 @@ def _add_distances(
     mirror: ndarray,
 ) -> None:
     """Pass the sorted rows from `start` to `stop` by a strip."""
-    last, labellings = stop - 1, codes.shape[1]
+    last, labellings, width = stop - 1, codes.shape[1], points.shape[1]
     for i in range(start, stop, 4):
         # Past the end, the last row comes again with no weight.
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
@@ -185,8 +181,10 @@ def _add_distances(
                 prefetch_row(X, item(order, min(i + 4 + panel, last)))
             base = panel * panels.shape[1] * LANES
             a, b, c, e = _dot_four(panels, base, points)
-            a, b = _finish(a, panels, base, points, 0), _finish(b, panels, base, points, 1)
-            c, e = _finish(c, panels, base, points, 2), _finish(e, panels, base, points, 3)
+            a = _finish(a, panels, base, item(points, width - 1), X, item(order, i))
+            b = _finish(b, panels, base, item(points, 2 * width - 1), X, item(order, j))
+            c = _finish(c, panels, base, item(points, 3 * width - 1), X, item(order, k))
+            e = _finish(e, panels, base, item(points, 4 * width - 1), X, item(order, m))
             if len(mirror):
                 _add_mirrored(panels, base, (a, b, c, e), mirror, i - start)
             a, b = a * item(weights, i), b * (item(weights, j) * (j - i))
