@@ -265,6 +265,8 @@ def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
 @pytest.mark.huge
 @pytest.mark.parametrize("d", [16, 1024])
 def test_more_than_two_to_the_31_elements(gpu, d):
+    if d > 16 and isinstance(gpu, EmulatedGpu):
+        pytest.skip("the emulated tensor cores would take many minutes")
     X = gpu.zeros((2**31 // d + 1000, d), np.uint8)
     X[-500:] = 200
     source = MemorySource(backend := unchecked_backend(gpu), X)
