@@ -1,8 +1,11 @@
 """`cluster_table` and `choose_table_k`: the commands, as functions."""
 
+import hashlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,15 +80,17 @@ def cluster_table(
     if len(X) < n_clusters:
         raise prepared.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
     restarts: dict[str, Any] = {} if n_init is None else {"n_init": n_init}
-    fitted = family.fit_member(
-        algorithm,
-        X,
-        n_clusters,
-        sample_weight=prepared.weights,
-        seed=seed,
-        backend=backend,
-        **restarts,
-    )
+    with ThreadPoolExecutor(1) as pool:  # hashes the file while Numba is imported
+        fingerprint = pool.submit(_fingerprint, prepared.table.path)
+        fitted = family.fit_member(
+            algorithm,
+            X,
+            n_clusters,
+            sample_weight=prepared.weights,
+            seed=seed,
+            backend=backend,
+            **restarts,
+        )
     labels, distances = family.nearest(fitted.model, X, backend)
     scores = {
         "inertia": fitted.inertia,
@@ -100,6 +105,7 @@ def cluster_table(
         parameters=parameters | {"backend": backend},
         scores=scores,
         backend=fitted.backend,
+        fingerprint=fingerprint.result(),
         choice=choice,
     )
 
@@ -131,6 +137,14 @@ def choose_prepared_k(prepared: Prepared, ks: Iterable[int], seed: int, backend:
 
     weights = prepared.weights
     return choose_k(prepared.X, ks, sample_weight=weights, random_state=seed, backend=backend)
+
+
+def _fingerprint(path: Path | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"path": str(path), "bytes": path.stat().st_size, "sha256": digest}
 
 
 def _silhouette(

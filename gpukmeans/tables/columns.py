@@ -107,7 +107,7 @@ def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision
             row = found.junk[0]
             example = f"{table.locate(row)} has {shorten(table.cell(row, column), 30)!r}"
             return Decision(name, "mixed", f"{counted(len(values), 'number')}, but {example}")
-    role, reason = _kind_of_numbers(name, values, table.cells(column))
+    role, reason = _kind_of_numbers(table, column, found, values)
     if role == "number" or (role in ("constant", "empty") and len(found.junk)):
         reader.require(column, found)
     return Decision(name, role, reason)
@@ -119,19 +119,26 @@ def _is_mixed(table: Table, column: int, junk: np.ndarray, n_numbers: int) -> bo
     return len(junk) > n_numbers or (9 * len(junk) > n_numbers and len(kinds) > 2)
 
 
-def _kind_of_numbers(name: str, values: np.ndarray, cells: pa.ChunkedArray) -> tuple[str, str]:
+def _kind_of_numbers(
+    table: Table, column: int, found: Numbers, values: np.ndarray
+) -> tuple[str, str]:
+    """`values` are those that are not gaps."""
+    assert isinstance(table.data, pa.Table)
+    name = table.data.field(column).name  # as given: a blank one marks a data frame's index
     if not len(values):
         return "empty", ""
-    if 2 * len(values) < len(cells):
-        return "empty", f"{1 - len(values) / len(cells):.0%} gaps"
+    if 2 * len(values) < len(table):
+        return "empty", f"{1 - len(values) / len(table):.0%} gaps"
     low, high = values.min(), values.max()
     if low == high:
         return "constant", ""
     is_whole = all((part == np.rint(part)).all() for part in (values[:100], values))
     if reason := identifiers.why_date(name, values, is_whole):
         return "date", reason
-    if is_whole and np.isfinite(high) and (reason := identifiers.why_id(name, values, cells)):
-        return "ID", reason
+    if is_whole and np.isfinite(high):
+        lowest_cell = table.cell(int((found.values == low).argmax()), column)
+        if reason := identifiers.why_id(name, values, lowest_cell):
+            return "ID", reason
     return "number", ""
 
 

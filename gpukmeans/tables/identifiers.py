@@ -3,10 +3,6 @@
 import re
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from gpukmeans.tables import arrow
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "sku", "ssn", "isbn", "ean", "iban", "plz"}
 _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "phone", "telephone", "fax", "barcode"}
@@ -14,7 +10,7 @@ _NUMBERED = re.compile(r"\S (no|nr)$|(account|customer|invoice|order|phone|seria
 # Weaker signs, which count only if no value repeats. "Paid" and "price index" show none.
 _KEY_NAME = re.compile(
     r"(user|customer|cust|client|member|account|order|product|item|patient|sample|row)(id|no|num)$"
-    r"|\bkey$|nummer$|^(index|idx|no|nr|row|index level 0|unnamed 0)$"
+    r"|\bkey$|nummer$|^(index|idx|no|nr|row|index level 0|unnamed 0|)$"
 )
 _DATE_WORDS = {"date", "dt", "datum", "fecha", "timestamp", "datetime", "created", "updated"}
 _YEAR = re.compile(r"((fiscal|calendar|survey|study) )?(year|yr|jahr|année|año|anno)")
@@ -35,15 +31,17 @@ def is_named_as_id(name: str) -> bool:
     return is_code or is_id or bool(_NUMBERED.search(" ".join(words)))
 
 
-def why_id(name: str, values: np.ndarray, cells: pa.ChunkedArray) -> str | None:
+def why_id(name: str, values: np.ndarray, lowest_cell: str) -> str | None:
     """`values` are whole numbers without gaps, and not all the same."""
     if is_named_as_id(name):
         return "by its name"
     n, low, high = len(values), values.min(), values.max()
     if low < 0:
         return None
-    if pa.types.is_string(cells.type) and _has_leading_zeros(cells):
+    if re.fullmatch("0[0-9]+", lowest_cell.strip()):
         return "leading zeros"
+    if low >= 1e9 and (n >= 20 or low >= 1e15) and len(f"{low:.0f}") == len(f"{high:.0f}"):
+        return "long numbers of one length"
     if high - low + 1 < n or not (_is_distinct(values[:2000]) and _is_distinct(values)):
         return None
     if _KEY_NAME.search(" ".join(words_of(name))):
@@ -51,11 +49,7 @@ def why_id(name: str, values: np.ndarray, cells: pa.ChunkedArray) -> str | None:
     if n >= 8 and high - low + 1 == n and (np.diff(values) == 1).all():
         return "counts the rows"
     # Measurements this dense would be expected to repeat ten times.
-    if n * n > 20 * (high - low):
-        return "whole numbers that never repeat"
-    if n >= 8 and low >= 1e8 and len(f"{low:.0f}") == len(f"{high:.0f}"):
-        return "long numbers of one length"
-    return None
+    return "whole numbers that never repeat" if n * n > 20 * (high - low) else None
 
 
 def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
@@ -77,9 +71,3 @@ def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
 
 def _is_distinct(values: np.ndarray) -> bool:
     return bool((np.diff(values) > 0).all() or np.diff(np.sort(values)).all())
-
-
-def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:
-    cells = pc.ascii_ltrim_whitespace(cells)
-    suspects = pc.unique(cells.filter(pc.starts_with(cells, "0")))
-    return arrow.first_true(pc.match_substring_regex(suspects, r"^0[0-9]+\s*$")) is not None

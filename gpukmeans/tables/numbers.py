@@ -106,7 +106,8 @@ class NumberReader:
         values = _cast(cells)
         if values is not None and self._points_are_decimal(cells):
             return Numbers(values)
-        cells = self._trimmed(cells)
+        # After ", " a quote is not the cell's first character, and so stays in the cell.
+        cells = self._trimmed(pc.ascii_trim(cells, ' "') if arrow.occurring(cells, '"') else cells)
         sample = arrow.sample(cells, _SAMPLE)
         numbers = [cell for cell in sample if notation.is_number(cell)]
         if values is None and 4 * len(numbers) < len(sample):

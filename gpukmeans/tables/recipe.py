@@ -1,7 +1,7 @@
 """The recipe that turns a table's cells into features: found once, saved, and applied again."""
 
 import unicodedata
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,8 @@ class Recipe:
         return [name for ingredient in self.ingredients for name in ingredient.features]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"scaling": self.scaling._asdict()}
+        ingredients = list(map(vars, self.ingredients))
+        return vars(self) | {"ingredients": ingredients, "scaling": self.scaling._asdict()}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":

@@ -1,7 +1,6 @@
 """What `cluster_table` returns, and the folder that it saves."""
 
 import errno
-import hashlib
 import json
 import math
 import os
@@ -38,6 +37,8 @@ class Segmentation(Labelled):
     """The keywords of `cluster_table` that repeat the run."""
     scores: dict[str, Any]
     backend: str
+    fingerprint: dict[str, Any] | None
+    """The input file's path, size and SHA-256."""
     choice: "Choice | None"
     """The evidence for k, if it was "auto"."""
 
@@ -60,16 +61,16 @@ class Segmentation(Labelled):
             "parameters": self.parameters,
             "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
             "backend": self.backend,
-            "input": _fingerprint(self.table.path),
+            "input": self.fingerprint,
             "rows": len(self.table),
             "rows_clustered": len(self.prepared.X),
             "notes": self.notes,
-            "columns": [asdict(decision) for decision in self.decisions],
+            "columns": list(map(vars, self.decisions)),
             "k": len(self.segments),
             "k_reason": self.choice.reason if self.choice else None,
             "scores": self.scores,
             "means": self.profile.means,
-            "clusters": [vars(segment) for segment in self.segments],
+            "clusters": list(map(vars, self.segments)),
         }
         return plain(summary)
 
@@ -130,14 +131,6 @@ def check_folder(folder: Path, source: Path | None, report: bool, overwrite: boo
     for name in ["summary.json", "model.npz", *["report.html"] * report]:
         writing.check_not_input(folder / name, source)
         check_writable(folder / name, overwrite)
-
-
-def _fingerprint(path: Path | None) -> dict[str, Any] | None:
-    if path is None:
-        return None
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return {"path": str(path), "bytes": path.stat().st_size, "sha256": digest}
 
 
 def plain(value: Any) -> Any:

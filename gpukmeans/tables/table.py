@@ -51,6 +51,7 @@ class Table:
             return ["array"]
         names, seen = [], Counter[str]()
         for index, given in enumerate(self.data.column_names):
+            given = re.sub(r'^\s+"(.*)"$', r"\1", given)
             name = " ".join(unicodedata.normalize("NFC", given).split()) or placeholder(index)
             while seen[name]:
                 seen[name] += 1
@@ -97,7 +98,7 @@ class Table:
     def cell(self, row: int, column: int) -> str:
         assert isinstance(self.data, pa.Table)
         value = self.data.column(column)[row]
-        return value.cast(pa.string()).as_py() if value.is_valid else ""
+        return (value if value.type == pa.string() else value.cast(pa.string())).as_py() or ""
 
     def place(self, row: int | None = None, column: int | None = None) -> str:
         parts = [self.source]

@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 
 import pytest
@@ -43,6 +44,7 @@ def test_cluster_prints_every_decision_and_its_summary_repeats_the_run(tmp_path)
     assert sorted(first) == ["labels.csv", "model.npz", "summary.json"]
     summary = json.loads(first["summary.json"])
     assert summary["parameters"]["seed"] == 7 and summary["columns"][3]["gaps"] == 1
+    assert summary["input"]["sha256"] == hashlib.sha256(source.read_bytes()).hexdigest()
     assert run(*summary["command"][1:], "-o", tmp_path / "b", "-q").output == ""
     assert contents(tmp_path / "b") == first
 

@@ -55,6 +55,7 @@ FORMS = {
     "all quoted": as_text(rows(), quoting=csv.QUOTE_ALL),
     "delimiters in cells": as_text(rows(["a;b;c;d;e;f;g", 'x, "y"', "two\nlines"])),
     "spaces after commas": CLEAN.replace(",", ", "),
+    "spaces before quotes": as_text(rows(), quoting=csv.QUOTE_ALL).replace(",", ", "),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 9).replace("5\n", "5\r"),
