@@ -34,7 +34,7 @@ ROLES = [
     ("", [0, 40, 7], "ID"),
     ("member", RNG.permutation(5 * N)[:N], "ID"),
     ("USERID", RNG.permutation(10**6)[:N], "ID"),
-    ("card", 10**18 + COUNTS, "ID"),
+    ("card", 10**11 + 999 * COUNTS, "ID"),
     ("price", RNG.permutation(900_000)[:N] + 100_000, "number"),
     ("paid", RNG.permutation(10**6)[:N], "number"),
     ("lines of code", COUNTS, "number"),
