@@ -10,6 +10,7 @@ SUITES = (
     "default_fit",
     "optima",
     "scaling",
+    "sweep",
     "evaluation",
     "color",
     "color_gpu",

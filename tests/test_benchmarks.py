@@ -14,6 +14,7 @@ import pytest
         ("evaluation", "Lowest ratio for the sweep"),
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),
+        ("sweep", "`choose_k`"),
         ("family", "MiniBatchKMeans.partial_fit"),
     ],
 )
