@@ -15,6 +15,12 @@ SHAPES = [(1, 1, 1), (517, 1, 3), (1031, 3, 19), (700, 13, 5), (403, 37, 70), (2
 DTYPES = [np.uint8, np.float32, np.float64]
 
 
+@pytest.fixture(autouse=True)
+def filter_small_inputs(monkeypatch):
+    """The CPU would skip its filter on inputs as small as these, unless they have a row or two."""
+    monkeypatch.setattr("gpukmeans.backends.cpu.backend._LITTLE_WORK", 0)
+
+
 def make_rows(n, d, dtype, seed=0):
     X = truth.blobs(n, d, 7, seed)
     return np.clip(X * 30 + 128, 0, 255).astype(dtype) if dtype == np.uint8 else X.astype(dtype)
@@ -61,7 +67,8 @@ def test_ties_go_to_the_lowest_index(backend, d, k):
     rng = np.random.default_rng(0)
     X = rng.integers(3, size=(400, d)).astype(np.float32)
     centres = np.tile(X[: k // 2], (2, 1)) / 3
-    assert_array_equal(assign(backend, X, centres), truth.nearest(X, centres))
+    for rows in X, X[:8]:
+        assert_array_equal(assign(backend, rows, centres), truth.nearest(rows, centres))
 
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-6, 1e-9, 1e-15])

@@ -88,7 +88,7 @@ class Starter:
             X = np.ascontiguousarray(source.backend.to_host(source.take(rows)))
             return hartigan.search(X, weights[rows], centres, rng)
         if self._sample is None:
-            size = max(64 * k, 4096, min(source.n_rows // 16, 1 << 16))
+            size = max(64 * k, 4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
             size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
         # Rounds on a large share of costly data soon take longer than the fit that they serve.

@@ -10,7 +10,12 @@ from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
-from gpukmeans.backends.cpu.distance import add_moments, fill_distances, find_extent
+from gpukmeans.backends.cpu.distance import (
+    add_moments,
+    assign_directly,
+    fill_distances,
+    find_extent,
+)
 from gpukmeans.backends.cpu.encoding import Frame, padded
 from gpukmeans.backends.cpu.potentials import CpuPotentials
 from gpukmeans.backends.cpu.simd_memory import HALF
@@ -23,6 +28,8 @@ from gpukmeans.backends.protocol import Block, Means
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
+_FEW_ROWS, _LITTLE_WORK = 8, 400_000
+"""Up to either, measuring every distance is quicker than setting up the filter."""
 _MOMENT_CELLS = 1 << 18
 
 _NO_FLOATS = np.empty(0, np.float32)
@@ -98,8 +105,12 @@ class CpuBlock:
     @cached_property
     def _extent(self) -> Extent:
         found = []
-        plan = Plan.of(len(self._X), self._cycles_per_row)
-        plan.run(lambda _, start, stop: found.append(find_extent(self._X, start, stop)))
+        X = self._X
+        if X.flags.forc:  # one long row wastes no lanes
+            X = X.ravel(order="K")
+        Plan.of(len(X), X[0].size / 4).run(
+            lambda _, start, stop: found.append(find_extent(np.atleast_2d(X[start:stop])))
+        )
         sizes = np.array(found)
         largest, smallest = float(sizes[:, 0].max()), float(sizes[:, 1].min())
         dtype = self._original.dtype
@@ -134,10 +145,14 @@ class CpuBlock:
         return Assigner(self._X, self._weights, centres.shape[-2], frame)
 
     def assign(self, centres: ndarray) -> ndarray:
-        labels = np.empty(padded(len(self._X), GAIN_ROWS), np.int32)
+        n = len(self._X)
+        labels = np.empty(padded(n, GAIN_ROWS), np.int32)
+        if n <= _FEW_ROWS or n * len(centres) * (self._X.shape[1] + 24) <= _LITTLE_WORK:
+            assign_directly(self._X, _usual(centres), labels)
+            return labels[:n]
         rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
         self._assigner(centres).sweep(_usual(centres), NO_DRIFT, rows, lambda _: _NO_SUMS)
-        return labels[: len(self._X)]
+        return labels[:n]
 
     def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
         centres, labels, result = _usual(centres), _usual(labels), np.empty(len(labels))

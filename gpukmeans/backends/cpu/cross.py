@@ -19,9 +19,12 @@ def as_panels(rows: ndarray, multiple: int) -> ndarray:
     """(panels, d, PANEL), padded with zeros to a `multiple` of rows."""
     n, d = rows.shape
     dtype = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
-    whole = np.zeros((n + -n % multiple, d), dtype)
-    whole[:n] = rows
-    return np.ascontiguousarray(whole.reshape(-1, PANEL, d).transpose(0, 2, 1))
+    panels = np.zeros(((n + -n % multiple) // PANEL, d, PANEL), dtype)
+    full, rest = divmod(n, PANEL)
+    by_row = panels.transpose(0, 2, 1)
+    by_row[:full] = rows[: n - rest].reshape(full, PANEL, d)
+    by_row[full : full + 1, :rest] = rows[n - rest :]
+    return panels
 
 
 @helper

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.distance import deciding_distance, distance, prefetch_row
+from gpukmeans.backends.cpu.distance import beats, distance, prefetch_row
 from gpukmeans.backends.cpu.jit import helper
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import UNDERFLOW, Tile
@@ -47,12 +47,7 @@ def _challenge(
 ) -> None:
     """Give the row to `centre` if that is nearer than its present one."""
     found, best, holder = distance(X, row, centres, centre), tile.nearest[slot], tile.labels[slot]
-    wins = found < best
-    doubt = 1 + (X.shape[1] + 8) * 2.0**-51
-    if (found <= best * doubt) & (best <= found * doubt):
-        ours = deciding_distance(X, row, centres, centre)
-        theirs = deciding_distance(X, row, centres, holder)
-        wins = ours < theirs or (ours == theirs and centre < holder)
+    wins = beats(X, row, centres, centre, found, holder, best)
     loser = max(found, best) * scale * scale * (1 - _SAFE)
     tile.seconds[slot] = min(loser, np.float64(tile.seconds[slot]))
     tile.nearest[slot] = found if wins else best

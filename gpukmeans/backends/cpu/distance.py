@@ -60,6 +60,31 @@ def deciding_distance(X: ndarray, row: int, centres: ndarray, centre: int) -> fl
     return result
 
 
+@helper
+def beats(
+    X: ndarray, row: int, centres: ndarray, centre: int, found: float, holder: int, best: float
+) -> bool:
+    """Whether a centre at `distance` `found` takes the row from its holder, at `best`."""
+    doubt = 1 + (X.shape[1] + 8) * 2.0**-51
+    if (found <= best * doubt) & (best <= found * doubt):
+        ours = deciding_distance(X, row, centres, centre)
+        theirs = deciding_distance(X, row, centres, holder)
+        return ours < theirs or (ours == theirs and centre < holder)
+    return found < best
+
+
+@kernel
+def assign_directly(X: ndarray, centres: ndarray, labels: ndarray) -> None:
+    """For so few rows that setting up the filter would take longer."""
+    for row in range(len(X)):
+        holder, best = 0, np.inf
+        for centre in range(len(centres)):
+            found = distance(X, row, centres, centre)
+            if beats(X, row, centres, centre, found, holder, best):
+                holder, best = centre, found
+        labels[row] = holder
+
+
 @kernel
 def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray) -> None:
     ahead = rows_ahead(X)
@@ -69,14 +94,14 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
 
 
 @kernel
-def find_extent(X: ndarray, start: int, stop: int) -> tuple[float, float]:
+def find_extent(X: ndarray) -> tuple[float, float]:
     """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
-    largest, smallest, poison = splat(0.0, 8), splat(np.inf, 8), splat(0.0, 8)
-    ahead = rows_ahead(X)
-    for row in range(start, stop):
-        for feature in range(0, X.shape[1], 8):
-            prefetch(X, row + ahead, feature)
-            sizes = magnitude(read_row(X, row, feature, 8))
+    largest, smallest, poison = splat(0.0, 16), splat(np.inf, 16), splat(0.0, 16)
+    for row in range(len(X)):
+        for feature in range(0, X.shape[1], 16):
+            prefetch(X, row, feature + 2048)
+            prefetch(X, row, feature + 2056)
+            sizes = magnitude(read_row(X, row, feature, 16))
             largest = maximum(sizes, largest)
             smallest = minimum(where(sizes > 0.0, sizes, np.inf), smallest)
             poison += sizes - sizes
