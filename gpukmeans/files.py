@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+_DRAFT = ".gpukmeans-{}.part"
+
 
 def check_writable(path: Path, overwrite: bool) -> None:
     """Raise what `atomic_write` would for a taken name, before any work is spent."""
@@ -30,7 +32,7 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[B
         return
 
     target = path.resolve()
-    draft = target.with_name(f".gpukmeans-{secrets.token_hex(8)}.part")
+    draft = target.with_name(_DRAFT.format(secrets.token_hex(8)))
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -44,4 +46,10 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[B
             error.filename = str(path)
         raise
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Remove the unfinished files of processes that were killed while writing."""
+    for draft in folder.glob(_DRAFT.format("*")):
         draft.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,13 @@ class Saved(NamedTuple):
 
 
 def write_model(path: str | os.PathLike[str], saved: Saved, *, overwrite: bool) -> None:
-    """Write the file whole or not at all. The same model always gives the same bytes."""
+    """Write the file whole or not at all."""
+    with atomic_write(path, overwrite=overwrite) as file:
+        dump_model(file, saved)
+
+
+def dump_model(file: BinaryIO, saved: Saved) -> None:
+    """The same model always gives the same bytes."""
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(value: Any) -> Any:
@@ -60,22 +66,25 @@ def write_model(path: str | os.PathLike[str], saved: Saved, *, overwrite: bool) 
     header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
     text = json.dumps(header | saved._asdict() | {"model": model}, default=set_aside)
     arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
-    with atomic_write(path, overwrite=overwrite) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    np.savez(file, allow_pickle=False, **arrays)
 
 
 def read_model(path: str | os.PathLike[str]) -> Saved:
     """The file's contents, with every array in NumPy."""
     with open(path, "rb") as file:  # noqa: PTH123
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return _read(archive, path)
-        except ModelFileError:
-            raise
-        except _DAMAGE as error:
-            raise ModelFileError(
-                f"{path} is damaged, or is not a gpukmeans model ({error})."
-            ) from error
+        return parse_model(file, path)
+
+
+def parse_model(file: BinaryIO, path: object) -> Saved:
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return _read(archive, path)
+    except ModelFileError:
+        raise
+    except _DAMAGE as error:
+        raise ModelFileError(
+            f"{path} is damaged, or is not a gpukmeans model ({error})."
+        ) from error
 
 
 def _read(archive: Any, path: object) -> Saved:

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from array_api_compat import is_dask_array
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -32,6 +33,12 @@ NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 SEEDING = StrOptions({"k-means++", "k-means||", "random"})
 AUTO = StrOptions({"auto"})
 RANDOM_STATE = ["random_state", np.random.Generator]
+
+
+def _chunked() -> Any:
+    from gpukmeans.algorithms import chunked  # Dask is an extra
+
+    return chunked
 
 
 class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -62,7 +69,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if self.verbose:
             watching = progress_bar(*self._most_steps(X), callback)
         with watching as callback:
-            found = fit_member(
+            found = (_chunked().fit_chunks if is_dask_array(X) else fit_member)(
                 self._algorithm,
                 X,
                 int(self.n_clusters),
@@ -93,11 +100,15 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     def predict(self, X: Any) -> Array:
         """The index of each row's nearest centre."""
+        if is_dask_array(X):
+            return _chunked().labels(self._model(), self._rows(X, reset=False), self.backend)
         with self._measuring(X) as measured:
             return like(measured.labels(), X)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, in the estimator's own measure."""
+        if is_dask_array(X):
+            return _chunked().table(self._model(), self._rows(X, reset=False), self.backend)
         with self._measuring(X) as measured:
             return like(measured.table(), X)
 
@@ -106,10 +117,15 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         It is the least of the row's `transform`, without making that matrix.
         """
+        if is_dask_array(X):
+            return _chunked().distances(self._model(), self._rows(X, reset=False), self.backend)
         return nearest(self._model(), self._rows(X, reset=False), self.backend)[1]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the rows of X."""
+        if is_dask_array(X):
+            model, rows = self._model(), self._rows(X, reset=False)
+            return -_chunked().inertia(model, rows, sample_weight, self.backend)
         with self._measuring(X, sample_weight) as measured:
             return -measured.labels_and_inertia()[1]
 
@@ -141,7 +157,12 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             self.labels_ = found.labels
 
     def _rows(self, X: Any, reset: bool) -> Array:
-        rows = as_rows(X, self)
+        if is_dask_array(X):
+            from gpukmeans.sources.chunks import in_whole_rows
+
+            X = rows = in_whole_rows(X)
+        else:
+            rows = as_rows(X, self)
         # Looking for column names costs more than labelling a row.
         is_plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
         if is_plain and reset:

@@ -1,0 +1,123 @@
+"""The batch form of `gpukmeans cluster`."""
+
+import os
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from gpukmeans import __version__
+from gpukmeans.algorithms.fit import Settings, expected_work
+from gpukmeans.algorithms.model import Model
+from gpukmeans.batch.checkpoint import Progress
+from gpukmeans.batch.columns import check_unscaled, saved_with_columns
+from gpukmeans.batch.fitting import Fitting, Report, begin
+from gpukmeans.batch.folder import Folder
+from gpukmeans.batch.running import check_backend, open_parts
+from gpukmeans.sources.budget import Costs
+from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.parted import PartedSource
+from gpukmeans.sources.storage import locate
+
+
+def cluster(
+    source: str | os.PathLike[str],
+    k: int,
+    output: str | os.PathLike[str],
+    *,
+    n_init: int = 1,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    seed: int = 0,
+    columns: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    scale: str = "auto",
+    memory: int | None = None,
+    checkpoint_every: int | None = None,
+    scheduler: str | None = None,
+    backend: str = "auto",
+    overwrite: bool = False,
+    report: Report = lambda event, **facts: None,
+) -> dict[str, Any]:
+    """Cluster a `.npy` or Parquet file or a folder of them, or go on from a checkpoint.
+
+    The labels and centres are those of ``KMeans(k, random_state=seed)`` on all rows in memory.
+    The keywords are the command's options, with `memory` in bytes. `report` is called with each
+    event's name and facts. Returns the contents of `summary.json`.
+    """
+    if min(k, n_init, max_iter, checkpoint_every or 1) < 1 or not tol >= 0:
+        raise ValueError("k, n_init, max_iter and checkpoint_every start at 1, and tol at 0.")
+    check_backend(backend, scheduler)
+    origin, place = locate(source), locate(output)
+    if origin.holds(place):
+        raise ValueError(f"{place} is within the input, where its files would pass for shards.")
+    folder = Folder(place, overwrite)
+    if any(origin.holds(written) for written in (folder.labels, folder.model)):
+        raise ValueError(f"{origin} is an input, and is never replaced. Choose another output.")
+    data = Dataset(origin, columns, exclude)
+    check_unscaled(data, scale)
+
+    d, dtype, named = data.layout
+    parameters = {"k": k, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
+    job = parameters | {
+        "shape": [data.n_rows, d],
+        "dtype": str(dtype),
+        "columns": [*map(str, named)],
+    }
+    folder.finished(job), folder.progress(job)  # most other jobs show without a pass over the rows
+    settings = Settings(k, n_init=n_init, max_iter=max_iter, tol=tol, seed=seed)
+    costs, work = Costs(d, dtype, k, n_init), expected_work((data.n_rows, d), settings)
+
+    def save(progress: Progress) -> None:
+        folder.save(job, progress)
+        report("checkpoint", iteration=int(progress.n_iter.max()))
+
+    with open_parts(data, costs, work, backend, memory, scheduler, report) as (chosen, parts):
+        rows = PartedSource(chosen, parts, with_checksum=True)
+        job["data checksum"] = f"{rows.checksum:08x}"
+        report("checked", backend=rows.backend_name)
+        summary, progress = folder.finished(job), folder.progress(job)
+        folder.tidy()
+        if summary:
+            folder.checkpoint.remove()
+            report("done", **summary["scores"], was_finished=True)
+            return summary
+        if progress:
+            report("resumed", iteration=int(progress.n_iter.max()))
+        else:
+            save(
+                progress := begin(rows, settings)
+            )  # an unwritable folder fails now, not at the end
+
+        fitting = Fitting(rows, progress, save, checkpoint_every, report)
+        restart, best = fitting.run(settings)
+        data.check_unchanged()
+        scores = {
+            "inertia": float(f"{best.inertia:.12g}"),  # its last digits depend on the parts
+            "iterations": int(fitting.progress.n_iter[restart]),
+            "converged": bool(fitting.progress.converged[restart]),
+        }
+        summary = _summary(job, data, rows.backend_name, scores, best.weights)
+        model = Model("kmeans", chosen.to_host(chosen.asarray(best.centres, rows.dtype)))
+        folder.finish(best.labels.in_parts(), saved_with_columns(model, data.layout), summary)
+    report("done", **scores, was_finished=False)
+    return summary
+
+
+def _summary(
+    job: dict[str, Any], data: Dataset, backend: str, scores: dict[str, Any], sizes: np.ndarray
+) -> dict[str, Any]:
+    """Nothing in it depends on the time, or on how often the job was interrupted."""
+    libraries = {module.__name__: module.__version__ for module in (np, numba)}
+    return {
+        "job": job,
+        "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
+        "backend": backend,
+        "rows": data.n_rows,
+        "k": len(sizes),
+        "scores": scores,
+        "clusters": [{"cluster": index, "size": int(size)} for index, size in enumerate(sizes)],
+        "shards": [{"path": str(shard.location), "rows": shard.n_rows} for shard in data.shards],
+    }

@@ -1,0 +1,81 @@
+"""A fit that saves its progress as it goes, and can start from there."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.fit import Clustering, Settings, best_of, check_fits, results, starts
+from gpukmeans.algorithms.lloyd import lloyd
+from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.arrays import Array
+from gpukmeans.batch.checkpoint import Progress
+from gpukmeans.sources.parted import PartedSource
+
+CHECKPOINT_SECONDS = 60.0
+
+
+class Report(Protocol):
+    def __call__(self, event: str, **facts: Any) -> object: ...
+
+
+def begin(source: PartedSource, settings: Settings) -> Progress:
+    check_fits(source, settings.n_clusters)
+    centres = [source.backend.to_host(batch) for _, batch in starts(source, settings)]
+    none, tolerance = np.zeros(settings.n_init, np.int64), shift_tolerance(source, settings.tol)
+    return Progress(np.concatenate(centres), none, none.astype(bool), tolerance)
+
+
+class Fitting:
+    """Runs all restarts together, so that a pass over the rows serves them all.
+
+    It saves every `every` iterations, or else once a minute.
+    """
+
+    def __init__(
+        self,
+        source: PartedSource,
+        progress: Progress,
+        save: Callable[[Progress], None],
+        every: int | None,
+        report: Report,
+    ) -> None:
+        self.progress = progress
+        self._source, self._save, self._every, self._report = source, save, every, report
+        self._saved_at = time.monotonic()
+
+    def run(self, settings: Settings) -> tuple[int, Clustering]:
+        """The number of the best restart, and its result."""
+        source, backend, (centres, n_iter, converged, tolerance) = (
+            self._source,
+            self._source.backend,
+            self.progress,
+        )
+        left = backend.asarray(np.where(converged, 0, settings.max_iter - n_iter))
+        refill = Refill(settings.empty_clusters, settings.seed)
+        try:
+            runs = lloyd(source, backend.asarray(centres), left, tolerance, refill, self._watch)
+            found = list(results(source, runs))
+        except (KeyboardInterrupt, SystemExit):
+            self._save(self.progress)
+            raise
+        self._save(self.progress)
+        best = best_of(iter(found))
+        return [result is best for result in found].index(True), best
+
+    def _watch(self, tick: int, moved: Array, centres: Array, shifts: Array) -> None:
+        moved, centres, shifts = map(self._source.backend.to_host, (moved, centres, shifts))
+        _, n_iter, converged, tolerance = self.progress
+        # One assignment, so that a signal finds either the old progress or the new.
+        self.progress = Progress(
+            centres.copy(), n_iter + moved, converged | (moved & (shifts <= tolerance)), tolerance
+        )
+        for run in np.flatnonzero(moved).tolist():
+            shift = float(shifts[run]) if np.isfinite(shifts[run]) else None
+            self._report("iteration", restart=run, iteration=int(n_iter[run]) + 1, shift=shift)
+        is_late = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        if (self.progress.n_iter.max() % self._every == 0) if self._every else is_late:
+            self._save(self.progress)
+            self._saved_at = time.monotonic()

@@ -1,0 +1,105 @@
+"""Where a job's rows are worked on: in this process within a budget, or on a Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.select import select_backend
+from gpukmeans.batch.fitting import Report
+from gpukmeans.sources.budget import Costs, Keep, default_budget
+from gpukmeans.sources.dataset import Dataset, FilePiece
+from gpukmeans.sources.parted import Parts
+from gpukmeans.sources.storage import StorageError, redacted
+from gpukmeans.sources.stream import StreamedParts
+
+_CLUSTER_PART_BYTES = 1 << 27
+_WAIT_SECONDS = 600
+
+
+def check_backend(backend: str, scheduler: str | None) -> None:
+    """Fail before anything is read if a GPU was asked for and there is none."""
+    if not scheduler:
+        select_backend(backend, np.empty(0), 0)
+
+
+@contextmanager
+def open_parts(
+    data: Dataset,
+    costs: Costs,
+    work: float,
+    backend: str,
+    memory: int | None,
+    scheduler: str | None,
+    report: Report,
+) -> Iterator[tuple[Backend, Parts]]:
+    """The backend for samples and centres, which is active, and the parts."""
+    facts = {"rows": data.n_rows, "features": data.layout.n_features, "shards": len(data.shards)}
+    if scheduler:
+        if memory:
+            raise ValueError("--memory does not apply to a cluster: set the workers' own limits.")
+        with _on_cluster(data, costs, work, backend, scheduler) as (chosen, parts):
+            report("start", **facts, parts=len(parts.spans))
+            yield chosen, parts
+        return
+
+    budget = memory or default_budget()
+    pieces = data.pieces(costs.part_rows(budget, data.is_mapped))
+    like_the_rows = np.broadcast_to(np.zeros((), costs.dtype), (data.n_rows, costs.n_features))
+    chosen = select_backend(backend, like_the_rows, work)
+    with chosen.activate():
+        streamed = StreamedParts(chosen, pieces, costs._replace(dtype=data.layout.dtype), budget)
+        kept = streamed.keeps.count(Keep.ROWS)
+        report("start", **facts, parts=len(pieces), parts_cached=kept, memory=budget)
+        yield chosen, streamed
+
+
+@contextmanager
+def _on_cluster(
+    data: Dataset, costs: Costs, work: float, backend: str, scheduler: str
+) -> Iterator[tuple[Backend, Parts]]:
+    try:
+        import distributed
+    except ImportError:
+        raise ValueError("--scheduler needs: pip install 'gpukmeans[dask]'") from None
+    from gpukmeans.sources.cluster import ClusterParts
+
+    def failed(error: Exception) -> StorageError:
+        return StorageError(redacted(f"The Dask cluster at {scheduler} failed ({error!r})."))
+
+    try:
+        client = distributed.Client(scheduler, set_as_default=False)
+    except OSError as error:
+        raise failed(error) from None
+    try:
+        client.wait_for_workers(1, _WAIT_SECONDS)
+        client.run(check_backend, backend, None)
+        # A few parts for each thread, so that the workers finish together.
+        even = -(-data.n_rows // (2 * sum(client.nthreads().values())))
+        pieces = data.pieces(max(min(_CLUSTER_PART_BYTES // costs.rows(1), even), 1))
+        readers = [_Reader(piece) for piece in pieces]
+        loaded = [(rows, None) for rows in client.map(_Reader.read, readers, pure=False)]
+        spans, costs = [piece.span for piece in pieces], costs._replace(dtype=data.layout.dtype)
+        parts = ClusterParts(client, loaded, spans, costs, backend, work)
+        yield parts.home_backend, parts
+    except (
+        TimeoutError,
+        distributed.CancelledError,
+        distributed.KilledWorker,
+        distributed.comm.CommClosedError,
+        distributed.client.ClosedClientError,
+    ) as error:
+        raise failed(error) from None
+    finally:
+        client.close()
+
+
+class _Reader:
+    """Keeps Dask from taking the piece, which is a tuple, apart."""
+
+    def __init__(self, piece: FilePiece) -> None:
+        self._piece = piece
+
+    def read(self) -> np.ndarray:
+        return self._piece.load()[0]

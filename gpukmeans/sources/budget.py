@@ -1,0 +1,114 @@
+"""Sharing a budget of memory between the parts being read and the parts that are kept."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukmeans.backends.cpu.backend import kernel_dtype
+from gpukmeans.backends.cpu.threads import thread_count
+
+_PROCESS_BYTES = 300_000_000
+"""Python, the kernels and the seeding sample, which no budget covers."""
+_BOUND_BYTES = 13
+_SCRATCH_BYTES = 48
+"""A row's distance and tickets while they are worked out."""
+_LIMBS = 4
+_FEWEST_ROWS = 256
+_MOST_COPIED_BYTES = 1 << 26
+"""Larger parts would leave less reading to overlap with computing."""
+_MOST_MAPPED_BYTES = 1 << 29
+_CARD_SHARE = 0.7
+
+
+class Keep(Enum):
+    """What stays of a part between passes."""
+
+    NOTHING = auto()
+    BOUNDS = auto()
+    """Its labels, bounds and sums. Its rows are mapped, and take no memory until they are read."""
+    ROWS = auto()
+    """Its rows too."""
+
+
+class Costs(NamedTuple):
+    """The bytes that a part of some rows takes, for `runs` restarts with k centres."""
+
+    n_features: int
+    dtype: np.dtype
+    k: int
+    runs: int
+
+    def rows(self, n_rows: int) -> int:
+        return n_rows * self.n_features * self.dtype.itemsize
+
+    def copy(self, n_rows: int) -> int:
+        """What the CPU backend converts them to."""
+        used = kernel_dtype(self.dtype, n_rows * self.n_features)
+        return 0 if used == self.dtype else n_rows * self.n_features * used.itemsize
+
+    def bounds(self, n_rows: int) -> int:
+        centres = 8 * self.k * (self.n_features + 8)
+        for_threads = thread_count() * (min(_LIMBS * centres, 1 << 19) + (1 << 17))
+        return self.runs * (_BOUND_BYTES * n_rows + (_LIMBS + 3) * centres + for_threads)
+
+    def passing(self, n_rows: int, is_mapped: bool) -> int:
+        """One part in use and the next being read, which may take two more copies."""
+        rows = (2 if is_mapped else 4) * self.rows(n_rows) + self.copy(n_rows)
+        return rows + self.bounds(n_rows) + _SCRATCH_BYTES * n_rows
+
+    def part_rows(self, budget: int, is_mapped: bool) -> int:
+        """The most rows whose passing takes half of the budget."""
+        if (least := 2 * self.passing(_FEWEST_ROWS, is_mapped)) > budget:
+            raise ValueError(
+                f"{budget / 1e6:.3g} MB of memory is too little for {self.k} centres of "
+                f"{self.n_features} features. Allow at least {-(-least // 10**6)} MB."
+            )
+        n_rows = (_MOST_MAPPED_BYTES if is_mapped else _MOST_COPIED_BYTES) // self.rows(1)
+        while n_rows > _FEWEST_ROWS and 2 * self.passing(n_rows, is_mapped) > budget:
+            n_rows = n_rows * 7 // 8
+        return max(n_rows, _FEWEST_ROWS)
+
+
+def plan(
+    backend: Any, costs: Costs, sizes: Sequence[int], mappings: Sequence[object], budget: int
+) -> list[Keep]:
+    """What to keep of each part. Bounds come first: byte for byte, they save the most time."""
+    keeps = [Keep.NOTHING] * len(sizes)
+    if not costs.runs:
+        return keeps
+    room = budget - costs.passing(max(sizes), all(mappings))
+    card = _CARD_SHARE * backend.gpu.free_bytes() if backend.name == "cuda" else np.inf
+    # Each open map holds a file descriptor, and a process has only so many.
+    maps = [*dict.fromkeys(filter(None, mappings))]
+    may_stay = {None, *maps[: os.sysconf("SC_OPEN_MAX") // 2]}
+    for keep in (Keep.BOUNDS, Keep.ROWS):
+        for index, (size, mapping) in enumerate(zip(sizes, mappings, strict=True)):
+            on_host = on_card = 0
+            if keeps[index] is Keep.NOTHING:
+                on_host = costs.bounds(size) + costs.copy(size)
+                on_card = 2 * costs.rows(size) + costs.bounds(size)
+            if keep is Keep.ROWS:
+                on_host += costs.rows(size)
+            is_possible = mapping in may_stay and (mapping or keep is Keep.ROWS)
+            if is_possible and on_host <= room and on_card <= card:
+                keeps[index], room, card = keep, room - on_host, card - on_card
+    return keeps
+
+
+def default_budget(root: Path = Path("/")) -> int:
+    """Half of what the machine, or this process's container, has beyond the process itself."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # no such controller, or "max"
+                path = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
+                limits.append(int(path.read_text()))
+    return max(min(limits) - _PROCESS_BYTES, min(limits) // 4) // 2

@@ -1,0 +1,196 @@
+"""Rows that come in parts, from files or from a cluster. It adds up what the parts answer."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.protocol import Backend, Step
+from gpukmeans.sources import lottery
+from gpukmeans.sources.checks import UNWEIGHTED, weight_extent
+from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
+from gpukmeans.sources.part import Answer, Part, Span, Survey
+from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
+
+
+class Parts(Protocol):
+    """Puts questions, which take a `Part` first, to parts that are never empty."""
+
+    spans: Sequence[Span]
+    n_features: int
+    dtype: np.dtype
+
+    def ask(
+        self, question: Callable[..., Answer], arguments: Mapping[int, tuple[Any, ...]]
+    ) -> Iterator[Answer]:
+        """The answers of the parts that have arguments, in order."""
+
+    def take(self, indices: Mapping[int, tuple[np.ndarray]]) -> Iterator[np.ndarray]:
+        """The answers to `Part.take`, which may not need whole parts."""
+
+    def total(self, question: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """The sum of all parts' answers, added in any order."""
+
+
+def ask_all(parts: Parts, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
+    return parts.ask(question, dict.fromkeys(range(len(parts.spans)), arguments))
+
+
+def add_up(answers: Iterator[np.ndarray]) -> np.ndarray:
+    total = next(answers).copy()
+    for answer in answers:
+        total += answer
+    return total
+
+
+class PartedSource:
+    """Checked rows and weights. Samples and centres are on `backend`, which must be active.
+
+    `checksum` is the CRC-32 of the rows' bytes if it was asked for, however they are split.
+    """
+
+    def __init__(self, backend: Backend, parts: Parts, with_checksum: bool = False) -> None:
+        self.backend, self.parts = backend, parts
+        self._sizes = np.array([span.n_rows for span in parts.spans])
+        self.n_rows = int(self._sizes.sum())
+        self.row_cells = self.n_features = parts.n_features
+        self.single = str(parts.dtype).endswith("float32")
+        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
+        self.checksum = 0
+        surveys = self._survey_and_checksum() if with_checksum else [*ask_all(parts, Part.survey)]
+
+        self.backend_name = "+".join(sorted({survey.backend for survey in surveys}))
+        extents = np.array([survey.extent for survey in surveys])
+        self.extent = Extent(float(extents[:, 0].max()), float(extents[:, 1].min()))
+        facts = [survey.weight_facts for survey in surveys if survey.weight_facts is not None]
+        self._is_weighted = bool(facts)
+        weights = weight_extent(np.concatenate(facts)) if facts else UNWEIGHTED
+        mean_weight = sum(survey.weight for survey in surveys) / self.n_rows
+        grid = Grid.covering(self.extent, weights, self.n_rows)
+        self.whole = Whole(self.n_rows, self.extent, grid, mean_weight)
+
+    def _survey_and_checksum(self) -> list[Survey]:
+        surveys, row_bytes = [], self.n_features * self.parts.dtype.itemsize
+        answers = ask_all(self.parts, Part.survey_and_checksum)
+        for (survey, checksum), size in zip(answers, self._sizes.tolist(), strict=True):
+            self.checksum = zlib_ng.crc32_combine(self.checksum, checksum, size * row_bytes)
+            surveys.append(survey)
+        return surveys
+
+    def ask_all(self, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
+        return ask_all(self.parts, question, self.whole, *arguments)
+
+    def _rows_at(self, indices: np.ndarray) -> np.ndarray:
+        distinct, places = np.unique(indices, return_inverse=True)
+        found = np.concatenate([*self.parts.take(_dealt(distinct, self._sizes))])
+        return found if np.array_equal(distinct, indices) else found[places]
+
+    def _weights_at(self, ascending: np.ndarray) -> np.ndarray:
+        return np.concatenate([*self.parts.ask(Part.weights_at, _dealt(ascending, self._sizes))])
+
+    def take(self, indices: np.ndarray) -> Array:
+        return self.backend.asarray(self._rows_at(indices), self.backend.xp.float64)
+
+    def in_memory(self) -> MemorySource:
+        indices = np.arange(self.n_rows)
+        weights = self._weights_at(indices) if self._is_weighted else None
+        return MemorySource(self.backend, self._rows_at(indices), weights)
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray) -> MemorySource:
+        return MemorySource(self.backend, self._rows_at(indices), ratios(weights))
+
+    def draw(
+        self, size: int, rng: np.random.Generator, guide: Guide | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if guide is None and not self._is_weighted:
+            return lottery.draw_evenly(self.n_rows, size, rng)
+        if guide:
+            guide = guide._replace(centres=self.backend.to_host(guide.centres))
+        counts = np.array([*self.ask_all(Part.count_tickets, size, guide)])
+        holders = partial(Part.holders, whole=self.whole, size=size, guide=guide)
+
+        def find(winners: np.ndarray) -> np.ndarray:
+            return np.hstack([*self.parts.ask(holders, _dealt(winners, counts))])
+
+        indices, shares = lottery.draw(counts, size, rng, find)
+        return indices, shares * self._weights_at(indices) if self._is_weighted else shares
+
+    def moments(self, anchor: Array, reach: float) -> Array:
+        anchor = self.backend.to_host(anchor)
+        return self.backend.asarray(add_up(self.ask_all(Part.moments, anchor, reach)))
+
+    def track(self, centres: Array) -> "PartedTracking":
+        return PartedTracking(self, tuple(centres.shape))
+
+
+class Labels(NamedTuple):
+    """Every row's label, a part at a time."""
+
+    source: PartedSource
+    centres: np.ndarray
+
+    def in_parts(self) -> Iterator[np.ndarray]:
+        return self.source.ask_all(Part.labels, self.centres)
+
+
+class PartedTracking:
+    def __init__(self, source: PartedSource, shape: tuple[int, ...]) -> None:
+        runs, k, d = shape
+        self._source, self._to_host = source, source.backend.to_host
+        self._key = secrets.token_hex(8)
+        self._sums = np.zeros((runs, len(source.whole.grid.rounders), k, d + 1))
+        self._has_stepped = np.zeros(runs, bool)
+        self._centres = np.zeros(shape)
+
+    def step(self, centres: Array, active: Array) -> Step:
+        source, centres = self._source, self._to_host(centres)
+        # Centres that stood still, as they do once a run has converged, need no pass.
+        is_new = ~self._has_stepped | (centres != self._centres).any(axis=(1, 2))
+        active, gain = self._to_host(active) & is_new, np.zeros(len(centres))
+        if active.any():
+            sums = source.parts.total(Part.step, source.whole, self._key, centres, active)
+            change = (sums - self._sums[active]).sum(axis=1)
+            gain[active] = _gain(change, centres[active]) * self._has_stepped[active]
+            self._sums[active], self._centres[active] = sums, centres[active]
+            self._has_stepped |= active
+        return Step(source.backend.asarray(self._sums), source.backend.asarray(gain))
+
+    def labels(self, run: int) -> Labels:
+        return Labels(self._source, self._centres[run].copy())
+
+    def inertia(self, run: int, centres: Array) -> float:
+        return sum(self._source.ask_all(Part.inertia, self._to_host(centres)))
+
+    def errors(self, run: int, centres: Array) -> np.ndarray:
+        return coarsen(add_up(self._source.ask_all(Part.errors, self._to_host(centres))))
+
+    def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
+        answers = self._source.ask_all(Part.top_rows, self._to_host(centres), count, score)
+        scores, best = next(answers)
+        for more_scores, more in answers:
+            scores = np.concatenate([scores, more_scores])
+            order = ranked(scores, count)
+            best = Picked(*(np.concatenate(pair)[order] for pair in zip(best, more, strict=True)))
+            scores = scores[order]
+        return best
+
+
+def _dealt(numbers: np.ndarray, counts: np.ndarray) -> dict[int, tuple[np.ndarray]]:
+    """As arguments for the parts whose counts hold some of the sorted numbers."""
+    return {index: (own,) for index, own in enumerate(lottery.deal(numbers, counts)) if len(own)}
+
+
+def _gain(change: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The inertia saved by the rows whose moves changed the (runs, k, d + 1) sums that much.
+
+    A part that has lost its labels cannot say. Each row's own square leaves one cluster and
+    enters another, so the sums suffice. Measuring from among the centres avoids cancellation.
+    """
+    origin = np.median(centres, axis=1, keepdims=True)
+    offsets, weights = centres - origin, change[..., -1:]
+    return np.sum(offsets * (2 * (change[..., :-1] - weights * origin) - weights * offsets), (1, 2))

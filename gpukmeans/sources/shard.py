@@ -1,0 +1,65 @@
+"""What the readers of one file of rows share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukmeans.sources.storage import Location
+
+
+class Column(NamedTuple):
+    name: str
+    width: int | None
+    """The length of its vectors, or None for single numbers."""
+
+    def __str__(self) -> str:
+        return self.name if self.width is None else f"{self.name}[{self.width}]"
+
+
+class Layout(NamedTuple):
+    """What every shard of a data set must agree on."""
+
+    n_features: int
+    dtype: np.dtype
+    columns: tuple[Column, ...] = ()
+
+    def __str__(self) -> str:
+        names = f" ({', '.join(map(str, self.columns))})" if self.columns else ""
+        return f"{self.n_features} {self.dtype} columns{names}"
+
+
+class Shard(ABC):
+    n_rows: int
+    layout: Layout
+    is_mapped = False
+    """Whether `read` gives a view of a memory map."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._stamp = location.stamp()
+        self.size = self._stamp[0]
+
+    @abstractmethod
+    def read(self, rows: slice) -> np.ndarray: ...
+
+    def take(self, rows: slice, indices: np.ndarray) -> np.ndarray:
+        return self.read(rows)[indices]
+
+    def release(self, rows: slice) -> None:  # noqa: B027
+        """Give back the memory of rows that are mapped."""
+
+    def check_unchanged(self) -> None:
+        if self.location.stamp() != self._stamp:
+            raise ValueError(f"{self.location} changed while it was being read.")
+
+    @contextmanager
+    def damage(self, kind: str, *errors: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            self.check_unchanged()  # which also tells an outage from damage
+            message = f"{self.location} is truncated, damaged or not {kind} ({error})."
+            raise ValueError(message) from None

@@ -1,0 +1,87 @@
+"""Parts that are read one after another, within a budget of memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpukmeans.arrays import Array
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.sources.budget import Costs, Keep, plan
+from gpukmeans.sources.part import Answer, Part, Span
+from gpukmeans.sources.parted import add_up, ask_all
+
+
+class Piece(Protocol):
+    """How to get the rows of a part."""
+
+    @property
+    def span(self) -> Span: ...
+
+    @property
+    def mapping(self) -> object:
+        """The memory map that `load` gives a view of, or None if it gives a copy."""
+
+    def load(self) -> tuple[Array, Array | None]:
+        """The rows and their weights. Pieces are loaded in order, on one thread at a time."""
+
+    def take(self, indices: np.ndarray) -> np.ndarray: ...
+
+    def release(self) -> None:
+        """Give the pages of a mapped piece back. Its view stays valid."""
+
+
+class StreamedParts:
+    """Keeps the parts that the budget allows, and reads the others while it computes."""
+
+    def __init__(
+        self, backend: Backend, pieces: Sequence[Piece], costs: Costs, budget: int
+    ) -> None:
+        self._backend, self._pieces = backend, pieces
+        self.spans = [piece.span for piece in pieces]
+        self.n_features, self.dtype = costs.n_features, costs.dtype
+        sizes = [span.n_rows for span in self.spans]
+        self.keeps = plan(backend, costs, sizes, [piece.mapping for piece in pieces], budget)
+        self._kept: dict[int, Part] = {}
+
+    def ask(
+        self, question: Callable[..., Answer], arguments: Mapping[int, tuple[Any, ...]]
+    ) -> Iterator[Answer]:
+        for index, part in self._open(list(arguments)):
+            answer = part.ask(question, *arguments[index])
+            if self.keeps[index] is not Keep.NOTHING:
+                self._kept[index] = part
+            if self.keeps[index] is not Keep.ROWS:
+                self._pieces[index].release()
+            del part  # or it would live on while the next but one is read
+            yield answer
+
+    def take(self, indices: Mapping[int, tuple[np.ndarray]]) -> Iterator[np.ndarray]:
+        for index, (own,) in indices.items():
+            yield (self._pieces[index] if self._is_unread(index) else self._kept[index]).take(own)
+
+    def total(self, question: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        return add_up(ask_all(self, question, *arguments))
+
+    def _is_unread(self, index: int) -> bool:
+        """The pages of a mapped part are read ahead on every pass, as they may have gone."""
+        return index not in self._kept or bool(self._pieces[index].mapping)
+
+    def _open(self, indices: list[int]) -> Iterator[tuple[int, Part]]:
+        unread = [index for index in indices if self._is_unread(index)]
+        with ThreadPoolExecutor(1, thread_name_prefix="gpukmeans-reader") as reader:
+            loads = (reader.submit(self._load, index) for index in unread)
+            ahead = deque(islice(loads, 1))
+            for index in indices:
+                if self._is_unread(index):
+                    ahead.extend(islice(loads, 1))
+                    yield index, ahead.popleft().result()
+                else:
+                    yield index, self._kept[index]
+
+    def _load(self, index: int) -> Part:
+        loaded = self._pieces[index].load()
+        return self._kept.get(index) or Part(self._backend, self.spans[index], *loaded)
