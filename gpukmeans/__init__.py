@@ -24,6 +24,7 @@ __all__ = [
     "MiniBatchKMeans",
     "SphericalKMeans",
     "TableModel",
+    "batch",
     "choose_k",
     "choose_table_k",
     "cluster_table",
@@ -57,7 +58,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("metrics", "plots"):
+    if name in ("batch", "metrics", "plots"):
         return import_module(f"gpukmeans.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpukmeans' has no attribute {name!r}")

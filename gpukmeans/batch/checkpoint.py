@@ -38,7 +38,7 @@ def read_checkpoint(place: Location) -> tuple[dict[str, Any], Progress]:
         with np.lib.npyio.NpzFile(data, allow_pickle=False) as saved:
             if saved["version"] != _VERSION:
                 raise ValueError(f"it has version {saved['version']}")
-            progress = Progress(*(saved[name][()] for name in Progress._fields))
+            progress = Progress._make(saved[name][()] for name in Progress._fields)
             return json.loads(str(saved["job"])), progress
     except (zipfile.BadZipFile, ValueError, LookupError, EOFError, NotImplementedError) as error:
         raise ValueError(f"{place} is damaged, or is not a checkpoint ({error}).") from None

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
 
@@ -19,8 +20,8 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
     raise click.BadParameter(f"expected a whole number from 1, or auto, not {text!r}.")
 
 
-@click.command("cluster", epilog=shared.EPILOG)
-@click.argument("source", metavar="INPUT", type=shared.FILE)
+@click.command("cluster", epilog=batch_jobs.EPILOG)
+@click.argument("source", metavar="INPUT", type=batch_jobs.PathOrUrl(exists=True))
 @click.option(
     "-k",
     "--clusters",
@@ -34,7 +35,7 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
     "-o",
     "--output",
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=batch_jobs.PathOrUrl(),
     help="The folder for the labelled rows, model.npz and summary.json. Without it, only print.",
 )
 @click.option("--report", is_flag=True, help="Also write report.html, with plots and outliers.")
@@ -44,6 +45,7 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
 @click.option("--n-init", metavar="N", type=click.IntRange(1), help="Keep the best of N fits.")
 @shared.preparing_options
 @shared.reading_options
+@shared.together(*batch_jobs.running_options, *batch_jobs.fitting_options)
 @shared.output_options
 @backend_option
 def command(
@@ -54,7 +56,13 @@ def command(
     INPUT is CSV or TSV (also compressed), a workbook, Parquet or .npy. Columns of numbers become
     features; IDs, constants, dates and text are carried along. Every guess is printed, and an
     option overrides it.
+
+    A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
+    streams .npy or Parquet files, writes labels.npy, and resumes when it is run again.
     """
+    if (job := batch_jobs.take_options(options, source, output)) is not None:
+        batch_jobs.run("cluster", force, quiet, source=source, output=output, **job)
+        return
     if output is None and (report or quiet):
         raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
     with quick_imports():

@@ -5,24 +5,26 @@ from typing import Any
 
 import click
 
+from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
 from gpukmeans.files import check_writable
 
 
-@click.command("predict", epilog=shared.EPILOG)
-@click.argument("model", type=click.Path(exists=True, path_type=Path))
-@click.argument("source", metavar="INPUT", type=shared.FILE)
+@click.command("predict", epilog=batch_jobs.EPILOG)
+@click.argument("model", type=batch_jobs.PathOrUrl(exists=True))
+@click.argument("source", metavar="INPUT", type=batch_jobs.PathOrUrl(exists=True))
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
     required=True,
-    type=click.Path(path_type=Path),
+    type=batch_jobs.PathOrUrl(),
     help="A .csv, .tsv or .parquet file for the labelled rows, or .npy for the labels alone.",
 )
 @shared.missing_option(None)
 @shared.reading_options
+@shared.together(*batch_jobs.running_options)
 @shared.output_options
 @backend_option
 def command(
@@ -32,7 +34,13 @@ def command(
 
     MODEL is a model.npz, or the folder that holds it. Columns are matched by name, then filled and
     scaled as in the fit.
+
+    A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
+    streams .npy or Parquet files, and writes the labels alone as .npy.
     """
+    if (job := batch_jobs.take_options(options, source, output, model)) is not None:
+        batch_jobs.run("predict", force, quiet, model=model, source=source, output=output, **job)
+        return
     with quick_imports():
         from gpukmeans.tables.display import labelling
         from gpukmeans.tables.model import TableModel

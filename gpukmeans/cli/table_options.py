@@ -19,7 +19,7 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 _COUNT = click.IntRange(0, 1_000_000)
 
 
-def _together(*options: Decorator) -> Decorator:
+def together(*options: Decorator) -> Decorator:
     def decorate(function: Any) -> Any:
         for option in reversed(options):
             function = option(function)
@@ -38,7 +38,7 @@ def missing_option(default: str | None) -> Decorator:
     )
 
 
-preparing_options = _together(
+preparing_options = together(
     click.option(
         "--columns", metavar="A,B", multiple=True, help="Use only these columns as features."
     ),
@@ -60,7 +60,7 @@ preparing_options = _together(
     click.option("--seed", type=click.IntRange(0), default=0, help="[default: 0]"),
 )
 
-reading_options = _together(
+reading_options = together(
     click.option("--encoding", metavar="NAME", help="Such as utf-8, cp1252 or gbk."),
     click.option(
         "--delimiter",
@@ -93,7 +93,7 @@ reading_options = _together(
     ),
 )
 
-output_options = _together(
+output_options = together(
     click.option("-f", "--force", is_flag=True, help="Replace existing files."),
     click.option("-q", "--quiet", is_flag=True, help="Print only what went wrong."),
 )

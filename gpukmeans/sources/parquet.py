@@ -141,7 +141,7 @@ class ParquetShard(Shard):
         return len(first)
 
 
-def _number_type(kind: pa.DataType) -> pa.DataType | None:
-    """The type of a column's numbers, or of the entries of its vectors."""
+def _number_type(kind: pa.DataType) -> Any:
+    """The type of a column's numbers, or of the entries of its vectors; else None."""
     kind = kind.value_type if isinstance(kind, _LISTS) else kind
     return kind if pa.types.is_floating(kind) or pa.types.is_integer(kind) else None

@@ -20,10 +20,6 @@ class StorageError(OSError):
     """A store failed after its library's own retries. Trying again later may work."""
 
 
-def is_url(name: object) -> bool:
-    return "://" in str(name)
-
-
 def redacted(text: str) -> str:
     """Without the user, password and query of any URL in it."""
     text = re.sub(r"://[^\s?'\"]*?:[^\s'\"]*@|://[^\s/'\"]*@", "://", text)
@@ -187,7 +183,7 @@ Location: TypeAlias = Local | Remote
 
 
 def locate(name: str | os.PathLike[str]) -> Location:
-    if not is_url(name):
+    if "://" not in str(name):
         return Local(Path(name))
     if str(name).startswith("file://"):
         return Local(Path(str(name).removeprefix("file://")))

@@ -41,7 +41,7 @@ class StreamedParts:
         self, backend: Backend, pieces: Sequence[Piece], costs: Costs, budget: int
     ) -> None:
         self._backend, self._pieces = backend, pieces
-        self.spans = [piece.span for piece in pieces]
+        self.spans: Sequence[Span] = [piece.span for piece in pieces]
         self.n_features, self.dtype = costs.n_features, costs.dtype
         sizes = [span.n_rows for span in self.spans]
         self.keeps = plan(backend, costs, sizes, [piece.mapping for piece in pieces], budget)

@@ -84,7 +84,9 @@ class TableModel:
         missing = missing or self.recipe.missing
         check_choice("missing", missing, GAP_POLICIES)
         if missing == "median" and not self.has_medians:
-            raise ValueError("The model was saved by an estimator, and has no medians for gaps.")
+            raise ValueError(
+                "The model is an estimator's or a batch job's: it has no medians for gaps."
+            )
         reading = Reading(**options)
         prepared = prepare_again(read_table(source, reading), reading, self.recipe, missing)
         return Labelled.of(prepared, *family.nearest(self.model, prepared.X, backend))
@@ -107,12 +109,14 @@ class TableModel:
             recipe = Recipe(ingredients, Scaling.identity(width), "refuse", [], None)
             return cls(saved.model, recipe, has_medians=False)
         try:
-            recipe = Recipe.from_dict(saved.preprocessing)
+            fields = dict(saved.preprocessing)
+            has_medians = fields.pop("has_medians", True)
+            recipe = Recipe.from_dict(fields)
             if recipe.features != saved.columns:
                 raise ValueError("its preprocessing does not fit its columns")
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ModelFileError(f"{path} is damaged ({error}).") from error
-        return cls(saved.model, recipe)
+        return cls(saved.model, recipe, has_medians)
 
     def __repr__(self) -> str:
         k, width = self.model.centres.shape

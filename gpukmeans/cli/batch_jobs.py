@@ -1,0 +1,163 @@
+"""The batch side of `cluster` and `predict`: its options, signals, progress and exit status."""
+
+import errno
+import json
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from gpukmeans.cli.terminal import explain, quick_imports, say
+
+EPILOG = (
+    "Exit status: 0 on success, 1 for input that cannot be used, 2 for a wrong option. A batch job "
+    "also has 75 for a full disk or a failed store or cluster, and 143 after SIGTERM: run it again."
+)
+LARGE_BYTES = 10**9
+"""A larger .npy file makes a batch job by itself."""
+
+_TRY_AGAIN, _TERMINATED = 75, 128 + signal.SIGTERM
+_OWN = ("memory", "scheduler", "progress", "checkpoint_every", "max_iter", "tol")
+_SHARED = ("k", "n_init", "seed", "columns", "exclude", "scale", "backend")
+_MESSAGES = {
+    "start": "{rows:,} rows of {features:,} features, in {parts:,} parts.",
+    "checked": "Checked the rows. Backend: {backend}.",
+    "resumed": "Resumed after iteration {iteration}.",
+    "iteration": "Restart {restart}, iteration {iteration}: shift {shift}",
+    "checkpoint": "Saved a checkpoint after iteration {iteration}.",
+    "done": "Done.",
+}
+
+
+class PathOrUrl(click.Path):
+    """A URL stays a str, and anything else becomes a Path."""
+
+    def __init__(self, exists: bool = False) -> None:
+        super().__init__(exists=exists, path_type=Path)
+
+    def convert(self, value: Any, *where: Any) -> Any:
+        return value if "://" in str(value) else super().convert(value, *where)
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d+\.?\d*) ?([kmgt])(i?)b?", text.lower())
+    if not found or not float(found[1]):
+        raise click.BadParameter(f"expected a size such as 500MB or 2GiB, not {text!r}.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+
+
+running_options = [
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        callback=_size,
+        help="Batch: stream the rows through this much, such as 500MB. [default: half of all]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Batch: work on this Dask cluster."),
+    click.option(
+        "--progress",
+        type=click.Choice(["text", "json"]),
+        help="Batch: how to print each event. [default: text]",
+    ),
+]
+fitting_options = [
+    click.option(
+        "--checkpoint-every",
+        metavar="N",
+        type=click.IntRange(1),
+        help="Batch: iterations between checkpoints. [default: a minute's worth]",
+    ),
+    click.option("--max-iter", metavar="N", type=click.IntRange(1), help="Batch. [default: 300]"),
+    click.option("--tol", metavar="X", type=click.FloatRange(0), help="Batch. [default: 1e-4]"),
+]
+
+
+def take_options(options: dict[str, Any], source: Any, *others: Any) -> dict[str, Any] | None:
+    """The keywords of a batch job if this is one. Either way, batch options leave `options`."""
+    context = click.get_current_context()
+    own = {name: value for name in _OWN if (value := options.pop(name, None)) is not None}
+    places = {"source", "model", "output", "force", "quiet"}
+    unsupported = [
+        max(parameter.opts, key=len)
+        for parameter in context.command.params
+        if parameter.name not in {*_OWN, *_SHARED, *places}
+        and context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE
+        and (parameter.name, options.get("algorithm")) != ("algorithm", "kmeans")
+    ] + ["-k auto"] * (options.get("k") == "auto")
+    output = others[0]
+    if not (own or any(isinstance(it, str) for it in (source, *others)) or source.is_dir()):
+        is_large = source.suffix.lower() == ".npy" and source.stat().st_size > LARGE_BYTES
+        can_stream = output and ("k" in options or output.suffix.lower() == ".npy")
+        if unsupported or not (
+            is_large and can_stream and options.get("scale") in (None, "auto", "none")
+        ):
+            return None
+    if unsupported:
+        raise click.UsageError(f"A batch job does not take {', '.join(unsupported)}.")
+    if output is None:
+        raise click.UsageError("A batch job needs -o DIR.")
+    shared = {name: options[name] for name in _SHARED if options.get(name) is not None}
+    for name in {"columns", "exclude"} & shared.keys():
+        shared[name] = [word.strip() for words in shared[name] for word in words.split(",")]
+    return own | shared
+
+
+def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: Any) -> None:
+    """Call the function of that name in `gpukmeans.batch`."""
+    with _stopping_on_sigterm() as stop_if_asked:
+        with quick_imports():
+            from gpukmeans import batch
+            from gpukmeans.sources.storage import StorageError, redacted
+
+        def report(event: str, **facts: Any) -> None:
+            if progress == "json":
+                click.echo(json.dumps({"event": event, "time": round(time.time(), 3)} | facts))
+            elif not quiet:
+                say(_MESSAGES[event].format(**facts))
+            stop_if_asked()
+
+        try:
+            getattr(batch, job)(**options, overwrite=force, report=report)
+        except (ValueError, OSError, MemoryError, RuntimeError) as error:
+            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            may_pass = isinstance(error, StorageError)
+            message = redacted(str(error) if may_pass else explain(error))
+            status = _TRY_AGAIN if is_full or may_pass else 1
+            say(f"Error: {message}", err=True)
+            if progress == "json":
+                report("error", message=message, status=status)
+            sys.exit(status)
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[Callable[[], None]]:
+    """The signal ends the job at once: a pass over the rows may outlast the grace period.
+
+    Python drops an exception that lands in a finalizer, so the function given raises it again.
+    """
+    asked = False
+
+    def stop_if_asked() -> None:
+        if asked:
+            sys.exit(_TERMINATED)
+
+    def handle(*_: object) -> None:
+        nonlocal asked
+        if not asked:  # a second signal must not cut the checkpoint short
+            asked = True
+            stop_if_asked()
+
+    previous = signal.signal(signal.SIGTERM, handle)
+    try:
+        yield stop_if_asked
+    finally:
+        signal.signal(signal.SIGTERM, previous)

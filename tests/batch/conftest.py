@@ -1,0 +1,25 @@
+import pytest
+
+from tests.batch.jobs import K, in_memory, write_shards
+from tests.truth import blobs
+
+
+@pytest.fixture(scope="session")
+def X():
+    """Enough rows for every sample to be drawn, not taken whole."""
+    return blobs(40_000, 12, 2 * K, dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def expected(X):
+    return in_memory(X)
+
+
+@pytest.fixture
+def shards(X, tmp_path):
+    return write_shards(X, tmp_path / "shards")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

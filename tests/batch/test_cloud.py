@@ -1,0 +1,172 @@
+"""Batch jobs against an S3 server on loopback."""
+
+import logging
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pytest
+from moto.server import DomainDispatcherApplication, create_backend_app
+from pyarrow.parquet import write_table
+from werkzeug.serving import make_server
+
+from gpukmeans import batch
+from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.storage import StorageError, locate, redacted
+from tests.batch.jobs import (
+    MEMORY,
+    SMALL,
+    Interrupt,
+    K,
+    assert_same_fit,
+    cluster,
+    command,
+    contents,
+    vectors,
+)
+
+SECRET = "dummy-secret-key"
+
+
+class Flaky:
+    """Answers 503 to the requests that `fails` picks."""
+
+    def __init__(self):
+        self.app, self.fails = DomainDispatcherApplication(create_backend_app), None
+
+    def __call__(self, request, respond):
+        if not (self.fails and self.fails(request)):
+            return self.app(request, respond)
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        respond("503 Service Unavailable", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>ServiceUnavailable</Code><Message>Down</Message></Error>"]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as thread:
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        http = make_server("127.0.0.1", 0, flaky := Flaky(), threaded=True)
+        thread.submit(http.serve_forever)
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        settings = {
+            "AWS_ENDPOINT_URL": (endpoint := f"http://127.0.0.1:{http.port}"),
+            "AWS_ACCESS_KEY_ID": "dummy-key-id",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        retries = {"retries": {"max_attempts": 1}}
+        patch.setitem(
+            fsspec.config.conf, "s3", {"endpoint_url": endpoint, "config_kwargs": retries}
+        )
+        patch.setattr("s3fs.S3FileSystem.retries", 1)
+        try:
+            yield flaky
+        finally:
+            http.shutdown()
+
+
+@pytest.fixture
+def s3(server):
+    server.fails = None
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3, shards):
+    s3.mkdir(name := f"s3://test-{secrets.token_hex(4)}")
+    s3.put(str(shards), f"{name}/shards", recursive=True)
+    return name
+
+
+def downloaded(s3, url, folder):
+    s3.get(url, str(folder), recursive=True)
+    return folder
+
+
+def test_from_a_bucket_to_a_bucket(s3, bucket, out, X, expected, tmp_path):
+    result = cluster(f"{bucket}/shards/", f"{bucket}/out", "--progress=json")
+    assert_same_fit(downloaded(s3, f"{bucket}/out", out), X, expected)
+    for text in (result.output.encode(), *contents(out).values()):
+        assert SECRET.encode() not in text and b"dummy-key-id" not in text
+
+    write_table(pa.table({"v": vectors(X)}), tmp_path / "x.parquet", row_group_size=15_000)
+    s3.put(str(tmp_path / "x.parquet"), f"{bucket}/x.parquet")
+    command("predict", f"{bucket}/out", f"{bucket}/x.parquet", "-o", f"{bucket}/new.npy", MEMORY)
+    assert s3.cat(f"{bucket}/new.npy") == (out / "labels.npy").read_bytes()
+
+
+def test_long_reads_and_single_rows(bucket, X, monkeypatch):
+    monkeypatch.setattr("gpukmeans.sources.storage._REQUEST_BYTES", 300_001)
+    piece = Dataset(locate(f"{bucket}/shards/part-10.npy")).pieces(10**6)[0]
+    np.testing.assert_array_equal(piece.load()[0], X[9001:31000])
+    np.testing.assert_array_equal(piece.take(np.array([5, 20_000])), X[[9006, 29_001]])
+
+
+def test_a_failed_request_is_retried(server, bucket, out, X, expected):
+    failures = iter([True])
+    server.fails = lambda request: "HTTP_RANGE" in request and next(failures, False)
+    cluster(f"{bucket}/shards", out)
+    assert_same_fit(out, X, expected)
+    assert next(failures, None) is None
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT"])
+def test_an_outage_keeps_the_checkpoint(server, s3, bucket, out, X, expected, method):
+    def go_down():
+        server.fails = lambda request: request["REQUEST_METHOD"] == method
+
+    options = {"memory": SMALL, "checkpoint_every": 1, "report": Interrupt(2, go_down)}
+    with pytest.raises(StorageError, match=f"{bucket}/.* cannot be reached"):
+        batch.cluster(f"{bucket}/shards", K, f"{bucket}/out", **options)
+    server.fails = None
+    assert [path.rpartition("/")[2] for path in s3.find(f"{bucket}/out")] == ["checkpoint.npz"]
+    assert "Resumed after" in cluster(f"{bucket}/shards", f"{bucket}/out").output
+    assert_same_fit(downloaded(s3, f"{bucket}/out", out), X, expected)
+
+
+def test_an_outage_is_not_taken_for_an_empty_folder(server, bucket, shards):
+    server.fails = lambda request: True
+    assert "cannot be reached" in cluster(shards, f"{bucket}/out", status=75).stderr
+
+
+def test_missing_input(bucket, out):
+    assert f"No such file or folder: {bucket}/no" in cluster(f"{bucket}/no", out, status=1).stderr
+
+
+def test_a_failed_write_leaves_no_object(s3, bucket):
+    with pytest.raises(ValueError, match="halfway"), locate(f"{bucket}/a.npy").write() as file:
+        file.write(b"half")
+        raise ValueError("halfway")
+    assert not s3.exists(f"{bucket}/a.npy")
+
+
+def test_a_password_in_a_url_is_never_shown(out, X):
+    folder = f"memory://user:{SECRET}@{secrets.token_hex(4)}"
+    with fsspec.open(f"{folder}/x.npy", "wb") as file:
+        np.save(file, X[:100])
+    shown = cluster(folder, out).output + cluster(f"{folder}/no.npy", out, status=1).output
+    assert "no.npy" in shown and "x.npy" in (summary := (out / "summary.json").read_text())
+    assert SECRET not in shown + summary
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("s3://key:se/cr+et@bucket/a.npy", "s3://bucket/a.npy"),
+        ("at 'https://host/a.npy?X-Amz-Signature=abc' it", "at 'https://host/a.npy' it"),
+        ("cache::gs://token@bucket/a@2.npy", "cache::gs://bucket/a@2.npy"),
+    ],
+)
+def test_redacting(text, shown):
+    assert redacted(text) == shown

@@ -1,0 +1,139 @@
+"""Dask arrays and `--scheduler`, on worker processes that listen on loopback."""
+
+import os
+import signal
+import socket
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from gpukmeans import KMeans, KMedians
+from gpukmeans.backends.cuda.availability import unusable_reason
+from tests import truth
+from tests.batch.jobs import K, assert_same_fit, cluster, command, in_memory
+
+CHUNKS = (9000, 0, 1, 14_999, 8000, 8000, 0), (5, 7)
+
+
+@pytest.fixture(scope="module")
+def workers(expected):
+    """Asking for `expected` compiles the kernels once, for the workers to load."""
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(host="127.0.0.1", n_workers=2, threads_per_worker=2, **quiet) as local:
+        yield local
+
+
+@pytest.fixture
+def client(workers):
+    with Client(workers) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+def chunked(X):
+    return da.from_array(X, chunks=CHUNKS)
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found.cluster_centers_, expected.cluster_centers_, strict=True)
+    np.testing.assert_array_equal(found.labels_.compute(), expected.labels_, strict=True)
+    np.testing.assert_allclose(found.inertia_history_, expected.inertia_history_, rtol=1e-9)
+
+
+def test_a_fit_with_uneven_and_empty_chunks(client, X, expected):
+    found = in_memory(chunked(X))
+    assert_same(found, expected)
+    assert found.backend_ == "cpu"
+    assert found.inertia_ == pytest.approx(truth.inertia(X, found.cluster_centers_), rel=1e-12)
+
+
+@pytest.mark.parametrize("has_client", [True, False])
+def test_weights_restarts_and_empty_clusters(request, X, has_client):
+    if has_client:
+        request.getfixturevalue("client")
+    weights = np.random.default_rng(0).exponential(size=len(X))
+    init = np.concatenate([X[: K - 2], np.full((2, 12), 99)])
+    for options in ({"n_init": 2}, {"init": init, "empty_clusters": "random"}):
+        found, expected = (KMeans(K, random_state=1, max_iter=3, **options) for _ in range(2))
+        found.fit(chunked(X), sample_weight=da.from_array(weights, 7000))
+        assert_same(found, expected.fit(X, sample_weight=weights))
+
+
+def test_applying_a_model(X, expected):
+    rows, centres = chunked(X), expected.cluster_centers_
+    squares, weights = truth.squared_distances(X, centres), np.arange(len(X)) % 3
+    rows = rows[rows[:, 0] < 1e9]  # chunks of unknown size
+    answers = expected.predict(rows), expected.transform(rows), expected.anomaly_scores(rows)
+    labels, table, scores = dask.compute(*answers)
+    np.testing.assert_array_equal(labels, squares.argmin(axis=1))
+    np.testing.assert_allclose(table, np.sqrt(squares), rtol=1e-6)
+    np.testing.assert_allclose(scores, np.sqrt(squares.min(axis=1)))
+    assert expected.score(rows) == pytest.approx(-truth.inertia(X, centres))
+    score = expected.score(rows, sample_weight=weights)
+    assert score == pytest.approx(-truth.inertia(X, centres, weights))
+
+
+def test_bad_input(client, X, expected):
+    X = X.copy()
+    X[30_000, 2] = np.inf
+    for job in (in_memory, lambda rows: expected.predict(rows).compute()):
+        with pytest.raises(ValueError, match="infinity at row 30000, column 2"):
+            job(chunked(X))
+    with pytest.raises(ValueError, match="has 5 features"):
+        expected.predict(chunked(X)[:, :5])
+    with pytest.raises(TypeError, match="Only KMeans"):
+        KMedians(2).fit(chunked(X))
+
+
+def test_rows_stay_on_the_workers(client):
+    def bytes_sent():
+        return sum(
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
+        )
+
+    rows = client.persist(da.random.default_rng(0).random((1_000_000, 8), chunks=(125_000, 8)))
+    rows.sum().compute()
+    before = bytes_sent()
+    KMeans(K, random_state=0, max_iter=3).fit(rows)
+    assert 0 < bytes_sent() - before < rows.nbytes / 2
+
+
+def test_the_commands(workers, shards, out, X, expected, tmp_path):
+    scheduler = f"--scheduler={workers.scheduler_address}"
+    cluster(shards, out, scheduler)
+    assert_same_fit(out, X, expected)
+    command("predict", out, shards, "-o", tmp_path / "new.npy", scheduler)
+    np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), expected.labels_)
+
+
+def test_workers_without_a_gpu_fail_the_job_at_once(workers, shards, out):
+    if unusable_reason() is None:
+        pytest.skip("there is a GPU")
+    scheduler = f"--scheduler={workers.scheduler_address}"
+    assert "no GPU is usable" in cluster(shards, out, scheduler, "--backend=cuda", status=1).stderr
+
+
+def test_a_scheduler_that_is_gone(shards, out):
+    with (
+        socket.socket() as reserved,
+        dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
+    ):
+        reserved.bind(("127.0.0.1", 0))
+        scheduler = f"--scheduler=tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        assert "Dask cluster at" in cluster(shards, out, scheduler, status=75).stderr
+
+
+def test_a_worker_killed_midway(client, X, expected):
+    rows, killed = client.persist(chunked(X).rechunk({1: -1})), []
+
+    def kill(iteration):
+        if iteration.number == 2:
+            holder = client.who_has(rows)[rows.name, 3, 0][0]
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], signal.SIGKILL)
+
+    assert_same(in_memory(rows, callback=kill), expected)
+    assert killed and expected.n_iter_ > 3

@@ -1,0 +1,215 @@
+"""Batch jobs on local files: formats, budgets and bad input."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow.parquet import write_table
+
+from gpukmeans import KMedians, batch, cluster_table, load
+from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.storage import locate
+from tests import truth
+from tests.batch.jobs import (
+    MEMORY,
+    SMALL,
+    Interrupt,
+    K,
+    assert_same_fit,
+    cluster,
+    command,
+    events,
+    in_memory,
+    vectors,
+)
+
+
+@pytest.mark.parametrize("options", [[], [MEMORY]])
+def test_a_folder_of_shards(shards, out, X, expected, options):
+    result = cluster(shards, out, "--progress=json", *options)
+    assert_same_fit(out, X, expected)
+    start, *_, done = found = events(result)
+    assert (start["parts_cached"] < start["parts"]) == bool(options)
+    assert [it["iteration"] for it in found if it["event"] == "iteration"] == [
+        *range(1, expected.n_iter_ + 1)
+    ]
+    assert done["event"] == "done" and done["converged"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.asfortranarray, lambda X: X.astype("float16"), lambda X: X.astype(">f8"), lambda X: X > 0],
+)
+def test_unusual_arrays(tmp_path, out, X, change):
+    np.save(tmp_path / "x.npy", X := change(X[:20_000]))
+    cluster(tmp_path / "x.npy", out, MEMORY, "--max-iter=5")
+    assert_same_fit(out, X, in_memory(X, max_iter=5))
+
+
+def test_restarts_share_their_passes(shards, out, X):
+    result = cluster(shards, out, "--n-init=3", "--tol=0.01", "--progress=json")
+    assert_same_fit(out, X, in_memory(X, n_init=3, tol=0.01))
+    assert [it["restart"] for it in events(result) if it["event"] == "iteration"][:3] == [0, 1, 2]
+
+
+def test_a_large_array_is_a_batch_job_by_itself(tmp_path, out, X, expected, monkeypatch):
+    monkeypatch.setattr("gpukmeans.cli.batch_jobs.LARGE_BYTES", 1000)
+    np.save(tmp_path / "x.npy", X)
+    assert "checkpoint" in cluster(tmp_path / "x.npy", out).output
+    assert_same_fit(out, X, expected)
+    assert "checkpoint" not in cluster(tmp_path / "x.npy", out, "-f", "--scale=min-max").output
+
+
+@pytest.mark.parametrize("group_rows", [700, 40_000])
+def test_parquet_vectors(tmp_path, out, X, expected, group_rows):
+    table = pa.table({"id": np.arange(len(X)), "text": ["a"] * len(X), "v": vectors(X)})
+    write_table(table, path := tmp_path / "x.parquet", row_group_size=group_rows)
+    assert "--scale none to cluster id" in cluster(path, out, MEMORY, status=1).stderr
+    cluster(path, out, MEMORY, "--exclude=id")
+    assert_same_fit(out, X, expected)
+    model = load(out / "model.npz")
+    np.testing.assert_array_equal(model.predict(path), expected.labels_)
+    with pytest.raises(ValueError, match="no medians"):
+        model.predict(path, missing="median")
+
+
+def test_parquet_columns_are_matched_by_name(tmp_path, out, X, expected):
+    (folder := tmp_path / "shards").mkdir()
+    names = [f"c{at}" for at in range(X.shape[1])]
+    for number, rows in enumerate(np.split(X, [15_000])):
+        table = pa.table(dict(zip(names, rows.T, strict=True)))
+        write_table(table.select(names[:: 1 - 2 * number]), folder / f"{number}.parquet")
+    assert "1.parquet has 12 float32 columns (c11" in cluster(folder, out, status=1).stderr
+    cluster(folder, out, "--scale=none", f"--columns={','.join(names)}")
+    assert_same_fit(out, X, expected)
+
+
+def test_parquet_is_read_in_any_order(tmp_path, X, monkeypatch):
+    monkeypatch.setattr("gpukmeans.sources.parquet._BATCH_BYTES", 1)
+    lists = vectors(X).cast(pa.list_(pa.float32()))
+    write_table(pa.table({"v": lists}), tmp_path / "x.parquet", row_group_size=15_000)
+    pieces = Dataset(locate(tmp_path / "x.parquet")).pieces(3001)
+    for index in [0, 1, 3, 2, 13, 4, 5, 6, 9]:
+        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].rows])
+
+
+def test_arrays_in_flight_stay_within_the_budget(tmp_path, out):
+    """Copied rows, labels and bounds are NumPy's, so tracemalloc sees them."""
+    np.save(path := tmp_path / "x.npy", np.asfortranarray(truth.blobs(3_000_000, 2, 4)))
+    batch.cluster(path, 4, tmp_path / "warm", max_iter=1, memory=(budget := SMALL + 12_000_000))
+    tracemalloc.start()
+    try:
+        batch.cluster(path, 4, out, max_iter=2, memory=budget)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < budget + 8_000_000  # the sample of 65,536 rows is extra
+
+
+def test_predict_streams_any_member(shards, tmp_path, X):
+    model = KMedians(3, random_state=0).fit(X[:500])
+    model.save(tmp_path / "model.npz")
+    words = "predict", tmp_path / "model.npz", shards, "-o", tmp_path / "labels.npy", MEMORY
+    command(*words)
+    distances = np.abs(X[:, None].astype(float) - model.cluster_centers_).sum(axis=2)
+    np.testing.assert_array_equal(np.load(tmp_path / "labels.npy"), distances.argmin(axis=1))
+    assert "labels.npy exists" in command(*words, status=1).stderr
+
+
+def test_predict_scales_as_the_fit_did(tmp_path, out, X):
+    table = pa.table({"a": X[:, 0] * 1000, "b": X[:, 1] + 5})
+    write_table(table.select(["b", "a"]), tmp_path / "x.parquet")
+    fitted = cluster_table(table, 4)
+    fitted.save(out)
+    command("predict", out, tmp_path / "x.parquet", "-o", tmp_path / "labels.npy", MEMORY)
+    np.testing.assert_array_equal(np.load(tmp_path / "labels.npy"), fitted.labels)
+
+
+def test_predict_refuses_other_rows(shards, tmp_path, X):
+    in_memory(X[:100, :5]).save(tmp_path / "model.npz")
+    words = "predict", tmp_path / "model.npz", shards, "-o", tmp_path / "labels.npy"
+    assert "has 12 float32 columns, but the model needs" in command(*words, status=1).stderr
+    assert not (tmp_path / "labels.npy").exists()
+
+
+def with_nan(X):
+    X = X[:22_000].copy()
+    X[21_000, 3] = np.nan
+    return X
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X: X[:9, :5], "part-10.npy has 5 float32 columns, but"),
+        (lambda X: X[:9].astype(float), "part-10.npy has 12 float64 columns, but"),
+        (lambda X: np.array([["a"]]), "part-10.npy: expected rows of real numbers"),
+        (with_nan, "part-10.npy: X contains NaN at row 21000, column 3."),
+    ],
+)
+def test_a_wrong_shard_is_named(shards, out, X, change, message):
+    np.save(shards / "part-10.npy", change(X))
+    result = cluster(shards, out, MEMORY, "--progress=json", status=1)
+    assert message in result.stderr and message in events(result)[-1]["message"]
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.parquet"])
+@pytest.mark.parametrize("size", [0, 20, -100])
+def test_a_truncated_file_is_named(tmp_path, out, X, name, size):
+    np.save(tmp_path / "x.npy", X[:99])
+    write_table(pa.table({"v": vectors(X[:99])}), tmp_path / "x.parquet")
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:size])
+    assert f"{name} is truncated" in cluster(tmp_path / name, out, MEMORY, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [(None, "no vector of 2"), ([1.0], "no vector of 2"), ([1.0, None], "a gap")],
+)
+def test_gaps_in_parquet_are_named(tmp_path, out, cell, message):
+    write_table(pa.table({"v": [[0.0, 1.0]] * 20 + [cell]}), path := tmp_path / "x.parquet", 8)
+    error = cluster(path, out, MEMORY, status=1).stderr
+    assert message in error and "at row 20, column 'v'" in error
+
+
+@pytest.mark.parametrize("memory", [SMALL, None])
+def test_a_shard_truncated_midway_is_an_error_not_a_crash(shards, out, memory):
+    cut = Interrupt(2, lambda: (shards / "part-10.npy").write_bytes(b""))
+    with pytest.raises(ValueError, match=r"part-10\.npy changed while"):
+        batch.cluster(shards, K, out, memory=memory, checkpoint_every=1, report=cut)
+    assert [path.name for path in out.iterdir()] == ["checkpoint.npz"]
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (["--memory=500"], 2, "such as 500MB"),
+        (["--memory=1kB"], 1, "Allow at least"),
+        (["--report", "--algorithm=kmedians"], 2, "does not take --report, --algorithm"),
+        (["-k", "auto"], 2, "does not take -k auto"),
+        (["--scale=z-score"], 1, "does not scale"),
+        (["-k", "50000"], 1, "should be >= n_clusters"),
+        (["--backend=cuda"], 1, "no GPU is usable. Because."),
+    ],
+)
+def test_options_that_cannot_work(shards, out, options, status, message, monkeypatch):
+    monkeypatch.setattr("gpukmeans.backends.cuda.availability.unusable_reason", lambda: "Because.")
+    assert message in cluster(shards, out, *options, status=status).stderr
+    assert not out.exists()
+
+
+def test_inputs_are_never_replaced(shards, out, X):
+    assert "within the input" in cluster(shards, shards / "out", "-f", status=1).stderr
+    out.mkdir()
+    np.save(out / "labels.npy", X)
+    assert "is an input" in cluster(out / "labels.npy", out, "-f", MEMORY, status=1).stderr
+
+
+def test_the_summary_lists_the_shards_in_order(shards, out):
+    cluster(shards, out, "--max-iter=1")
+    summary = json.loads((out / "summary.json").read_text())
+    assert [it["rows"] for it in summary["shards"]] == [9000, 1, 21_999, 9000]
+    assert not summary["scores"]["converged"]

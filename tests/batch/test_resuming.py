@@ -1,0 +1,145 @@
+"""Jobs that are stopped, killed or run again."""
+
+import json
+import os
+import resource
+import signal
+
+import numpy as np
+import pytest
+
+from gpukmeans import batch
+from gpukmeans.batch.checkpoint import read_checkpoint
+from gpukmeans.sources.storage import locate
+from tests.batch.jobs import (
+    MEMORY,
+    SMALL,
+    Interrupt,
+    K,
+    assert_same_fit,
+    cluster,
+    contents,
+    events,
+    in_memory,
+    leave,
+    start,
+)
+
+
+def interrupted(shards, out, iteration, **options):
+    with pytest.raises(KeyboardInterrupt):
+        batch.cluster(shards, K, out, report=Interrupt(iteration, leave), **options)
+    assert [*contents(out)] == ["checkpoint.npz"]
+
+
+def saved_iterations(out):
+    return read_checkpoint(locate(out / "checkpoint.npz"))[1].n_iter.max()
+
+
+@pytest.mark.parametrize("options", [{"n_init": 3}, {"max_iter": 3}])
+def test_stopping_after_every_iteration_changes_no_byte(shards, out, tmp_path, options):
+    batch.cluster(shards, K, tmp_path / "straight", **options)
+    stops = 0
+    while not (out / "summary.json").exists():
+        try:
+            report = Interrupt(stops + 1, leave)
+            batch.cluster(shards, K, out, report=report, memory=stops % 2 * 2 * SMALL, **options)
+        except KeyboardInterrupt:
+            stops += 1
+            assert saved_iterations(out) == stops
+    assert stops >= 3
+    assert contents(out) == contents(tmp_path / "straight")
+
+
+def test_a_killed_process_resumes(shards, out, X):
+    words = "cluster", shards, "-k", K, "-o", out, MEMORY, "--tol=0", "--checkpoint-every=2"
+    with start(*words) as job:
+        next(it for it in map(json.loads, job.stdout) if it.get("iteration") == 3)
+        job.kill()
+    (out / ".gpukmeans-0123.part").write_bytes(b"half a checkpoint")
+    cluster(shards, out, "--tol=0")
+    assert_same_fit(out, X, in_memory(X, tol=0))
+
+
+def test_sigterm_saves_a_checkpoint(shards, out, X, expected, monkeypatch):
+    def terminate(line):
+        if "iteration 3:" in line:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("gpukmeans.cli.batch_jobs.say", terminate)
+        cluster(shards, out, status=143)
+    assert saved_iterations(out) == 3
+    found = events(cluster(shards, out, "--progress=json"))
+    assert [(it["event"], it["iteration"]) for it in found[2:4]] == [
+        ("resumed", 3),
+        ("iteration", 4),
+    ]
+    assert_same_fit(out, X, expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds", "saved"),
+    [([], 60, [0, 5]), ([], 0, [0, 1, 2, 3, 4, 5]), (["--checkpoint-every=2"], 0, [0, 2, 4, 5])],
+)
+def test_when_checkpoints_are_written(shards, out, options, seconds, saved, monkeypatch):
+    monkeypatch.setattr("gpukmeans.batch.fitting.CHECKPOINT_SECONDS", seconds)
+    found = events(cluster(shards, out, "--tol=0", "--max-iter=5", "--progress=json", *options))
+    assert sorted({it["iteration"] for it in found if it["event"] == "checkpoint"}) == saved
+
+
+@pytest.mark.parametrize("name", ["checkpoint.npz", "summary.json"])
+def test_another_job_is_refused_by_name(shards, out, X, name):
+    interrupted(shards, out, 1) if name == "checkpoint.npz" else cluster(shards, out)
+    before = contents(out)
+    error = cluster(shards, out, "--seed=1", status=1).stderr
+    assert f"{name} is of another job: its seed is 0, not 1" in error
+
+    changed = X.copy()
+    changed[-1, -1] += 1
+    np.save(shards / "part-11.npy", changed[31000:])
+    assert "its data checksum is" in cluster(shards, out, status=1).stderr
+    assert contents(out) == before
+    cluster(shards, out, "--force")
+    assert_same_fit(out, changed, in_memory(changed))
+
+
+def test_the_same_rows_may_be_stored_otherwise(shards, out, X, expected, tmp_path):
+    interrupted(shards, out, 2)
+    np.save(tmp_path / "x.npy", X)
+    assert "Resumed after iteration 2" in cluster(tmp_path / "x.npy", out, MEMORY, "-f").output
+    assert_same_fit(out, X, expected)
+
+
+def test_a_finished_job_is_left_alone(shards, out, X, expected):
+    cluster(shards, out)
+    stamps = [path.stat().st_mtime_ns for path in sorted(out.iterdir())]
+    assert events(cluster(shards, out, "--progress=json"))[-1]["was_finished"]
+    assert [path.stat().st_mtime_ns for path in sorted(out.iterdir())] == stamps
+    (out / "labels.npy").unlink()
+    cluster(shards, out)
+    assert_same_fit(out, X, expected)
+
+
+@pytest.mark.parametrize("name", ["labels.npy", "model.npz", "summary.json", "checkpoint.npz"])
+def test_files_of_unknown_origin_are_kept(shards, out, name):
+    out.mkdir()
+    (out / name).write_text("mine")
+    error = cluster(shards, out, status=1).stderr
+    assert name in error and "--force" in error
+    assert contents(out) == {name: b"mine"}
+
+
+def test_a_full_disk_keeps_the_checkpoint(shards, out, X, expected):
+    """A limit on the size of files fails a write as a full disk does."""
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    batch.cluster(shards, K, out.with_name("warm"))  # no kernel is left to be cached
+    with start("cluster", shards, "-k", K, "-o", out, preexec_fn=limit) as job:
+        error = job.communicate()[1]
+    assert job.returncode == 75 and f"File too large: {out / 'labels.npy'}" in error
+    assert [*contents(out)] == ["checkpoint.npz"] and saved_iterations(out) == expected.n_iter_
+    cluster(shards, out)
+    assert_same_fit(out, X, expected)
