@@ -26,6 +26,10 @@ class Scores(NamedTuple):
     border: float = math.nan
     """The density of rows midway between neighbouring centres, over that at the centres."""
     noise_border: float = math.nan
+    silhouette_error: float = math.nan
+    """Like `gap_error`, the standard error by which noise differs from other noise."""
+    smallest: float = math.nan
+    """The smallest cluster's share of the rows."""
 
 
 _FORMATS = {

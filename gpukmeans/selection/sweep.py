@@ -83,6 +83,7 @@ def _indices(sample: MemorySource, fits: list[Fit], n_rows: int) -> dict[str, li
         "silhouette": _mean_silhouettes(sample, fits),
         "davies_bouldin": [math.nan, *(each.davies_bouldin(sample.backend) for each in spreads)],
         "calinski_harabasz": [math.nan, *ratios],
+        "smallest": [1.0, *(each.masses.min() / each.masses.sum() for each in spreads)],
     }
 
 
@@ -110,14 +111,15 @@ def _against_noise(
         "gap": np.mean(logs, axis=0) - np.log(np.maximum(shares, _LEAST_SHARE)),
         "gap_error": _standard_errors(np.array(logs)),
         "noise_silhouette": np.mean(widths, axis=0),
+        "silhouette_error": _standard_errors(np.array(widths)),
         "border": [border_density(X, weights, found.partition) for found in fits],
         "noise_border": np.mean(borders, axis=0),
     }
 
 
-def _standard_errors(logs: np.ndarray) -> np.ndarray:
-    """Of the gaps. A few references can agree by luck, so no k gets less than the average."""
-    variances = logs.var(axis=0, ddof=1) * (1 + 1 / len(logs))
+def _standard_errors(scores: np.ndarray) -> np.ndarray:
+    """For (references, ks). A few can agree by luck, so no k gets less than the average."""
+    variances = scores.var(axis=0, ddof=1) * (1 + 1 / len(scores))
     variances[1:] = np.maximum(variances[1:], variances[1:].mean())
     return np.sqrt(variances)
 

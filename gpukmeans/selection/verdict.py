@@ -1,18 +1,18 @@
 """From the table to a recommendation: of the k that beat noise, the one most criteria pick."""
 
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
 from gpukmeans.selection.choice import Scores
 
-# To beat noise, a k must pass three tests.
-_GAP_ERRORS = 3.0
-"""The gap is this many standard errors above 0."""
+_BARS = ((0.75, 3.0), (0.25, 2.0))
+"""Ways to beat noise: borders below this share of its density, and the gap or the silhouette ahead
+by this many standard errors. Both must lead by one."""
 _LEAST_LEAD = 0.01
-"""The silhouette exceeds the noise's by this much."""
-_MOST_BORDER = 0.75
-"""The density on the borders is at most this share of the noise's."""
+"""Of the silhouette: large samples make differences significant that do not matter."""
+_SHARED_VOTE = 0.45
+_STRAY_SHARE = 0.005
 
 _NAMES = {
     "inertia": "the elbow",
@@ -29,7 +29,10 @@ def recommend(table: list[Scores]) -> tuple[int, str, int, dict[str, int]]:
         return 1, "No clusters: all rows are the same.", 1, {}
     picks = _picks(table)
     clear = [row for row in table[1:] if _beats_noise(row)]
-    votes = Counter(picks.values())
+    votes: dict[int, float] = defaultdict(float)
+    for name, k in picks.items():
+        # The silhouette and Davies-Bouldin both like to merge close clusters, and err together.
+        votes[k] += _SHARED_VOTE if name in ("silhouette", "davies_bouldin") else 1
     best = max(clear or table[1:], key=lambda row: (votes[row.k], _tie_break(row)))
     if np.isnan(best.gap) or clear:
         return best.k, _why(best, picks, table), best.k, picks
@@ -71,10 +74,12 @@ def _picks(table: list[Scores]) -> dict[str, int]:
 
 
 def _beats_noise(row: Scores) -> bool:
-    return (
-        row.gap > _GAP_ERRORS * row.gap_error
-        and row.silhouette > row.noise_silhouette + _LEAST_LEAD
-        and row.border < _MOST_BORDER * min(row.noise_border, 1.0)
+    lead = row.silhouette - row.noise_silhouette - _LEAST_LEAD
+    margins = (row.gap, row.gap_error), (lead, row.silhouette_error)
+    return all(margin > error for margin, error in margins) and any(
+        row.border < share * min(row.noise_border, 1.0) and margin > count * error
+        for share, count in _BARS
+        for margin, error in margins
     )
 
 
@@ -95,6 +100,8 @@ def _why(best: Scores, picks: dict[str, int], table: list[Scores]) -> str:
         )
     if not np.isnan(best.stability):
         sentences.append(f"Across seeds, {best.stability:.0%} of rows stay together.")
+    if best.smallest < _STRAY_SHARE:
+        sentences.append(f"One cluster has only {100 * best.smallest:.2g}% of the rows: outliers?")
     if 2 * len(backers) < len(picks):
         sentences.append("The criteria disagree, so treat it as a suggestion.")
     if best is table[-1] and best.inertia > 0:

@@ -48,10 +48,11 @@ UNBALANCED = [(0, 0), (12, 0), (6, 11), (120, 0), (140, 0), (130, 17), (150, 17)
         (6 * np.array(GRID), 80, 1),
         (UNBALANCED, [600] * 3 + [30] * 4, [1] * 3 + [2] * 4),
         ([[0], [6]], 150, 1),
+        ([(0, 0), (6, 0), (60, 0), (0, 60), (60, 60), (120, 20)], 150, 1),
         (5 * np.eye(6, 100), 100, 1),
         (np.eye(4) * 10 + 1.7e9, 100, 1),
     ],
-    ids=["grid", "unbalanced", "one feature", "many features", "offset"],
+    ids=["grid", "unbalanced", "one feature", "close pair", "many features", "offset"],
 )
 def test_planted_clusters(centres, sizes, spreads):
     choice = choose_k(planted(centres, sizes, spreads)[0], range(2, 19), random_state=0)
@@ -85,6 +86,7 @@ def test_a_sample_keeps_a_small_far_group_and_estimates_the_inertia():
     X, _ = planted([(0, 0), (12, 0), (0, 12), (900, 900)], [100_000] * 3 + [30])
     choice = choose_k(X.astype(np.float32), range(2, 7), sample_size=3000, random_state=0)
     assert choice.k == 4
+    assert "only 0.01% of the rows" in choice.reason
     assert choice.n_sampled <= 3000
     assert choice.table[3].inertia == pytest.approx(2 * len(X), rel=0.1)
     assert f"sample of {choice.n_sampled:,} of 300,030 rows" in str(choice)

@@ -63,6 +63,13 @@ def test_a_far_row_is_reported_and_does_not_squash_the_rest(ax):
     assert ax.texts[0].get_text() == "1 far row not shown"
 
 
+@pytest.mark.parametrize("plot", [plots.clusters, plots.profiles])
+@pytest.mark.parametrize(("n", "d", "k"), [(1, 3, 1), (2, 100, 2), (30_000, 2, 1), (200, 3, 100)])
+def test_constant_rows_and_odd_shapes(ax, plot, n, d, k):
+    plot(np.ones((n, d)), np.arange(n) % k, ax=ax)
+    assert np.all(np.isfinite([ax.get_xlim(), ax.get_ylim()]))
+
+
 def test_colours_differ():
     assert len(np.unique(colours(60).round(2), axis=0)) == 60
 
