@@ -16,14 +16,18 @@ from benchmarks.harness import Table, best_time, verdict
 # The script is told what gpukmeans must work out: the dialect, and which columns are features.
 PEER = """
 import json, sys
+import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import StandardScaler
 
 source, output, k, engine, writer, dialect, features = json.loads(sys.argv[1])
 table = pd.read_csv(source, engine=engine, **dialect)
-X = table[features]
-X = StandardScaler(copy=False).fit_transform(X.fillna(X.median()) if X.isna().any(axis=None) else X)
+X = np.empty((len(table), len(features)))  # the only copy, in the order that KMeans wants
+np.stack([table[name].to_numpy() for name in features], axis=1, out=X)
+if np.isnan(X).any():
+    X = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
+X = StandardScaler(copy=False).fit_transform(X)
 model = KMeans(k, random_state=0, copy_x=False)
 table["distance"] = model.fit_transform(X).min(axis=1)
 table["cluster"] = model.labels_
@@ -87,10 +91,17 @@ def write_case(case: Case, path: Path) -> tuple[dict[str, str], list[str]]:
     return {"sep": ";", "decimal": ","}, features
 
 
+def check_first_row(source: Path, output: Path, dialect: dict[str, str], is_plain: bool) -> None:
+    """Scaling in place can reach the table, and the longer numbers take twice as long to write."""
+    given = pd.read_csv(source, nrows=1, **dialect)
+    written = pd.read_csv(output, nrows=1, **({} if is_plain else dialect))
+    assert written["x0"].equals(given["x0"])
+
+
 def measure(*arguments: object) -> tuple[float, float, list[str]]:
     """The seconds, peak megabytes and printed words of a Python command."""
     command = [sys.executable, "-S", "-c", MEASURED, sys.executable, *map(str, arguments)]
-    seconds, printed = best_time(lambda: subprocess.check_output(command, text=True), 5, 5.0)
+    seconds, printed = best_time(lambda: subprocess.check_output(command, text=True), 3, 2.5)
     *words, peak = printed.split()
     return seconds, int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), words
 
@@ -117,6 +128,7 @@ def run(options: argparse.Namespace) -> None:
                 seconds, peak, words = measure("-c", PEER, json.dumps(job))
                 ratios = f"{seconds / ours:.1f}", f"{float(words[0]) / inertia:.3f}"
                 table.add("", peer, f"{seconds:.2f}", f"{peak:.0f}", *ratios)
+                check_first_row(source, folder / "peer.csv", dialect, tools[1] == "pyarrow")
                 results.append((seconds, peak))
         if case.target:
             times, peaks = zip(*results, strict=True)
