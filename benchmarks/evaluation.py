@@ -66,7 +66,7 @@ def _score(options, title: str, shapes) -> None:
         repeats = 3 if X.size > 100_000 else 20
         ours(X, labels)
         seconds, score = best_time(partial(ours, X, labels), repeats)
-        peer_seconds, truth = best_time(partial(peer, X, labels), repeats, budget=1.2)
+        peer_seconds, truth = best_time(partial(peer, X, labels), repeats, budget=4)
         if X.dtype != np.float64:
             truth = peer(X.astype(np.float64), labels)
         if abs(score / truth - 1) > AGREEMENT:
