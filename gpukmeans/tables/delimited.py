@@ -1,11 +1,9 @@
 """Reading CSV and its kin, with every cell as text."""
 
-import io
 import re
 from collections.abc import Callable
-from itertools import filterfalse, islice
+from itertools import islice
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,48 +13,22 @@ from gpukmeans.tables import arrow, layout
 from gpukmeans.tables.layout import Layout, LayoutError
 from gpukmeans.tables.options import Reading
 from gpukmeans.tables.table import Dialect, Table, counted, placeholder, shorten
+from gpukmeans.text import decode_text
 
-# What spreadsheets save, the commoner first, with a head start against the library's "chaos". A
-# table has too few words to tell by: alone, the library takes °C for Big5, and £5 for Japanese.
-_ENCODINGS = {"utf_8": 100.0, "cp1252": 0.6, "gb18030": 0.0, "cp1251": 0.0, "cp1250": 0.0}
-_ENCODINGS |= {"cp932": 0.0, "cp949": 0.0, "big5": 0.0}
-_WIDE_ENCODINGS = {"utf_16": 1.0, "utf_32": 1.0, "utf_16_le": 0.0, "utf_16_be": 0.0}
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Dialect]:
     """The text as UTF-8, and how it was stored."""
-    is_ascii = data.isascii()
-    encoding = encoding or _guess_encoding(data, is_ascii, source)
-    try:
-        text = "" if is_ascii and encoding == "utf-8" else data.decode(encoding)  # spares a copy
-    except LookupError:
-        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{source}, line {line}: not {encoding} text. Pass the right --encoding."
-        ) from None
-    bom = text.startswith("\ufeff")
-    if bom or encoding != "utf-8":
-        data = text.removeprefix("\ufeff").encode()
+    bom = False
+    if encoding or not data.isascii():  # ASCII is UTF-8 already
+        text, encoding = decode_text(data, source, encoding)
+        bom, data = text.startswith("\ufeff"), text.removeprefix("\ufeff").encode()
     end = _LINE_END.search(data)
-    return data, Dialect(",", encoding, bom, "\r\n" if end and end[0] == b"\r\n" else "\n")
-
-
-def _guess_encoding(data: bytes, is_ascii: bool, source: str) -> str:
-    if data.count(b"\0", 0, 4096) > min(len(data), 4096) // 8:
-        usual, sample = _WIDE_ENCODINGS, data
-    else:
-        # ASCII lines say nothing about the encoding, and take the library a second a million.
-        lines = filterfalse(bytes.isascii, io.BytesIO(b"" if is_ascii else data))
-        usual, sample = _ENCODINGS, b"".join(islice(lines, 1000))
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=list(usual), threshold=100)
-    chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
-    if not (possible := [name for name in usual if name in chaos]):
-        raise ValueError(f"{source}: not text in a usual encoding. Pass --encoding.")
-    return min(possible, key=lambda name: chaos[name] - usual[name]).replace("_", "-")
+    return data, Dialect(
+        ",", encoding or "utf-8", bom, "\r\n" if end and end[0] == b"\r\n" else "\n"
+    )
 
 
 def parse(

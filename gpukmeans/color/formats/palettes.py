@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import ImageColor
 
+from gpukmeans.text import decode_text
+
 _CSS_VALUE = re.compile(r"--[\w-]+\s*:\s*([^;}!]*)")
 _CSS_COLOR = re.compile(r"#|(rgba?|hsla?|hwb|(ok)?(lab|lch)|color(-mix)?)\(")
 _GPL_HEADER = re.compile(r"GIMP Palette|(Name|Columns|Channels):|#|$")
@@ -47,9 +49,7 @@ def encode(entries: list[dict[str, Any]], format: str) -> bytes:
 
 def read_colors(path: Path) -> list[Any]:
     """The colours of a palette file, each as a string or as a list of levels."""
-    import charset_normalizer
-
-    text = str(charset_normalizer.from_bytes(path.read_bytes()).best())
+    text, _ = decode_text(path.read_bytes(), str(path))
     if path.suffix.lower() == ".gpl":
         return _read_gpl(text)
     if path.suffix.lower() == ".css":

@@ -1,0 +1,25 @@
+"""Users' text files."""
+
+_USUAL_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb18030"),
+]
+"""A table has few words to tell by, so each rarer candidate would spoil guesses of common ones."""
+
+
+def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text and its encoding, which is guessed unless given."""
+    import chardet
+
+    if encoding is None:
+        guess = chardet.detect(
+            data, max_bytes=len(data) + 1, include_encodings=_USUAL_ENCODINGS, compat_names=False
+        )
+        encoding = str(guess["encoding"])
+    try:
+        return data.decode(encoding), encoding
+    except LookupError:
+        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{source}, line {line}: not {encoding} text. Save it as UTF-8.") from None
