@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,7 +46,8 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[B
             error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it is gone or never was, and the first error is the one to report
+            draft.unlink()
 
 
 def remove_drafts(folder: Path) -> None:

@@ -101,7 +101,7 @@ class Batch:
         first = self._jobs[0]
         with ThreadPoolExecutor(1) as reader, quick_imports():
             # Decoding a large file takes as long as importing Numba, and needs no GIL.
-            if first.source and first.source.is_file() and not first.refusal:
+            if first.is_regular_file and not first.refusal:
                 self._read_ahead[first.source] = reader.submit(self._read_now, first)
             import_module("gpukmeans.color.quantize")
             self._on_gpu = select_backend(options.backend, np.empty((1, 1)), 0).name == "cuda"
@@ -111,12 +111,6 @@ class Batch:
         ):
             raise click.UsageError("Standard output is a terminal. Redirect it, or use -o FILE.")
         if options.save_palette:
-            if len(self._jobs) > 1 and not (options.palette or options.shared_palette):
-                raise click.UsageError(
-                    "--save-palette needs one input, or --shared-palette. --json lists the "
-                    "palette of each file."
-                )
-            format_of(options.save_palette, PALETTE_FORMATS)
             check_writable(options.save_palette, options.force)
         if options.palette:
             try:
@@ -149,14 +143,15 @@ class Batch:
     def _read_now(self, job: Job) -> tuple[Picture, bytes | None]:
         if job.source is None:
             return read_picture(self._standard_input()), self._standard_input()
-        if job.source.is_file() and job.target:
+        if job.is_regular_file and job.target:
             return read_picture(job.source), None
         original = job.source.read_bytes()
         return read_picture(original), original
 
     def _attempt(self, index: int, advance: Callable[[], None]) -> None:
         job = self._jobs[index]
-        report: dict[str, Any] = {"input": str(job.source or "-"), "output": str(job.target or "-")}
+        output = str(job.target) if job.target else None if job.refusal else "-"
+        report: dict[str, Any] = {"input": str(job.source or "-"), "output": output}
         try:
             report |= self._convert(index)
         except Exception as error:  # whatever one file does, the others go on

@@ -1,8 +1,13 @@
 """Which files `gpukmeans quantize` reads, and the names that it writes them to."""
 
+# Path's own tests raise on a name that is too long, or in a locked folder.
+# ruff: noqa: PTH110, PTH112, PTH113
 import os
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os.path import exists, isdir, isfile
 from pathlib import Path
 
 import click
@@ -12,6 +17,7 @@ from gpukmeans.color.formats import format_of
 DEFAULT_ENDING = "-quantized.png"
 _COMPARE_ENDING = "-compare.png"
 _PIPE = "-"
+_STANDARD_OUTPUT = ("/dev/stdout", "/dev/fd/1")
 _IMAGE_SUFFIXES = (
     *(".png", ".apng", ".jpg", ".jpeg", ".jfif", ".gif", ".webp", ".avif", ".tif", ".tiff"),
     *(".bmp", ".ico", ".tga", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".qoi", ".psd", ".heic"),
@@ -30,6 +36,11 @@ class Job:
     """Why it must not run, whatever the options."""
 
     @property
+    def is_regular_file(self) -> bool:
+        """Whether the source can be read twice."""
+        return self.source is not None and isfile(self.source)
+
+    @property
     def outputs(self) -> list[Path]:
         return [path for path in (self.target, self.comparison) if path]
 
@@ -37,8 +48,10 @@ class Job:
 def plan(
     inputs: tuple[str, ...], output: str | None, ending: str | None, compare: bool
 ) -> list[Job]:
-    is_single = len(inputs) == 1 and not Path(inputs[0]).is_dir()
-    if output is None and inputs == (_PIPE,):
+    if "" in (*inputs, output, ending):  # an unset shell variable must not mean this folder
+        raise click.UsageError("An INPUT, -o or --ext is empty.")
+    is_single = len(inputs) == 1 and not isdir(inputs[0])
+    if output in _STANDARD_OUTPUT or (output is None and inputs == (_PIPE,)):
         output = _PIPE
     if output is None or (output != _PIPE and _names_folder(output)):
         if _PIPE in inputs:
@@ -48,7 +61,7 @@ def plan(
         raise click.UsageError(f"With several inputs, -o must be a folder, not {output!r}.")
     else:
         source, target = (None if name == _PIPE else Path(name) for name in (inputs[0], output))
-        is_file = target and (target.is_file() or not target.exists())
+        is_file = target and (isfile(target) or not exists(target))
         if is_file and ending:
             raise click.UsageError("--ext and -o FILE exclude each other.")
         jobs = [Job(source, target, _format(output if is_file else ending or ".png"))]
@@ -61,8 +74,8 @@ def plan(
 
 
 def _names_folder(output: str) -> bool:
-    path = Path(output)
-    return path.is_dir() or output.endswith(("/", os.sep)) or not (path.suffix or path.exists())
+    is_new_name = not (Path(output).suffix or exists(output))
+    return isdir(output) or output.endswith(("/", os.sep)) or is_new_name
 
 
 def _format(name: str) -> str:
@@ -79,9 +92,11 @@ def _named_after(inputs: tuple[str, ...], folder: Path | None, ending: str | Non
     format = _format(ending)
     seen = set()
     for given in map(Path, inputs):
-        is_folder = given.is_dir()
-        sources = _images_in(given, folder, ending) if is_folder else [given]
-        if not sources:
+        is_folder, errors = isdir(given), list[OSError]()
+        sources = _images_in(given, folder, ending, errors) if is_folder else [given]
+        for error in errors:
+            yield Job(Path(error.filename), None, format, refusal=error.strerror)
+        if not (sources or errors):
             yield Job(given, None, format, refusal="The folder holds no images.")
         for source in sources:
             place = folder / source.parent.relative_to(given) if folder and is_folder else folder
@@ -91,15 +106,16 @@ def _named_after(inputs: tuple[str, ...], folder: Path | None, ending: str | Non
                 yield Job(source, target, format)
 
 
-def _images_in(root: Path, folder: Path | None, ending: str) -> list[Path]:
-    """Without hidden files, and without what an earlier run of the same command wrote."""
-    found = {
-        path
-        for path in root.rglob("*")
-        if path.suffix.lower() in _IMAGE_SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    }
+def _images_in(root: Path, folder: Path | None, ending: str, errors: list[OSError]) -> list[Path]:
+    """Without hidden files, and without what an earlier run of the same command wrote.
+
+    Folders that cannot be listed are added to `errors`.
+    """
+    found = set[Path]()
+    for parent, folders, names in os.walk(root, onerror=errors.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        found.update(path for path in paths if path.suffix.lower() in _IMAGE_SUFFIXES)
     if folder and _real(folder) != _real(root):
         is_inside = _real(root) in _real(folder).parents
         return sorted(p for p in found if not (is_inside and _real(folder) in _real(p).parents))
@@ -111,15 +127,22 @@ def _images_in(root: Path, folder: Path | None, ending: str) -> list[Path]:
 
 def _refuse_clashes(jobs: list[Job]) -> None:
     """No job may write where another reads or writes. One may replace its own input."""
-    readers = {_real(job.source): job for job in jobs if job.source}
+    readers = defaultdict(list)
+    for job in jobs:
+        if job.source:
+            readers[_identity(job.source)].append(job)
     writers: dict[str, Job] = {}
     for job in jobs:
         for path in reversed(job.outputs):  # so that a clash of targets is the one reported
-            if (reader := readers.get(_real(path), job)) is not job:
-                job.refusal = f"Its output would replace the input {reader.source}."
-            # Many file systems ignore case.
-            elif (writer := writers.setdefault(str(_real(path)).casefold(), job)) is not job:
+            if others := [reader for reader in readers[_identity(path)] if reader is not job]:
+                job.refusal = f"Its output would replace the input {others[0].source}."
+            elif (writer := writers.setdefault(_identity(path), job)) is not job:
                 job.refusal = f"Its output, {path}, is also that of {writer.source}."
+
+
+def _identity(path: Path) -> str:
+    """Equal for names that may be one file: many file systems ignore case and Unicode form."""
+    return unicodedata.normalize("NFD", str(_real(path))).casefold()
 
 
 def _real(path: Path) -> Path:

@@ -8,6 +8,7 @@ import click
 
 from gpukmeans.cli.image_jobs import DEFAULT_ENDING, plan
 from gpukmeans.cli.terminal import backend_option, quick_imports
+from gpukmeans.color.formats import PALETTE_FORMATS, format_of
 
 MEGAPIXEL_LIMIT = 300
 
@@ -22,6 +23,15 @@ def _quality_range(_: click.Context, __: click.Parameter, text: str) -> tuple[in
         if low <= high <= 100:
             return low, high
     raise click.BadParameter(f"expected MIN-MAX from 0 to 100, such as 65-80, not {text!r}.")
+
+
+def _palette_file(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    try:
+        if path:
+            format_of(path, PALETTE_FORMATS)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+    return path
 
 
 @click.command(
@@ -83,6 +93,7 @@ def _quality_range(_: click.Context, __: click.Parameter, text: str) -> tuple[in
 @click.option(
     "--save-palette",
     type=click.Path(dir_okay=False, path_type=Path),
+    callback=_palette_file,
     help="Also write the palette, with each colour's share, as .json, .gpl or .css.",
 )
 @click.option(
@@ -124,6 +135,11 @@ def command(
     if is_given("dither_method") and not is_given("dither"):
         rest["dither"] = 1.0
     jobs = plan(inputs, output, ext, rest["compare"])
+    if rest["save_palette"] and len(jobs) > 1 and not (rest["palette"] or rest["shared_palette"]):
+        raise click.UsageError(
+            "--save-palette needs one input, or --shared-palette. --json lists the palette of "
+            "each file."
+        )
 
     with quick_imports():
         from gpukmeans.cli.image_batch import Batch, Options

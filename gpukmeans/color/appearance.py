@@ -25,7 +25,11 @@ class Appearance:
 
     @classmethod
     def of(cls, info: dict[Any, Any]) -> "Appearance":
-        found = cls(**{name: info.get(name) for name in cls.__dataclass_fields__})
+        # A PNG's text is in `info` too, under any name.
+        facts = {name: value for name, value in info.items() if not isinstance(value, str)}
+        found = cls(**{name: facts.get(name) for name in cls.__dataclass_fields__})
+        if found.dpi == (1, 1):  # Pillow's stand-in for a TIFF without a resolution
+            found = replace(found, dpi=None)
         if profile_mode(found.icc_profile) != "RGB":
             found = replace(found, icc_profile=None)
         return found

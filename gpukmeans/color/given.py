@@ -1,6 +1,7 @@
 """A palette that the user brings."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,17 @@ def read_palette(given: Any) -> np.ndarray:
     """(k, 4) uint8 sRGB colours, from a list or array of them, a palette file or an image."""
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in PALETTE_FORMATS:
         given = palettes.read_colors(Path(given))
-    elif isinstance(given, str | os.PathLike | Image.Image):
+    elif (
+        isinstance(given, str | os.PathLike | bytes | Image.Image) or getattr(given, "ndim", 0) > 2
+    ):
         given = _colors_of(given)
     if is_foreign(given) or isinstance(given, np.ndarray):
         given = to_host(given)
         given = eight_bit(given) if given.dtype.kind in "uf" and given.size else given
+    if not isinstance(given, Collection):
+        raise ValueError(
+            f"palette must be a list of colours, a file or an image, not a {type(given).__name__}."
+        )
     if not 1 <= len(given) <= MOST_COLORS:
         raise ValueError(f"A palette needs 1 to {MOST_COLORS:,} colours, not {len(given):,}.")
     return np.array([palettes.parse_color(color) for color in given], np.uint8)
@@ -31,7 +38,7 @@ def read_palette(given: Any) -> np.ndarray:
 
 def _colors_of(image: Any) -> np.ndarray:
     """In the order in which they first appear."""
-    pixels = read_picture(image).in_srgb().pixels
+    pixels = to_host(read_picture(image).in_srgb().pixels)
     pixels = pixels.reshape(-1, pixels.shape[-1])
     _, first = np.unique(pixels @ 256 ** np.arange(pixels.shape[1]), return_index=True)
     return pixels[np.sort(first)]

@@ -29,7 +29,12 @@ class Picture:
     @classmethod
     def of_array(cls, array: Array) -> "Picture":
         if not is_foreign(array):
-            array = np.asarray(array)
+            given, array = type(array).__name__, np.asarray(array)
+            if array.dtype.kind in "OSU":
+                raise ValueError(
+                    "Expected one image: a path, a file's bytes, a Pillow image or an array of "
+                    f"numbers, not this {given}."
+                )
         xp = array_api_compat.array_namespace(array)
         shape = tuple(array.shape)
         if len(shape) == 2:

@@ -12,6 +12,7 @@ from gpukmeans.arrays import like
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
 from gpukmeans.color.dither import Ditherer
+from gpukmeans.color.formats.indexed import without_idle_alpha
 from gpukmeans.color.given import MOST_COLORS, read_palette
 from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.mapping import Mapping, map_colors
@@ -117,7 +118,9 @@ def shared_palette(
     those of `quantize`. Returns (k, 3) uint8 sRGB colours, or (k, 4) if any is not opaque.
     """
     _check_fit(n_colors, space, quality)
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    is_one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    if is_one_array or isinstance(images, str | bytes) or not isinstance(images, Iterable):
         raise ValueError("images must be a list of images, not a single one.")
     engine, histograms = None, list[Histogram]()
     for image in images:
@@ -130,7 +133,7 @@ def shared_palette(
         raise ValueError("A shared palette needs at least one image.")
     with engine.activate():
         palette = _choose(engine, histograms[0], n_colors, SPACES[space], quality).palette
-    return palette[:, : 3 if palette[:, 3].min() == 255 else 4].copy()
+    return without_idle_alpha(palette).copy()
 
 
 def _select(backend: str, picture: Picture) -> Backend:

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +12,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
 from gpukmeans.arrays import slabs
+from gpukmeans.color.apng import composed_frames
 from gpukmeans.color.appearance import Appearance, apply_profile, profile_mode
+from gpukmeans.color.damage import check_intact
 from gpukmeans.color.picture import DEFAULT_FRAME_MS, Picture, Timing, eight_bit
 
 _STILL_FORMATS = ("MPO", "PSD")
@@ -26,7 +29,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _STRIP_PIXELS = 1 << 16
-_DAMAGE = (OSError, SyntaxError, EOFError, IndexError, struct.error)
+_DAMAGE = (OSError, SyntaxError, EOFError, IndexError, struct.error, zlib.error)
 """What Pillow's decoders raise on a broken file."""
 
 
@@ -37,7 +40,7 @@ def read_picture(image: Any) -> Picture:
     if isinstance(image, str | os.PathLike):
         with Path(image).open("rb") as file:
             return _read_file(file)
-    if isinstance(image, bytes):
+    if isinstance(image, bytes | bytearray):
         return _read_file(io.BytesIO(image))
     if hasattr(image, "read"):
         return _read_file(image)
@@ -51,14 +54,14 @@ def read_picture(image: Any) -> Picture:
 
 
 def _read_file(file: BinaryIO) -> Picture:
+    if not (hasattr(file, "seekable") and file.seekable()):
+        file = io.BytesIO(file.read())
     try:
         with Image.open(file) as image:
             if image.format == "PNG" and "transparency" in image.info:
                 _fix_transparent_color(image, file)
             picture = _read_frames(image)
-            # Pillow takes a GIF that is cut between two frames for a shorter animation.
-            if image.format == "GIF" and not _has_gif_trailer(file):
-                raise EOFError("its end is missing")
+            check_intact(image, file)
             return picture
     except UnidentifiedImageError:
         raise ValueError("Not an image, or in a format that Pillow cannot read.") from None
@@ -75,12 +78,6 @@ def _too_large() -> ValueError:
 def _pixel_limit() -> float:
     """Where Pillow refuses a still image. Here it also bounds the sum of the frames."""
     return 2 * (Image.MAX_IMAGE_PIXELS or np.inf)
-
-
-def _has_gif_trailer(file: BinaryIO) -> bool:
-    """Some programs pad the file after it."""
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 1024))
-    return file.read().rstrip(b"\0\r\n ").endswith(b"\0;")
 
 
 def _fix_transparent_color(image: Any, file: BinaryIO) -> None:
@@ -103,7 +100,7 @@ def _read_frames(image: Image.Image) -> Picture:
     if 0 in image.size:
         raise ValueError(f"The image has no pixels: its size is {image.size}.")
     if n_frames == 1:
-        return _read_frame(image)
+        return _picture_of(image, _in_rgb(image))
     if n_frames * image.width * image.height > _pixel_limit():
         raise _too_large()
 
@@ -111,35 +108,48 @@ def _read_frames(image: Image.Image) -> Picture:
     loop = image.info.get("loop")
     # A GIF counts repeats, and without a count it plays once.
     plays = (1 if loop is None else loop and loop + 1) if image.format == "GIF" else loop or 0
-    has_cover = bool(image.info.get("default_image"))  # shown only where APNG is not understood
-    pictures, durations = [], []
-    for frame in ImageSequence.Iterator(image):
-        pictures.append(_read_frame(frame))
-        durations.append(float(frame.info.get("duration", DEFAULT_FRAME_MS)))
-    frames = [picture.pixels for picture in pictures[has_cover:]]
+    is_apng = image.format == "PNG"
+    frames, durations = list[np.ndarray](), []
+    for shown in (
+        composed_frames(image, _in_rgb) if is_apng else map(_in_rgb, ImageSequence.Iterator(image))
+    ):
+        picture = _picture_of(image, shown)
+        if not frames:
+            appearance = picture.appearance
+        frames.append(picture.pixels)
+        durations.append(float(image.info.get("duration", DEFAULT_FRAME_MS)))
     if len({frame.shape[:2] for frame in frames}) > 1:
         raise ValueError("The file's pages differ in size. Save each page as a file of its own.")
     channels = max(frame.shape[2] for frame in frames)
     pixels = np.full((len(frames), *frames[0].shape[:2], channels), 255, np.uint8)
     for place, source in zip(pixels, frames, strict=True):
         place[..., : source.shape[2]] = source
-    return Picture(pixels, pictures[0].appearance, Timing(tuple(durations[has_cover:]), plays))
+    return Picture(pixels, appearance, Timing(tuple(durations), plays))
 
 
-def _read_frame(frame: Image.Image) -> Picture:
+def _in_rgb(frame: Image.Image) -> Image.Image:
+    """In mode RGB or RGBA."""
     frame.load()
-    appearance = Appearance.of(frame.info)
-    turn = _UPRIGHT.get(frame.getexif().get(ExifTags.Base.Orientation, 1))
-    profile = frame.info.get("icc_profile")
-    if frame.mode == "F" or frame.mode.startswith("I"):
+    profile = _profile_to_apply(frame)
+    if _is_deep_grey(frame):
         frame = _from_deep_grey(frame)
-    if frame.mode == "LAB":
-        frame, appearance = frame.convert("RGB"), appearance.in_srgb()
-    elif profile and profile_mode(profile) == frame.mode.removesuffix("A") != "RGB":
-        frame, appearance = _from_profile(frame, profile), appearance.in_srgb()
+    if profile:
+        frame = _from_profile(frame, profile)
     mode = "RGBA" if frame.has_transparency_data else "RGB"
-    if frame.mode != mode:
-        frame = (frame.convert("LA") if frame.mode == "La" else frame).convert(mode)
+    if frame.mode == mode:
+        return frame
+    return (frame.convert("LA") if frame.mode == "La" else frame).convert(mode)
+
+
+def _picture_of(source: Image.Image, frame: Image.Image) -> Picture:
+    """An RGB or RGBA `frame`, turned and described as the metadata of its `source` says."""
+    appearance = Appearance.of(source.info)
+    if source.mode == "LAB" or _profile_to_apply(source):
+        appearance = appearance.in_srgb()
+    try:
+        turn = _UPRIGHT.get(source.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:  # viewers show the pixels all the same
+        turn = None
     if turn is not None:
         if turn.name.startswith("TRANS") or turn.name.endswith(("90", "270")):
             dpi, aspect = (pair and pair[::-1] for pair in (appearance.dpi, appearance.aspect))
@@ -147,10 +157,21 @@ def _read_frame(frame: Image.Image) -> Picture:
         frame = frame.transpose(turn)
 
     # Strips stay in the cache, which makes this three times as fast as one conversion.
-    pixels = np.empty((frame.height, frame.width, len(mode)), np.uint8)
+    pixels = np.empty((frame.height, frame.width, len(frame.mode)), np.uint8)
     for rows in slabs(frame.height, _STRIP_PIXELS // frame.width):
         pixels[rows] = np.asarray(frame.crop((0, rows.start, frame.width, rows.stop)))
     return Picture(pixels, appearance)
+
+
+def _is_deep_grey(frame: Image.Image) -> bool:
+    return frame.mode == "F" or frame.mode.startswith("I")
+
+
+def _profile_to_apply(frame: Image.Image) -> bytes | None:
+    """A grey or CMYK frame's own profile: an indexed file can hold only an RGB one."""
+    profile = frame.info.get("icc_profile")
+    mode = "L" if _is_deep_grey(frame) else frame.mode.removesuffix("A")
+    return profile if profile_mode(profile) == mode != "RGB" else None
 
 
 def _from_deep_grey(frame: Image.Image) -> Image.Image:
@@ -159,7 +180,9 @@ def _from_deep_grey(frame: Image.Image) -> Image.Image:
     if frame.mode == "I":
         if levels.min() < 0 or levels.max() > 65535:
             raise ValueError("The image has levels outside 0 to 65535, and no scale for them.")
-        levels = levels.astype(np.uint16)
+        # Only a PPM file says what is white. Pillow's `convert("I")` keeps 8-bit levels.
+        is_deep = frame.format == "PPM" or levels.max() > 255
+        levels = levels.astype(np.uint16 if is_deep else np.uint8)
     grey = Image.fromarray(eight_bit(levels))
     if "transparency" in frame.info:
         grey.putalpha(Image.fromarray(levels != frame.info["transparency"]))
@@ -167,7 +190,6 @@ def _from_deep_grey(frame: Image.Image) -> Image.Image:
 
 
 def _from_profile(frame: Image.Image, profile: bytes) -> Image.Image:
-    """A grey or CMYK frame in sRGB: an indexed file can hold only an RGB profile."""
     converted = apply_profile(frame.convert(frame.mode.removesuffix("A")), profile)
     if frame.has_transparency_data:
         converted.putalpha(frame.convert("LA").getchannel("A"))

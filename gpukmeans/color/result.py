@@ -12,7 +12,7 @@ from PIL import Image
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.color.appearance import Appearance
 from gpukmeans.color.formats import IMAGE_FORMATS, PALETTE_FORMATS, format_of, palettes
-from gpukmeans.color.formats.indexed import Indexed
+from gpukmeans.color.formats.indexed import Indexed, without_idle_alpha
 from gpukmeans.color.picture import Timing
 from gpukmeans.files import atomic_write
 
@@ -51,7 +51,7 @@ class Quantized:
     def to_pil(self, frame: int = 0) -> Image.Image:
         """One frame as a Pillow image of mode P; of mode RGB or RGBA above 256 colours."""
         indexed = self._indexed()
-        palette = indexed.palette[:, : 3 if indexed.palette[:, 3].min() == 255 else 4]
+        palette = without_idle_alpha(indexed.palette)
         if len(palette) > 256:
             image = Image.fromarray(palette.take(indexed.frames[frame], axis=0))
         else:

@@ -81,6 +81,42 @@ def test_even_force_does_not_let_inputs_with_one_stem_collide():
     assert np.array_equal(pixels_of("a.png"), expected)
 
 
+def test_a_name_in_another_case_may_be_the_same_file():
+    make("a.bmp", "a.PNG")
+    assert "would replace the input a.PNG" in run("a.bmp a.PNG --ext .png -f", code=1).stderr
+
+
+def test_an_empty_name_is_not_the_current_folder():
+    make("a.png")
+    assert "is empty" in run("--ext .png -f", "", code=2).stderr
+    assert Image.open("a.png").mode == "RGB"
+
+
+def test_a_folder_that_cannot_be_listed_is_reported(monkeypatch):
+    make("in/a.png", "in/locked/b.png")
+
+    def scandir(path, real=os.scandir):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    result = run("in -o out --json", code=1)
+    assert "locked: Permission denied" in result.stderr and files("out") == ["out/a.png"]
+    outputs = {json.loads(line)["output"] for line in result.stdout.splitlines()}
+    assert outputs == {None, str(Path("out/a.png"))}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the messages are the system's")
+def test_impossible_paths_are_named():
+    make("a.png")
+    long = "x" * 300 + ".png"
+    assert "name too long" in run(f"{long} a.png -o out", code=1).stderr
+    assert "name too long" in run(f"a.png -o {long}", code=1).stderr
+    assert "Not a directory: a.png/b.png" in run("a.png -o a.png/b.png", code=1).stderr
+    assert files() == ["a.png", "out/a.png"]
+
+
 def test_a_folder_is_mirrored_and_a_second_run_leaves_its_outputs_alone():
     make("in/a.JPG", "in/deep/a.png", "in/.hidden/b.png")
     Path("in/notes.txt").touch()
@@ -122,6 +158,7 @@ def test_a_pipe_carries_only_the_image():
     result = run("- -k 8 --json", stdin=Path("a.png").read_bytes())
     assert result.stdout_bytes == quantize("a.png", 8).to_bytes()
     assert json.loads(result.stderr)["colors"] == 8
+    assert run("a.png -k 8 -o /dev/stdout").stdout_bytes == result.stdout_bytes
     assert Image.open(io.BytesIO(run("a.png -o - --ext .gif").stdout_bytes)).format == "GIF"
 
 
@@ -187,6 +224,8 @@ def test_a_file_name_cannot_steer_the_terminal():
         ("a.png -", "Standard input must be the only INPUT"),
         ("a.png --palette a.png -k 4", "exclude each other"),
         ("a.png b.png --save-palette p.css", "--save-palette needs one input"),
+        ("a.png --save-palette p.txt", "A .txt file cannot hold"),
+        ("a.png --output=", "is empty"),
         ("a.png -o - --compare", "--compare needs an output file"),
     ],
 )

@@ -72,8 +72,12 @@ def png_bytes(width, height, depth, color_type, rows, **chunks):
     """A PNG of a kind that Pillow cannot write."""
     header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, 0)
     data = zlib.compress(b"".join(b"\0" + row for row in rows))
+    return png_of({"IHDR": header, **chunks, "IDAT": data, "IEND": b""}.items())
+
+
+def png_of(chunks):
     file = b"\x89PNG\r\n\x1a\n"
-    for kind, body in {"IHDR": header, **chunks, "IDAT": data, "IEND": b""}.items():
+    for kind, body in chunks:
         tagged = kind.encode() + body
         file += struct.pack(">I", len(body)) + tagged + struct.pack(">I", zlib.crc32(tagged))
     return file

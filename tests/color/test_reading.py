@@ -2,17 +2,20 @@
 
 import io
 import struct
+import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from gpukmeans import quantize
+from gpukmeans import quantize, shared_palette
 from tests.color.images import (
     few_colors,
     linear_grey_profile,
     photo,
     png_bytes,
+    png_of,
     rgba,
     shown,
     swapped_profile,
@@ -25,7 +28,9 @@ def saved(image, format="PNG", **options):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBX", "YCbCr", "HSV", "CMYK", "LAB"])
+@pytest.mark.parametrize(
+    "mode", ["1", "I", "L", "LA", "P", "PA", "RGBX", "YCbCr", "HSV", "CMYK", "LAB"]
+)
 def test_every_mode_of_pillow(mode):
     image = Image.fromarray(few_colors(50)).convert(mode)
     assert np.array_equal(rgba(shown(quantize(image))), rgba(image.convert("RGB")))
@@ -121,6 +126,82 @@ def test_an_apngs_cover_is_not_a_frame_and_the_callers_image_keeps_its_place():
     file = saved(cover, save_all=True, append_images=frames, default_image=True)
     image = Image.open(io.BytesIO(file))
     assert shown(quantize(image))[:, 0, 0, 0].tolist() == [100, 200] and image.tell() == 0
+
+
+def apng(color_type, frames, **chunks):
+    """Two pixels wide. A frame is its pixels' bytes, its width, its disposal and its blending."""
+    parts = [("IHDR", struct.pack(">2I2B3x", 2, 1, 8, color_type)), *chunks.items()]
+    parts.append(("acTL", struct.pack(">2I", len(frames), 0)))
+    for number, (row, width, *operations) in enumerate(frames):
+        control = max(2 * number - 1, 0), width, 1, 0, 0, 1, 10, *operations
+        parts.append(("fcTL", struct.pack(">5I2H2B", *control)))
+        data = zlib.compress(bytes([0, *row]))
+        parts.append(("fdAT", struct.pack(">I", 2 * number) + data) if number else ("IDAT", data))
+    return png_of([*parts, ("IEND", b"")])
+
+
+RED, VEIL, MIXED, CLEAR = [255, 0, 0, 255], [0, 0, 255, 128], [127, 0, 128, 255], [0, 0, 0, 0]
+INDEXED = {"PLTE": bytes(RED[:3] + VEIL[:3]), "tRNS": bytes([255, 128])}
+
+
+@pytest.mark.parametrize(
+    ("file", "last_frame"),
+    [
+        (apng(6, [(RED + CLEAR, 2, 0, 0), (VEIL * 2, 2, 0, 1)]), [MIXED, VEIL]),
+        (apng(6, [(RED * 2, 2, 0, 0), (VEIL, 1, 0, 0)]), [VEIL, RED]),
+        (apng(6, [(RED * 2, 2, 0, 0), (VEIL * 2, 2, 2, 1), (VEIL, 1, 0, 1)]), [MIXED, RED]),
+        (apng(3, [([0, 0], 2, 0, 0), ([1], 1, 0, 1)], **INDEXED), [MIXED, RED]),
+        (apng(3, [([0, 0], 2, 1, 0), ([0], 1, 0, 0)], **INDEXED), [RED, CLEAR]),
+        (apng(2, [(RED[:3] * 2, 2, 1, 0), (RED[:3], 1, 0, 0)]), [RED, CLEAR]),
+    ],
+    ids=["over", "source", "previous", "indexed over", "indexed cleared", "RGB cleared"],
+)
+def test_an_apngs_frames_are_blended_and_disposed_of_as_the_standard_says(file, last_frame):
+    for image in (file, Image.open(io.BytesIO(file))):
+        assert shown(quantize(image))[-1, 0].tolist() == last_frame
+
+
+def test_a_png_with_a_flipped_bit_or_too_few_rows_is_refused():
+    file = saved(Image.fromarray(photo()))
+    for at in range(len(file) - 150, len(file) - 12):
+        with pytest.raises(ValueError, match="damaged"):
+            quantize(file[:at] + bytes([file[at] ^ 4]) + file[at + 1 :])
+    with pytest.raises(ValueError, match="last rows are missing"):
+        quantize(png_bytes(2, 3, 8, 0, [b"ab", b"cd"]))
+    assert quantize(png_bytes(2, 3, 8, 0, [b"ab", b"cd", b"\0\0"])).indices.shape == (3, 2)
+
+
+def test_a_gif_may_come_from_a_pipe_and_have_bytes_after_its_end():
+    file = saved(Image.fromarray(photo()), "GIF")
+    for image in (SimpleNamespace(read=lambda: file), bytearray(file + b"<!-- served by -->")):
+        assert quantize(image).to_bytes() == quantize(file).to_bytes()
+
+
+@pytest.mark.parametrize(
+    "chunk", [{"eXIf": b"not a TIFF header"}, {"tEXt": b"gamma\0high"}, {"tEXt": b"dpi\0300"}]
+)
+def test_senseless_metadata_is_ignored(chunk):
+    plain, tagged = (png_bytes(1, 1, 8, 0, [b"a"], **chunks) for chunks in ({}, chunk))
+    assert quantize(tagged).to_bytes() == quantize(plain).to_bytes()
+
+
+def test_a_tiff_without_a_resolution_is_given_none():
+    assert b"pHYs" not in quantize(saved(Image.fromarray(photo()), "TIFF")).to_bytes()
+
+
+def test_one_image_and_many_are_not_mistaken_for_each_other():
+    with pytest.raises(ValueError, match="Expected one image"):
+        quantize(["a.png", "b.png"])
+    with pytest.raises(ValueError, match="not a single one"):
+        shared_palette(photo())
+
+
+def test_any_image_can_be_a_palette():
+    pixels = few_colors(5)
+    for palette in (pixels, saved(Image.fromarray(pixels))):
+        assert np.array_equal(shown(quantize(pixels, palette=palette)), pixels)
+    with pytest.raises(ValueError, match="palette must be a list"):
+        quantize(pixels, palette=5)
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "WEBP", "TIFF"])

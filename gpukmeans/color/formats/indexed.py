@@ -8,6 +8,11 @@ from gpukmeans.color.appearance import Appearance
 from gpukmeans.color.picture import Timing
 
 
+def without_idle_alpha(palette: np.ndarray) -> np.ndarray:
+    """A (k, 4) palette, or its first three columns if every entry is opaque."""
+    return palette[:, :3] if palette[:, 3].min() == 255 else palette
+
+
 class Indexed(NamedTuple):
     """An indexed image on the host."""
 

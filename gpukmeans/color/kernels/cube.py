@@ -4,18 +4,14 @@ It costs a millisecond to set up, but then no pixel waits on a collision, howeve
 there are. Keys and entries are those of `table`.
 """
 
-from typing import Any
-
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import bits
+from gpukmeans.backends.cpu.simd import bits, lowest_bit
 from gpukmeans.backends.cpu.simd_memory import item, load
 
 SIZE = 1 << 24
-lowest_bit: Any = trailing_zeros
 
 
 @helper

@@ -14,6 +14,7 @@ from gpukmeans.backends.cpu.simd import (
     bits,
     greatest,
     least,
+    lowest_bit,
     maximum,
     minimum,
     multiply_add,
@@ -22,7 +23,6 @@ from gpukmeans.backends.cpu.simd import (
     where,
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store
-from gpukmeans.color.kernels.cube import lowest_bit
 
 RING = 16
 BAND = 8
