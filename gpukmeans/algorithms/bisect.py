@@ -16,9 +16,13 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.arrays import Array
-from gpukmeans.sources.memory import MemorySource, coarsen
+from gpukmeans.sources.memory import MemorySource
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
+_FEW_CELLS = 1 << 20
+"""A sparse sample with no more cells than this is cut as a dense one."""
+_GAIN_PER_TOL = 20
+"""A cut ends when a pass saves this many times `tol` of its inertia; the leaves move again."""
 
 
 @dataclass(frozen=True)
@@ -30,70 +34,95 @@ class BisectSettings(Settings):
 
 
 class _Leaf(NamedTuple):
-    indices: np.ndarray
+    rows: np.ndarray
     centre: np.ndarray
-    error: float
     priority: float
-    """Negative if it cannot be cut."""
+    """Zero if it cannot be cut."""
 
 
 def fit_bisecting(
     source: MemorySource, settings: BisectSettings, callback: Callable[[Iteration], object] | None
 ) -> Clustering:
     k, rng = settings.n_clusters, np.random.default_rng(settings.seed)
-    sample = Starter(source, k, "k-means++", False, rng).summary(max(8192, 256 * k))
-    leaves = [_root(sample)]
+    # A mean of sparse rows needs many of them to see each feature.
+    size = max(8192, 128 * k) * min(source.n_features // source.row_cells or 1, 8)
+    sample = Starter(source, k, "k-means++", False, rng).summary(size)
+    cutter = _Cutter(sample, settings, rng)
+    leaves = [cutter.root()]
     while len(leaves) < k:
-        at = int(np.argmax([leaf.priority for leaf in leaves]))
-        if leaves[at].priority < 0:
+        at = max(range(len(leaves)), key=lambda at: leaves[at].priority)
+        if not leaves[at].priority:
             break
-        leaves[at : at + 1] = _cut(sample, leaves[at], settings, rng)
+        leaves[at : at + 1] = cutter.cut(leaves[at])
         if callback:
             callback(Iteration(0, len(leaves), np.stack([leaf.centre for leaf in leaves]), np.inf))
     # With fewer distinct rows than clusters, some centres repeat.
-    centres = np.stack([leaves[min(at, len(leaves) - 1)].centre for at in range(k)])
+    leaves += leaves[-1:] * (k - len(leaves))
+    centres = np.array([leaf.centre for leaf in leaves], np.float64)
+    # Copies of one row must get that row for a centre, whatever the moves have rounded.
+    firsts = source.backend.to_host(sample.take(np.array([leaf.rows[0] for leaf in leaves])))
+    centres = np.where(np.abs(centres - firsts) <= 1e-13 * np.abs(firsts), firsts, centres)
     return fit(source, Settings(k, centres.copy, max_iter=1, tol=0, refine=False))
 
 
-def _root(sample: MemorySource) -> _Leaf:
-    indices = np.flatnonzero(sample.host_weights())
-    anchor = sample.take(indices[:1])[0, :]
-    moments = sample.backend.to_host(sample.moments(anchor, np.inf))
-    offset = moments[:-2] / moments[-1]
-    error = max(float(moments[-2] - moments[-1] * np.sum(offset**2)), 0.0)
-    return _Leaf(indices, sample.backend.to_host(anchor) + offset, error, 1.0)
+class _Cutter:
+    """Works on the host, so that every backend cuts alike."""
 
+    def __init__(
+        self, sample: MemorySource, settings: BisectSettings, rng: np.random.Generator
+    ) -> None:
+        self._sample, self._settings, self._rng = sample, settings, rng
+        self._weights = np.array(sample.host_weights())
+        self._dense = None
+        if sample.sparse is None or sample.n_rows * sample.n_features <= _FEW_CELLS:
+            backend = sample.backend
+            rows = sample.block.take(backend.asarray(np.arange(sample.n_rows)))
+            self._dense = np.require(
+                backend.to_host(backend.asarray(rows, sample.dtype)), None, "CW"
+            )
 
-def _cut(
-    sample: MemorySource, leaf: _Leaf, settings: BisectSettings, rng: np.random.Generator
-) -> list[_Leaf]:
-    """Two leaves; or the same one, marked, if its rows are all alike."""
-    backend, weights = sample.backend, sample.weights_at(leaf.indices)
-    rows = sample.rows(leaf.indices)
-    part = MemorySource(backend, rows, None if sample.weights is None else weights)
-    if settings.seed_cut:
-        starts = backend.asarray(
-            np.stack([settings.seed_cut(rows) for _ in range(settings.n_init)])
-        )
-    else:
-        starts = SEEDERS[str(settings.init)](part, 2, [rng] * settings.n_init)
-    tolerance = settings.tol * leaf.error / float(weights.sum()) / sample.n_features
-    runs = lloyd(part, starts, settings.max_iter, tolerance, Refill())
+    def root(self) -> _Leaf:
+        rows = np.flatnonzero(self._weights)
+        return _Leaf(rows, self._sample.backend.to_host(self._sample.take(rows[:1]))[0], 1.0)
 
-    best = None
-    for run in range(settings.n_init):
-        centres, labels = runs.centres[run, ...], runs.tracking.labels(run)
-        costs = weights * part.host_distances(centres, labels)
-        if best is None or costs.sum() < best[0].sum() * (1 - TIE):
-            best = costs, backend.to_host(centres), backend.to_host(labels)
-    assert best
-    costs, centres, labels = best
-    errors, sizes = np.bincount(labels, costs, 2), np.bincount(labels, weights, 2)
-    if not sizes.all():
-        return [leaf._replace(priority=-1.0)]
-    scores = errors if settings.bisecting_strategy == "biggest_inertia" else sizes
-    priorities = np.where(errors > 0, coarsen(scores), -1.0).tolist()
-    return [
-        _Leaf(leaf.indices[labels == side], centres[side], float(errors[side]), priorities[side])
-        for side in range(2)
-    ]
+    def cut(self, leaf: _Leaf) -> list[_Leaf]:
+        """Two leaves; or the same one, marked, if its rows are all alike."""
+        centres, sides, errors = self._attempt(leaf.rows)
+        for _ in range(self._settings.n_init - 1):
+            if (other := self._attempt(leaf.rows))[2].sum() < errors.sum() * (1 - TIE):
+                centres, sides, errors = other
+        sizes = np.bincount(sides, self._weights[leaf.rows], 2)
+        if not sizes.all():
+            return [leaf._replace(priority=0.0)]
+        by_size = self._settings.bisecting_strategy == "largest_cluster"
+        scores = sizes * (errors > 0) if by_size else errors
+        return [_Leaf(leaf.rows[sides == side], centres[side], scores[side]) for side in (0, 1)]
+
+    def _attempt(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Two centres, each row's side, and each side's inertia."""
+        settings = self._settings
+        if self._dense is not None:
+            from gpukmeans.algorithms.halving import halve  # imports Numba
+
+            start, tol = self._start(rows), _GAIN_PER_TOL * settings.tol
+            return halve(self._dense, self._weights, rows, start, settings.max_iter, tol)
+        part = self._part(rows)
+        start = self._start(rows, part)
+        tolerance = settings.tol * float(np.sum((start[0] - start[1]) ** 2)) / part.row_cells
+        runs = lloyd(part, start[None], settings.max_iter, tolerance, Refill())
+        sides = runs.tracking.labels(0)
+        return runs.centres[0], sides, runs.tracking.errors(0, runs.centres[0])
+
+    def _part(self, rows: np.ndarray) -> MemorySource:
+        sample = self._sample
+        return MemorySource(sample.backend, sample.rows(rows), self._weights[rows])
+
+    def _start(self, rows: np.ndarray, part: MemorySource | None = None) -> np.ndarray:
+        settings, sample = self._settings, self._sample
+        if settings.seed_cut:
+            return settings.seed_cut(sample.rows(rows))
+        if settings.init == "random" and self._dense is not None:
+            running = np.cumsum(self._weights[rows])
+            return self._dense[rows[running.searchsorted(self._rng.random(2) * running[-1])]]
+        seeds = SEEDERS[str(settings.init)](part or self._part(rows), 2, [self._rng])
+        return sample.backend.to_host(seeds)[0]

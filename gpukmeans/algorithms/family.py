@@ -96,6 +96,7 @@ def fit_batch(
         if stream is None:
             check_fits(batch, settings.n_clusters)
             stream = minibatch.begin(batch, settings)
+            stream.counts[:] = 0  # the rows behind these centres are about to be counted
         stream, cost = minibatch.learn(stream, batch, settings)
         return _returned(_streamed(batch, settings, stream, cost * batch.host_weights().sum()), X)
 

@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+
+from gpukmeans import KernelKMeans, KMeans, MiniBatchKMeans, load
+from gpukmeans.algorithms.model import Model
+from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+from tests import truth
+from tests.family.members import MEMBERS
+
+X = truth.blobs(60, 2, 3, spread=4, dtype=np.float32)
+VERSION_1 = Path(__file__).with_name("model_version_1.npz")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(cls(3, random_state=0) for cls in MEMBERS),
+        KMeans(3, init=X[:3], feature_weights=[1, 5]),
+        KernelKMeans(3, kernel="poly", degree=2, random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_saved_estimator_comes_back(model, path):
+    frame = pd.DataFrame(X, columns=["größe", "$array"])
+    model.fit(frame).save(path)
+    loaded = load(path)
+    assert type(loaded) is type(model)
+    np.testing.assert_equal(loaded.get_params(), model.get_params())
+    np.testing.assert_array_equal(loaded.transform(frame), model.transform(frame), strict=True)
+    np.testing.assert_array_equal(loaded.predict(frame), model.labels_)
+    assert (loaded.inertia_, list(loaded.feature_names_in_)) == (model.inertia_, list(frame))
+    first = path.read_bytes()
+    model.save(path)
+    assert path.read_bytes() == first
+
+
+def test_device_arrays_and_callables_do_not_stop_a_save(backend, path):
+    rng = np.random.default_rng(0)
+    model = KMeans(3, init=lambda *_, **__: X[:3], n_init=1, random_state=rng)
+    model.fit(backend.asarray(X)).save(path)
+    assert load(path).score(X) == pytest.approx(-model.inertia_)
+
+
+def test_a_loaded_stream_goes_on_as_if_never_saved(path):
+    model = MiniBatchKMeans(3, random_state=0).partial_fit(X[:30])
+    model.save(path)
+    resumed = load(path).partial_fit(X[30:])
+    np.testing.assert_array_equal(
+        resumed.cluster_centers_, model.partial_fit(X[30:]).cluster_centers_
+    )
+
+
+def test_a_file_of_format_version_1_still_loads():
+    model = load(VERSION_1)
+    rows = pd.DataFrame({"x": [3.0, 9.0], "y": [3.0, 1.5]})
+    assert model.cluster_centers_.tolist() == [[0, 1], [9, 1]]
+    assert model.anomaly_scores(rows).tolist() == [5, 1]
+    assert (model.inertia_, model.feature_weights) == (16, [1, 4])
+
+
+def test_saving_needs_a_fit_and_can_spare_a_file(path):
+    with pytest.raises(NotFittedError):
+        KMeans().save(path)
+    path.write_text("mine")
+    with pytest.raises(FileExistsError):
+        KMeans(2).fit(X).save(path, overwrite=False)
+    assert path.read_text() == "mine"
+
+
+def test_preprocessing_may_nest_arrays(path):
+    saved = Saved(Model("kmedians", X[:2]), ["a", "b"], {"scale": [{"by": np.ones(2)}]})
+    write_model(path, saved, overwrite=False)
+    np.testing.assert_equal(read_model(path).preprocessing, saved.preprocessing)
+
+
+def rewrite(path, header=(), **members):
+    with np.load(VERSION_1) as archive:
+        text = json.dumps(json.loads(archive["header"].tobytes()) | dict(header))
+        np.savez(path, **{**archive, "header": np.frombuffer(text.encode(), np.uint8), **members})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: rewrite(path, {"version": 2}), "version 2.*Upgrade"),
+        (lambda path: rewrite(path, {"columns": ["x"]}), "damaged"),
+        (lambda path: rewrite(path, {"estimator": {"parameters": {"k": 1}}}), "damaged"),
+        (lambda path: rewrite(path, array_0=np.full((2, 2), np.nan)), "damaged"),
+        (lambda path: rewrite(path, array_0=np.array([{}])), "damaged"),
+        (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-40]), "damaged"),
+        (
+            lambda path: path.write_bytes(VERSION_1.read_bytes().replace(b"16.0", b"17.0")),
+            "damaged",
+        ),
+        (lambda path: path.write_bytes(b""), "not a gpukmeans model"),
+        (lambda path: np.savez(path, X=X), "not a gpukmeans model"),
+    ],
+)
+def test_a_bad_file_is_named(spoil, message, path):
+    spoil(path)
+    with pytest.raises(ModelFileError, match=f"model.npz.*{message}"):
+        load(path)
+
+
+def test_fitting_and_applying_files_needs_no_scikit_learn():
+    code = (
+        "import sys, gpukmeans.algorithms.family, gpukmeans.model_file;"
+        "sys.exit('sklearn' in sys.modules or 'numba' in sys.modules)"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
+    )

@@ -1,0 +1,93 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from gpukmeans import KernelKMeans, KMeans, KMedians
+from tests import truth
+from tests.family.members import SPARSE, true_distances
+
+
+def documents(n, d, words, dtype=np.float64):
+    """Unit rows, with columns out of order and repeated."""
+    rng = np.random.default_rng(0)
+    columns = rng.integers(d, size=(n, words))
+    columns[:, :3] = rng.integers(4, size=(n, 1)) * 10 + rng.integers(10, size=(n, 3))
+    values = rng.random((n, words))
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    starts = np.arange(n + 1) * words
+    return sp.csr_array((values.ravel().astype(dtype), columns.ravel(), starts), shape=(n, d))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [0, 1e4, 1e9])
+def test_lloyd_gives_the_bits_of_the_dense_fit(dtype, offset):
+    X = truth.blobs(3000, 12, 9)
+    X = np.where(X > 0.5, X + offset, 0).astype(dtype)
+    X[:5] = 0
+    weights = np.random.default_rng(0).random(len(X))
+    dense, sparse = (
+        KMeans(19, init=X[10:29], tol=0).fit(rows, sample_weight=weights)
+        for rows in (X, sp.csr_array(X))
+    )
+    np.testing.assert_array_equal(sparse.labels_, truth.nearest(X, sparse.cluster_centers_))
+    np.testing.assert_array_equal(sparse.cluster_centers_, dense.cluster_centers_)
+    np.testing.assert_allclose(sparse.inertia_history_, dense.inertia_history_, rtol=1e-9)
+
+
+def test_near_ties_and_cancellation_are_decided_by_differences():
+    X = documents(500, 400, 5)
+    X.sum_duplicates()
+    dense = X.toarray()
+    dense /= np.linalg.norm(dense, axis=1, keepdims=True)
+    # Most rows share no column with these centres, and are at root 2 from each.
+    model = KMeans(20, init=dense[:20], max_iter=1).fit(dense[:20])
+    np.testing.assert_array_equal(
+        model.predict(sp.csr_array(dense)), truth.nearest(dense, dense[:20])
+    )
+    far = truth.blobs(200, 3, 4) + 1e9
+    model = KMeans(4, random_state=0).fit(sp.csr_array(far))
+    np.testing.assert_allclose(model.transform(sp.csr_array(far)), true_distances(model, far))
+    assert model.inertia_ == pytest.approx(truth.inertia(far, model.cluster_centers_))
+
+
+@pytest.mark.parametrize("cls", SPARSE)
+def test_wide_rows_stay_sparse_and_unchanged(cls):
+    X = documents(10_000, 20_000, 8)
+    before = X.data.copy(), X.indices.copy()
+    cls(4, random_state=0).fit(X[:500])  # compiles
+    tracemalloc.start()
+    model = cls(4, random_state=0).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.shape[0] * X.shape[1] / 4
+    np.testing.assert_array_equal(X.data, before[0])
+    np.testing.assert_array_equal(X.indices, before[1])
+    expected = true_distances(model, X[:200].toarray())
+    np.testing.assert_array_equal(model.labels_[:200], expected.argmin(axis=1))
+    np.testing.assert_allclose(model.transform(X[:200]), expected, rtol=1e-9)
+
+
+def test_feature_weights_on_sparse_rows():
+    X, weights = documents(300, 50, 5), np.arange(50) % 3
+    sparse, dense = (
+        KMeans(4, random_state=0, feature_weights=weights).fit(x) for x in (X, X.toarray())
+    )
+    np.testing.assert_array_equal(sparse.labels_, dense.labels_)
+    np.testing.assert_allclose(sparse.cluster_centers_, dense.cluster_centers_, atol=1e-14)
+
+
+def test_what_cannot_be_done_is_refused():
+    X = sp.csr_array(np.eye(5))
+    for cls in (KMedians, KernelKMeans):
+        with pytest.raises(TypeError, match="needs dense rows"):
+            cls(2).fit(X)
+    with pytest.raises(ValueError, match="cpu backend only"):
+        KMeans(2, backend="cuda").fit(X)
+    X.data[3] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 3, column 3"):
+        KMeans(2).fit(X)
+    X.indices[4] = 99
+    with pytest.raises(ValueError, match="indices outside"):
+        KMeans(2).fit(X)

@@ -1,0 +1,133 @@
+"""What each variant is for."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_circles, make_moons
+from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, SphericalKMeans
+from gpukmeans.algorithms.family import fit_member, nearest
+from tests import truth
+
+
+def test_medians_shrug_off_outliers_that_drag_means():
+    rng, middles = np.random.default_rng(0), np.array([[0, 0], [10, 0], [0, 10]])
+    X = np.concatenate(
+        [np.repeat(middles, 500, 0) + rng.normal(size=(1500, 2)), rng.normal(0, 200, (15, 2))]
+    )
+    for seed in range(5):
+        medians, means = (cls(3, random_state=seed).fit(X) for cls in (KMedians, KMeans))
+        assert cdist(middles, medians.cluster_centers_).min(axis=1).max() < 0.3
+        assert cdist(middles, means.cluster_centers_).min(axis=1).max() > 3
+
+
+def test_centres_are_weighted_medians(backend):
+    X = truth.blobs(120, 3, 3, spread=4)
+    counts = np.random.default_rng(0).integers(3, size=len(X))
+    for weights, repeats in ((None, np.ones_like(counts)), (counts / 10, counts)):
+        model = KMedians(3, tol=0, random_state=0).fit(X, sample_weight=weights)
+        rows, labels = np.repeat(X, repeats, axis=0), np.repeat(model.labels_, repeats)
+        expected = [np.median(rows[labels == cluster], axis=0) for cluster in range(3)]
+        np.testing.assert_array_equal(model.cluster_centers_, expected)
+
+
+def test_an_empty_median_is_refilled_and_ties_go_to_the_first(backend):
+    model = KMedians(2, init=[[5], [500]]).fit([[0], [1], [2], [10], [11], [12]])
+    assert sorted(model.cluster_centers_[:, 0]) == [1, 11]
+    assert model.predict([[6]]) == 0
+
+
+@pytest.mark.parametrize("container", [np.asarray, csr_array])
+def test_spherical_centres_are_mean_directions_whatever_the_lengths(container):
+    X = truth.blobs(300, 5, 4, spread=2)
+    lengths = 10.0 ** np.random.default_rng(0).uniform(-30, 30, (300, 1))
+    lengths[:3] = 0
+    model = SphericalKMeans(4, tol=0, random_state=0).fit(container(X * lengths))
+    units = (X / np.linalg.norm(X, axis=1, keepdims=True))[3:]
+    sums = np.array([units[model.labels_[3:] == cluster].sum(axis=0) for cluster in range(4)])
+    np.testing.assert_allclose(model.cluster_centers_, sums / np.linalg.norm(sums, axis=1)[:, None])
+    np.testing.assert_array_equal(model.labels_[3:], (units @ model.cluster_centers_.T).argmax(1))
+    assert model.labels_[:3].tolist() == [0, 0, 0]
+    assert model.transform(container(0 * X[:1])).tolist() == [[1, 1, 1, 1]]
+    with pytest.raises(ValueError, match="no direction"):
+        model.fit(container(0 * X))
+
+
+@pytest.mark.parametrize("n", [400, 3000])
+@pytest.mark.parametrize("shape", ["rings", "moons"])
+def test_kernel_separates_rings_and_moons(shape, n):
+    def draw(seed):
+        if shape == "rings":
+            return make_circles(n, noise=0.05, factor=0.4, random_state=seed)
+        return make_moons(n, noise=0.05, random_state=seed)
+
+    for seed in range(2):
+        (X, classes), (new, new_classes) = draw(seed), draw(seed + 10)
+        model = KernelKMeans(2, random_state=seed).fit(1000 * X)
+        assert adjusted_rand_score(classes, model.labels_) > 0.99
+        assert adjusted_rand_score(new_classes, model.predict(1000 * new)) > 0.99
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_small_kernel_fits_match_the_kernel_trick(kernel, backend):
+    X, new = np.split(truth.blobs(100, 3, 3, spread=2), [80])
+    weights = np.random.default_rng(0).uniform(1, 2, 80)
+    model = KernelKMeans(3, kernel=kernel, gamma=0.2, tol=0, random_state=0)
+    model.fit(X, sample_weight=weights)
+    shares = (model.labels_[:, None] == np.arange(3)) * weights[:, None]
+    shares /= shares.sum(axis=0)
+
+    def gram(a, b):
+        return pairwise_kernels(a, b, metric=kernel, gamma=0.2)
+
+    expected = np.diag(gram(new, new))[:, None] - 2 * gram(new, X) @ shares
+    expected += np.diag(shares.T @ gram(X, X) @ shares)
+    np.testing.assert_allclose(model.transform(new) ** 2, expected, rtol=1e-6)
+    np.testing.assert_allclose(model.cluster_centers_, shares.T @ X)
+
+
+def test_an_overflowing_polynomial_is_refused():
+    with pytest.raises(ValueError, match="overflows"):
+        KernelKMeans(2, kernel="poly", gamma=1.0).fit(truth.blobs(20, 2, 2) * 1e60)
+
+
+def test_bisecting_strategies_cut_different_clusters_and_keep_tree_order():
+    rng = np.random.default_rng(0)
+    X = np.concatenate([rng.normal(0, 0.1, (300, 1)), rng.normal(1000, 10, (30, 1))])
+    for strategy, n_near_zero in (("biggest_inertia", 1), ("largest_cluster", 2)):
+        for init in ("random", "k-means++"):
+            model = BisectingKMeans(3, init=init, bisecting_strategy=strategy, random_state=0)
+            is_near_zero = model.fit(X).cluster_centers_[:, 0] < 500
+            assert is_near_zero.sum() == n_near_zero
+            assert np.count_nonzero(np.diff(is_near_zero)) == 1
+
+
+def test_feature_weights_equal_scaled_columns(backend):
+    X, weights = truth.blobs(200, 3, 4, spread=2), np.array([9.0, 0.25, 0.0])
+    model = KMeans(4, init=X[:4], tol=0, feature_weights=weights).fit(X)
+    scaled = KMeans(4, init=X[:4] * weights**0.5, tol=0).fit(X * weights**0.5)
+    np.testing.assert_array_equal(model.labels_, scaled.labels_)
+    np.testing.assert_allclose(model.inertia_history_, scaled.inertia_history_)
+    means = [X[model.labels_ == cluster].mean(axis=0) for cluster in range(4)]
+    np.testing.assert_allclose(model.cluster_centers_, means)
+    np.testing.assert_allclose(model.transform(X), cdist(X, means, "euclidean", w=weights))
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [([1], "shape"), ([1, -1], "-1.0 at column 1"), ([np.nan, 1], "column 0"), ([0, 0], "zero")],
+)
+def test_bad_feature_weights(weights, message):
+    with pytest.raises(ValueError, match=f"feature_weights.*{message}"):
+        KMeans(2, feature_weights=weights).fit(truth.blobs(9, 2, 2))
+
+
+def test_the_entry_point_names_what_it_cannot_do():
+    X = truth.blobs(9, 2, 2)
+    with pytest.raises(ValueError, match="one of kmeans, minibatch"):
+        fit_member("dbscan", X, 2)
+    with pytest.raises(ValueError, match="1 features, but the model has 2"):
+        nearest(fit_member("kmeans", X, 2).model, X[:, :1])
