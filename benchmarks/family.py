@@ -54,6 +54,8 @@ def _compare(title: str, name: str, cases: Iterator[Any], target: float, options
 
 
 def _measure(cls: type, X: Any, k: int) -> tuple[float, float]:
+    if cls.__module__.startswith("gpukmeans"):
+        cls(k, random_state=0).fit(X)  # compiles
     times, inertias = [], []
     for seed in range(SEEDS):
         seconds, model = best_time(partial(cls(k, random_state=seed).fit, X), budget=0.3)

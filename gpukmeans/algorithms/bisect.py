@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
-from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.arrays import Array
@@ -22,7 +20,7 @@ STRATEGIES = ("biggest_inertia", "largest_cluster")
 _FEW_CELLS = 1 << 20
 """A sparse sample with no more cells than this is cut as a dense one."""
 _GAIN_PER_TOL = 20
-"""A cut ends when a pass saves this many times `tol` of its inertia; the leaves move again."""
+"""A dense cut ends when a pass saves this many times `tol` of its inertia."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def fit_bisecting(
 ) -> Clustering:
     k, rng = settings.n_clusters, np.random.default_rng(settings.seed)
     # A mean of sparse rows needs many of them to see each feature.
-    size = max(8192, 128 * k) * min(source.n_features // source.row_cells or 1, 8)
+    size = max(8192, 128 * k, source.n_features * source.is_wide)
     sample = Starter(source, k, "k-means++", False, rng).summary(size)
     cutter = _Cutter(sample, settings, rng)
     leaves = [cutter.root()]
@@ -100,29 +98,22 @@ class _Cutter:
 
     def _attempt(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Two centres, each row's side, and each side's inertia."""
-        settings = self._settings
-        if self._dense is not None:
-            from gpukmeans.algorithms.halving import halve  # imports Numba
+        from gpukmeans.algorithms import halving, wide  # these import Numba
 
-            start, tol = self._start(rows), _GAIN_PER_TOL * settings.tol
-            return halve(self._dense, self._weights, rows, start, settings.max_iter, tol)
-        part = self._part(rows)
-        start = self._start(rows, part)
-        tolerance = settings.tol * float(np.sum((start[0] - start[1]) ** 2)) / part.row_cells
-        runs = lloyd(part, start[None], settings.max_iter, tolerance, Refill())
-        sides = runs.tracking.labels(0)
-        return runs.centres[0], sides, runs.tracking.errors(0, runs.centres[0])
+        settings, start = self._settings, self._start(rows)
+        if self._dense is None:
+            block = self._sample.block
+            return wide.descend(block, self._weights, rows, start, settings.max_iter, settings.tol)
+        tol = _GAIN_PER_TOL * settings.tol
+        return halving.halve(self._dense, self._weights, rows, start, settings.max_iter, tol)
 
-    def _part(self, rows: np.ndarray) -> MemorySource:
-        sample = self._sample
-        return MemorySource(sample.backend, sample.rows(rows), self._weights[rows])
-
-    def _start(self, rows: np.ndarray, part: MemorySource | None = None) -> np.ndarray:
-        settings, sample = self._settings, self._sample
+    def _start(self, rows: np.ndarray) -> np.ndarray:
+        settings, sample, weights = self._settings, self._sample, self._weights[rows]
         if settings.seed_cut:
             return settings.seed_cut(sample.rows(rows))
-        if settings.init == "random" and self._dense is not None:
-            running = np.cumsum(self._weights[rows])
-            return self._dense[rows[running.searchsorted(self._rng.random(2) * running[-1])]]
-        seeds = SEEDERS[str(settings.init)](part or self._part(rows), 2, [self._rng])
-        return sample.backend.to_host(seeds)[0]
+        if settings.init == "random":
+            running = np.cumsum(weights)
+            drawn = rows[running.searchsorted(self._rng.random(2) * running[-1])]
+            return sample.take(drawn) if self._dense is None else self._dense[drawn]
+        part = MemorySource(sample.backend, sample.rows(rows), weights)
+        return sample.backend.to_host(SEEDERS[str(settings.init)](part, 2, [self._rng]))[0]

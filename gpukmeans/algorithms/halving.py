@@ -44,6 +44,16 @@ def _deal(
 
 
 @helper
+def move_gain(weight: float, own: float, other: float, old_mass: float, new_mass: float) -> float:
+    """The inertia saved if a row moves and both means follow; 0 unless clearly positive."""
+    left, joined = old_mass - weight, new_mass + weight
+    leaving, joining = own * old_mass * joined, other * new_mass * left
+    if joining < 0.999999 * leaving and left > 1e-6 * old_mass:
+        return weight * ((leaving - joining) / (left * joined))
+    return 0.0
+
+
+@helper
 def _improve(
     X: ndarray, weights: ndarray, rows: ndarray, step: int, centres: ndarray, work: tuple
 ) -> float:
@@ -55,11 +65,9 @@ def _improve(
         prefetch_row(X, rows[min(at + 4 * step, len(rows) - 1)])
         weight, own = weights[row], distance(X, row, centres, old)
         inertia += weight * own
-        left, joined = masses[old] - weight, masses[new] + weight
-        joining = distance(X, row, centres, new) * masses[new] * left
-        leaving = own * masses[old] * joined
-        if joining < 0.999999 * leaving and left > 1e-6 * masses[old]:
-            saved += weight * ((leaving - joining) / (left * joined))
+        gain = move_gain(weight, own, distance(X, row, centres, new), masses[old], masses[new])
+        if gain:
+            saved += gain
             _pull(X, row, -weight, centres, masses, old)
             _pull(X, row, weight, centres, masses, new)
             sides[at] = new

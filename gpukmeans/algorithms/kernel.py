@@ -17,14 +17,13 @@ from threadpoolctl import ThreadpoolController
 
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres
-from gpukmeans.algorithms.seeding import TIE
+from gpukmeans.algorithms.spectral import choose_gamma, separated_groups
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.sources.groups import cluster_means
 from gpukmeans.sources.memory import MemorySource
 
 _EXACT_ROWS, _LANDMARKS = 1024, 512
-_SAMPLE_ROWS = 1 << 14
+_SAMPLE_ROWS, _PROBE_ROWS = 1 << 14, 512
 _SLAB_CELLS = 1 << 19
 _NEGLIGIBLE = 1e-11
 """An eigenvalue below this share of the largest is rounding noise."""
@@ -67,11 +66,9 @@ def fit_kernel(
         copies = -(-k // len(indices))
         sample = source.subset(np.tile(indices, copies), np.tile(weights, copies))
     weights = sample.host_weights()
-    chosen = np.flatnonzero(weights)
-    if len(chosen) > m:
-        chosen = np.sort(rng.choice(len(weights), m, replace=False, p=weights / weights.sum()))
-    landmarks = backend.to_host(sample.take(chosen))
-    kernel = _choose_kernel(backend, landmarks, settings)
+    landmarks = backend.to_host(sample.take(_some_rows(weights, m, rng)))
+    probed = _some_rows(weights, _PROBE_ROWS, rng)
+    kernel, groups = _choose_kernel(backend, sample.take(probed), settings)
 
     def against_landmarks(rows: Array) -> np.ndarray:
         return backend.to_host(_similarities(backend, kernel, rows, backend.asarray(landmarks)))
@@ -84,45 +81,44 @@ def fit_kernel(
         for rows in slabs(sample.n_rows, _SLAB_CELLS // len(landmarks)):
             x = sample.take(np.arange(rows.start, rows.stop))
             coordinates[rows] = against_landmarks(x) @ basis
-        spectrum = _spectrum(coordinates, weights, k) if kernel.name == "rbf" else None
 
-    embedded = MemorySource(backend, coordinates, sample.weights)
-    best = fit(embedded, settings, callback)
-    if spectrum is not None and settings.refine:
-        labels = fit(MemorySource(backend, spectrum, sample.weights), settings).labels
-        start = cluster_means(embedded, labels, backend.to_host(best.centres))
-        trial = fit(embedded, replace(settings, init=start.copy, n_init=1, refine=False))
-        best = trial if trial.inertia < best.inertia * (1 - TIE) else best
+    embedded, best = MemorySource(backend, coordinates, sample.weights), None
+    if groups is not None and settings.refine:
+        start = np.stack([coordinates[probed[groups == group]].mean(axis=0) for group in range(k)])
+        held = fit(embedded, replace(settings, init=start.copy, n_init=1, refine=False), callback)
+        # Cutting through a group may cost a little less, but is never what a kernel is for.
+        if np.mean(backend.to_host(held.labels)[probed] == groups) > 0.95:
+            best = held
+    best = best or fit(embedded, settings, callback)
     centres = backend.to_host(best.centres)
     coefficients = np.einsum("mr,kr->mk", basis, centres)
     return KernelCentres(kernel, landmarks, coefficients, np.sum(centres**2, axis=1)), best
 
 
-def _choose_kernel(backend: Backend, landmarks: np.ndarray, settings: KernelSettings) -> Kernel:
+def _some_rows(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    if np.count_nonzero(weights) <= count:
+        return np.flatnonzero(weights)
+    return np.sort(rng.choice(len(weights), count, replace=False, p=weights / weights.sum()))
+
+
+def _choose_kernel(
+    backend: Backend, rows: Array, settings: KernelSettings
+) -> tuple[Kernel, np.ndarray | None]:
+    """The kernel, and the rows' groups if they lie clearly apart."""
     if settings.kernel not in KERNELS:
         raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {settings.kernel!r}.")
-    gamma = settings.gamma
-    if gamma is None and settings.kernel == "poly":
-        gamma = 1 / (float(np.mean(np.sum(landmarks**2, axis=1))) or 1.0)
-    elif gamma is None:
-        # A row's neighbourhood is a small part of its cluster, so that clusters may bend.
-        rows = backend.asarray(landmarks)
+    gamma, groups = settings.gamma, None
+    if settings.kernel == "poly":
+        gamma = gamma or 1 / (float(np.mean(np.sum(backend.to_host(rows) ** 2, axis=1))) or 1.0)
+    else:
         gaps = backend.to_host(backend.open(rows, None).pairwise(rows, backend.xp.float64))
-        share = 1 / (4 * settings.n_clusters)
-        gamma = float(np.quantile(gaps[gaps > 1e-140], share)) ** -2 if gaps.max() > 1e-140 else 1.0
-    return Kernel(settings.kernel, float(gamma), int(settings.degree), float(settings.coef0))
-
-
-def _spectrum(coordinates: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
-    """The rows as spectral clustering sees them. Long thin clusters trap Lloyd's algorithm from
-    any seeds, but here each is a tight knot."""
-    degrees = coordinates @ (weights @ coordinates)
-    # A row far from every landmark has a degree of zero, give or take the approximation.
-    scales = np.sqrt(weights / np.maximum(degrees, 1e-6 * degrees.max() + 1e-300))
-    scaled = coordinates * scales[:, None]
-    values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    leading = coordinates @ (vectors[:, -k:] / np.sqrt(np.maximum(values[-k:], 1e-12)))
-    return leading / np.maximum(np.linalg.norm(leading, axis=1, keepdims=True), 1e-100)
+        squares = np.where(gaps > 1e-140, gaps, 0.0) ** 2
+        with _one_blas_thread():
+            groups = separated_groups(backend, squares, settings.n_clusters)
+            gamma = gamma or choose_gamma(squares, groups)
+    return Kernel(
+        settings.kernel, float(gamma), int(settings.degree), float(settings.coef0)
+    ), groups
 
 
 def _similarities(backend: Backend, kernel: Kernel, rows: Array, landmarks: Array) -> Array:

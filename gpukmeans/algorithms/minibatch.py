@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -48,7 +48,9 @@ def begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
         seeding = source.subset(*source.draw(settings.init_size, rng))
     if source.n_rows > 2 * max(_PROBE_ROWS, 16 * k):
         probe = source.subset(*source.draw(max(_PROBE_ROWS, 16 * k), rng))
-    starter = Starter(seeding, k, settings.init, settings.refine, rng)
+    # Refinement gets few rounds, or it would outlast the batches.
+    rounds = 4 if k * source.n_features <= 1024 < source.n_rows // 32 else 1
+    starter = Starter(seeding, k, settings.init, settings.refine, rng, rounds)
     starts = starter.centres(rng.spawn(settings.n_init))
     tried = [
         (starts[run, ...], probe.block.assign(starts[run, ...])) for run in range(settings.n_init)
@@ -69,22 +71,40 @@ def learn(
     stream: Stream, batch: MemorySource, settings: MiniBatchSettings, unit: float = 1.0
 ) -> tuple[Stream, float]:
     """The stream after a batch whose weights count `unit` times, and that batch's mean cost."""
-    backend, n_steps = batch.backend, stream.n_steps + 1
+    centres, counts, costs = (_blend_wide if batch.is_wide else _blend)(stream, batch, unit)
+    stream = Stream(centres, counts, stream.first_shares, stream.n_steps + 1)
+    if stream.n_steps % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
+        stream = _reassign(stream, batch, costs, settings)
+    weights = batch.host_weights()
+    return stream, float(np.sum(weights * costs) / weights.sum())
+
+
+def _blend(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:
+    """The new centres and counts, and each row's squared distance to its old centre."""
+    backend = batch.backend
     centres = backend.asarray(stream.centres[None])
     tracking = batch.track(centres)
     step = tracking.step(centres, backend.asarray(np.ones(1, bool)))
     found = backend.means(step.sums, centres, False)
     means, weights = backend.to_host(found.centres)[0], backend.to_host(found.weights)[0]
-    costs = batch.host_distances(centres[0, ...], tracking.labels(0))
-
     counts = stream.counts + unit * weights
     moved = stream.centres - means
     moved *= (stream.counts / np.where(counts > 0, counts, 1.0))[:, None]
     moved += means
-    stream = Stream(moved, counts, stream.first_shares, n_steps)
-    if n_steps % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
-        stream = _reassign(stream, batch, costs, settings)
-    return stream, float(np.sum(batch.host_weights() * costs) / weights.sum())
+    return moved, counts, batch.host_distances(centres[0, ...], tracking.labels(0))
+
+
+def _blend_wide(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:
+    """`_blend` without the dense sums, which would cost more than the sparse rows themselves."""
+    block, weights = cast(Any, batch.block), unit * batch.host_weights()
+    labels, costs = block.nearest(stream.centres)
+    counts = stream.counts + np.bincount(labels, weights, len(stream.counts))
+    divisors = np.where(counts > 0, counts, 1.0)
+    moved = np.multiply(
+        stream.centres, np.where(counts > 0, stream.counts / divisors, 1)[:, None], order="C"
+    )
+    block.add_to(moved, labels, weights / divisors[labels])
+    return moved, counts, costs
 
 
 def _reassign(

@@ -27,9 +27,12 @@ class Starter:
         init: str | Callable[[], np.ndarray],
         refine: bool,
         rng: np.random.Generator,
+        most_rounds: int = _MOST_ROUNDS,
     ) -> None:
+        self._most_rounds = most_rounds
         self._source, self._k, self._init, self._rng = source, k, init, rng
         self._refines = refine and k > 1
+        self._is_wide = isinstance(source, MemorySource) and source.is_wide
         self._sample: MemorySource | None = None
 
     def centres(self, rngs: list[np.random.Generator]) -> Array:
@@ -52,7 +55,7 @@ class Starter:
     @cached_property
     def _seeding_sample(self) -> MemorySource:
         """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
-        if self._refines or self._init == "random":
+        if (self._refines and not self._is_wide) or self._init == "random":
             return self._pilot
         return self.summary(max(4096, 8 * self._k))
 
@@ -79,7 +82,7 @@ class Starter:
         return source.subset(*source.draw(size, self._rng, guide))
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms import hartigan, refine  # these import Numba
+        from gpukmeans.algorithms import hartigan, refine, wide  # these import Numba
 
         source, k = self._source, self._k
         if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:
@@ -87,11 +90,18 @@ class Starter:
             rows = np.flatnonzero(weights)
             X = np.ascontiguousarray(source.backend.to_host(source.take(rows)))
             return hartigan.search(X, weights[rows], centres, rng)
+        if self._is_wide:  # splitting and merging dense centres would cost more than the fit
+            sample = self._draw(max(64 * k, 4096, min(source.n_rows // 4, source.n_features)))
+            weights = np.array(sample.host_weights())
+            rows = rng.permutation(np.flatnonzero(weights))
+            return wide.descend(sample.block, weights, rows, centres, self._most_rounds // 2, 1e-4)[
+                0
+            ]
         if self._sample is None:
             size = max(64 * k, 4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
             size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
         # Rounds on a large share of costly data soon take longer than the fit that they serve.
         passes = max(3 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
-        rounds = min(int(passes / self._sample.n_rows), _MOST_ROUNDS)
+        rounds = min(int(passes / self._sample.n_rows), self._most_rounds)
         return refine.refine(self._sample, centres, rounds, rng)

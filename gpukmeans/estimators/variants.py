@@ -110,7 +110,8 @@ class KernelKMeans(Clusterer):
         is exact. None is every row up to 1,024, and 512 of a larger input.
     init : {"k-means++", "k-means||", "random"}, default="k-means++"
     refine : bool or "auto", default="auto"
-        As for `KMeans`. With "rbf" it also tries a start from spectral clustering.
+        As for `KMeans`. With "rbf", groups that have empty space between them are found by
+        spectral clustering, and kept if kernel k-means holds them.
 
     Attributes
     ----------

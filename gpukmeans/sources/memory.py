@@ -55,6 +55,11 @@ class MemorySource:
             self.extent = check_values(backend, self.block, X.shape)
             self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a centre holds far more values than a row, as with text."""
+        return self.n_features > 16 * self.row_cells
+
     def _open(self, X: Array) -> Block:
         if not is_sparse(X):
             return self.backend.open(X, self.weights)

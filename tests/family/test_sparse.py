@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from gpukmeans import KernelKMeans, KMeans, KMedians
+from gpukmeans import KernelKMeans, KMeans, KMedians, MiniBatchKMeans
 from tests import truth
 from tests.family.members import SPARSE, true_distances
 
@@ -91,3 +91,19 @@ def test_what_cannot_be_done_is_refused():
     X.indices[4] = 99
     with pytest.raises(ValueError, match="indices outside"):
         KMeans(2).fit(X)
+
+
+def test_wide_rows_get_a_better_optimum_than_seeding_alone():
+    X = documents(3000, 5000, 8)
+    refined, plain = (
+        [KMeans(6, refine=refine, random_state=seed).fit(X).inertia_ for seed in range(4)]
+        for refine in (True, False)
+    )
+    assert np.mean(refined) < np.mean(plain)
+
+
+def test_wide_batches_keep_running_means():
+    X = documents(200, 5000, 8)
+    model = MiniBatchKMeans(1).partial_fit(X[:50], sample_weight=3.0).partial_fit(X[50:])
+    expected = np.average(X.toarray(), 0, np.repeat([3, 1], [50, 150]))
+    np.testing.assert_allclose(model.cluster_centers_[0], expected, atol=1e-15)

@@ -61,7 +61,7 @@ def test_spherical_centres_are_mean_directions_whatever_the_lengths(container):
 def test_kernel_separates_rings_and_moons(shape, n):
     def draw(seed):
         if shape == "rings":
-            return make_circles(n, noise=0.05, factor=0.4, random_state=seed)
+            return make_circles(n, noise=0.05, factor=0.5, random_state=seed)
         return make_moons(n, noise=0.05, random_state=seed)
 
     for seed in range(2):

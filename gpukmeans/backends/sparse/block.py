@@ -166,6 +166,15 @@ class SparseBlock(ArrayApiBlock):
             result[unsure] = redone
         return result
 
+    def nearest(self, centres: ndarray) -> tuple[ndarray, ndarray]:
+        """`assign` and `distances` from one reading of the centres."""
+        prepared = _Centres(centres)
+        labels, prepared.norms = self.label(prepared), prepared.panels[1]
+        return labels, self.measure(prepared, labels, self.everyone)
+
+    def add_to(self, centres: ndarray, labels: ndarray, factors: ndarray) -> None:
+        kernels.add_scaled(self.csr, factors, labels, centres)
+
     def track(self, grid: Grid, centres: ndarray) -> "SparseTracker":
         return SparseTracker(self, grid, centres)
 

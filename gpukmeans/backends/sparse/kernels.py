@@ -181,3 +181,12 @@ def add_rows(
                 piece = (term + rounders[limb]) - rounders[limb]
                 sums[limb, label, column] += piece
                 term -= piece
+
+
+@kernel
+def add_scaled(rows: Csr, factors: ndarray, labels: ndarray, centres: ndarray) -> None:
+    """Add factor * row to each row's centre, in row order."""
+    for row in range(len(labels)):
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            place = np.uint64(labels[row]), np.uint64(item(rows.columns, at))
+            centres[place] += factors[row] * item(rows.values, at)

@@ -1,0 +1,70 @@
+"""Finding groups of any shape with empty space between them, in a few hundred rows on the host.
+
+Kernel k-means can hold rings and moons apart, but seldom finds them from seeds: long thin clusters
+have countless local optima. Spectral clustering finds them, and says which RBF width holds them.
+"""
+
+import numpy as np
+
+from gpukmeans.algorithms.fit import Settings, fit
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.sources.memory import MemorySource, coarsen
+
+_REACHES = 0.1, 0.04
+"""The shares of its group that a row is linked to: first many, which bridges thin places."""
+_CLEAN_CUT = 0.015
+"""Groups are apart if, on average, less than this share of their links leaves them."""
+
+
+def _gamma_reaching(squares: np.ndarray, share: float) -> float:
+    """A kernel that reaches about that share of the other rows."""
+    return 1 / float(np.quantile(squares[squares > 0], share))
+
+
+def _rbf(squares: np.ndarray, gamma: float) -> np.ndarray:
+    return np.exp(-np.minimum(squares, 50 / gamma) * gamma)
+
+
+def separated_groups(backend: Backend, squares: np.ndarray, k: int) -> np.ndarray | None:
+    """From squared distances, each row's group; or None if there are no k groups so far apart."""
+    if not 1 < k <= len(squares) // 10 or not squares.any():
+        return None
+    for reach in _REACHES:
+        links = _rbf(squares, _gamma_reaching(squares, reach / k))
+        if (labels := _cut_cleanly(backend, links, k)) is not None:
+            return labels
+    return None
+
+
+def _cut_cleanly(backend: Backend, links: np.ndarray, k: int) -> np.ndarray | None:
+    np.fill_diagonal(links, 0.0)
+    degrees = links.sum(axis=1)
+    # The floor keeps a few stray rows from passing for a group.
+    scales = np.maximum(degrees, 0.2 * np.median(degrees)) ** -0.5
+    leading = np.linalg.eigh(links * scales * scales[:, None])[1][:, -k:]
+    leading /= np.maximum(np.linalg.norm(leading, axis=1, keepdims=True), 1e-100)
+    labels = backend.to_host(fit(MemorySource(backend, leading), Settings(k)).labels)
+    if np.bincount(labels, minlength=k).min() < 5:
+        return None
+    leaving = np.sum(links, axis=1, where=labels != labels[:, None])
+    cut = np.mean(np.bincount(labels, leaving) / np.bincount(labels, degrees))
+    return labels if cut < _CLEAN_CUT else None
+
+
+def choose_gamma(squares: np.ndarray, groups: np.ndarray | None) -> float:
+    """The gamma that holds the groups most firmly; without them, one over the median square."""
+    if not squares.any():
+        return 1.0
+    if groups is None:
+        return 1 / float(np.median(squares[squares > 0]))
+    is_own = groups[:, None] == np.arange(groups.max() + 1)
+    shares = is_own / is_own.sum(axis=0)
+
+    def margin(gamma: float) -> float:
+        dots = _rbf(squares, gamma) @ shares
+        scores = np.sum(shares * dots, axis=0) - 2 * dots
+        others = np.where(is_own, np.inf, scores).min(axis=1)
+        return float(np.quantile(others - scores[is_own], 0.005))
+
+    gammas = _gamma_reaching(squares, _REACHES[-1] / is_own.shape[1]) * 0.5 ** np.arange(12)
+    return float(gammas[coarsen(np.array([margin(gamma) for gamma in gammas])).argmax()])
