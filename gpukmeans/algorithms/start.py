@@ -91,7 +91,7 @@ class Starter:
             X = np.ascontiguousarray(source.backend.to_host(source.take(rows)))
             return hartigan.search(X, weights[rows], centres, rng)
         if self._is_wide:  # splitting and merging dense centres would cost more than the fit
-            sample = self._draw(max(64 * k, 4096, min(source.n_rows // 4, source.n_features)))
+            sample = self._draw(max(64 * k, 4096, min(source.n_rows // 4, 4 * source.n_features)))
             weights = np.array(sample.host_weights())
             rows = rng.permutation(np.flatnonzero(weights))
             return wide.descend(sample.block, weights, rows, centres, self._most_rounds // 2, 1e-4)[
