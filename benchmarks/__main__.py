@@ -17,6 +17,7 @@ SUITES = (
     "gpu",
     "family",
     "tables",
+    "batch",
 )
 
 

@@ -23,6 +23,7 @@ _MOST_COPIED_BYTES = 1 << 26
 """Larger parts would leave less reading to overlap with computing."""
 _MOST_MAPPED_BYTES = 1 << 29
 _CARD_SHARE = 0.7
+_CARD_RESERVE = 1 << 31
 
 
 class Keep(Enum):
@@ -98,6 +99,11 @@ def plan(
             if is_possible and on_host <= room and on_card <= card:
                 keeps[index], room, card = keep, room - on_host, card - on_card
     return keeps
+
+
+def is_card_full(backend: Any) -> bool:
+    """Whether keeping more would leave a GPU no room for the next part."""
+    return backend.name == "cuda" and backend.gpu.free_bytes() < _CARD_RESERVE
 
 
 def default_budget(root: Path = Path("/")) -> int:

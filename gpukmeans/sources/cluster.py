@@ -15,7 +15,7 @@ from distributed import Client, Future
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.select import select_backend
-from gpukmeans.sources.budget import Costs
+from gpukmeans.sources.budget import Costs, is_card_full
 from gpukmeans.sources.part import Answer, Part, Span
 from gpukmeans.sources.parted import add_up
 
@@ -38,7 +38,10 @@ class _Seat:
         with self._lock:  # Dask may run a task twice
             if self._part is None or self._part.rows is not loaded[0]:
                 self._part = Part(select_backend(backend, loaded[0], work), span, *loaded)
-            return self._part.ask(question, *arguments)
+            answer = self._part.ask(question, *arguments)
+            if is_card_full(self._part.backend):
+                self._part = None  # its rows cross the bus again on every pass
+            return answer
 
 
 class _Call:

@@ -3,7 +3,9 @@
 import json
 import os
 import resource
+import shutil
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -18,12 +20,14 @@ from tests.batch.jobs import (
     K,
     assert_same_fit,
     cluster,
+    command,
     contents,
     events,
     in_memory,
     leave,
     start,
 )
+from tests.truth import blobs
 
 
 def interrupted(shards, out, iteration, **options):
@@ -143,3 +147,34 @@ def test_a_full_disk_keeps_the_checkpoint(shards, out, X, expected):
     assert [*contents(out)] == ["checkpoint.npz"] and saved_iterations(out) == expected.n_iter_
     cluster(shards, out)
     assert_same_fit(out, X, expected)
+
+
+@pytest.mark.huge
+def test_killed_at_twenty_random_moments(tmp_path, out):
+    """Moments count from the first event: before it, the job has only been importing."""
+    np.save(path := tmp_path / "x.npy", X := blobs(3_000_000, 4, 2 * K, dtype="float32"))
+    words = (
+        "cluster",
+        path,
+        "-k",
+        K,
+        "--max-iter=12",
+        "--tol=0",
+        "--checkpoint-every=1",
+        "--memory=30MB",
+    )
+    with start(*words, "-o", tmp_path / "straight") as job:
+        times = [json.loads(line)["time"] for line in job.stdout]
+    assert_same_fit(tmp_path / "straight", X, in_memory(X, max_iter=12, tol=0))
+    finished, kills, rng = contents(tmp_path / "straight"), 0, np.random.default_rng(0)
+    while kills < 20:
+        with start(*words, "-o", out) as job:
+            job.stdout.readline()
+            time.sleep(rng.uniform(0, times[-1] - times[0]))
+            job.kill()
+        left = contents(out) if out.exists() else {}
+        kills += job.returncode == -signal.SIGKILL and "summary.json" not in left
+        assert all(left[name] == finished[name] for name in left.keys() & finished.keys())
+        command(*words, "-o", out)
+        assert contents(out) == finished
+        shutil.rmtree(out)
