@@ -63,6 +63,7 @@ def _streaming(options, path: Path) -> None:
     table, ratios = Table(title, "data", "in memory", "streamed", "ratio"), []
     for name, (n, d, k) in cases.items():
         np.save(path, X := datasets.overlapping(n, d, k))
+        KMeans(k, init=X[:k], max_iter=1).fit(X[: 4 * k])  # compiles
         model = KMeans(k, init=X[:k], max_iter=ITERATIONS, tol=0, backend="cpu")
         theirs, _ = best_time(partial(model.fit, X))
         ours, labels = best_time(partial(_streamed_fit, path, X[:k]))
@@ -98,6 +99,7 @@ def _dask(options) -> None:
             rows = rows.persist()
             for kind in (KMeans, Theirs):  # the workers import and compile
                 _fit_and_label(kind(k, init=X[:k], max_iter=1), rows)
+            KMeans(k, max_iter=1).fit(rows)
             given = {"init": X[:k], "max_iter": ITERATIONS, "tol": 0}
             for label, settings in ((f"{ITERATIONS} iterations", given), ("default", {})):
                 times, inertias = [], []

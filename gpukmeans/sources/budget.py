@@ -17,8 +17,9 @@ _PROCESS_BYTES = 300_000_000
 _BOUND_BYTES = 13
 _SCRATCH_BYTES = 48
 """A row's distance and tickets while they are worked out."""
-_LIMBS = 4
 _FEWEST_ROWS = 256
+_MOST_ROWS_A_THREAD = 1 << 18
+"""Enough to hide a part's fixed costs. More would take memory from the bounds."""
 _MOST_COPIED_BYTES = 1 << 26
 """Larger parts would leave less reading to overlap with computing."""
 _MOST_MAPPED_BYTES = 1 << 29
@@ -54,12 +55,13 @@ class Costs(NamedTuple):
 
     def bounds(self, n_rows: int) -> int:
         centres = 8 * self.k * (self.n_features + 8)
-        for_threads = thread_count() * (min(_LIMBS * centres, 1 << 19) + (1 << 17))
-        return self.runs * (_BOUND_BYTES * n_rows + (_LIMBS + 3) * centres + for_threads)
+        sums = centres * (4 if self.dtype.itemsize > 4 else 3)  # the usual number of limbs
+        for_threads = thread_count() * (min(sums, 1 << 19) + (1 << 17))
+        return self.runs * (_BOUND_BYTES * n_rows + sums + 2 * centres + for_threads)
 
     def passing(self, n_rows: int, is_mapped: bool) -> int:
-        """One part in use and the next being read, which may take two more copies."""
-        rows = (2 if is_mapped else 4) * self.rows(n_rows) + self.copy(n_rows)
+        """One part in use. Unless it is mapped, reading the next may take three more copies."""
+        rows = (1 if is_mapped else 4) * self.rows(n_rows) + self.copy(n_rows)
         return rows + self.bounds(n_rows) + _SCRATCH_BYTES * n_rows
 
     def part_rows(self, budget: int, is_mapped: bool) -> int:
@@ -70,6 +72,7 @@ class Costs(NamedTuple):
                 f"{self.n_features} features. Allow at least {-(-least // 10**6)} MB."
             )
         n_rows = (_MOST_MAPPED_BYTES if is_mapped else _MOST_COPIED_BYTES) // self.rows(1)
+        n_rows = min(n_rows, _MOST_ROWS_A_THREAD * thread_count())
         while n_rows > _FEWEST_ROWS and 2 * self.passing(n_rows, is_mapped) > budget:
             n_rows = n_rows * 7 // 8
         return max(n_rows, _FEWEST_ROWS)

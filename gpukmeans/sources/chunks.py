@@ -29,9 +29,6 @@ class _Chunk(NamedTuple):
     def take(self, indices: np.ndarray) -> np.ndarray:
         return to_host(self.rows.compute()[indices])
 
-    def release(self) -> None:
-        pass
-
 
 def in_whole_rows(X: da.Array) -> da.Array:
     """X in chunks of known size that each hold every column."""

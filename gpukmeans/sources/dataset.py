@@ -22,20 +22,16 @@ _OPENED_AT_ONCE = 16
 class FilePiece(NamedTuple):
     span: Span
     shard: Shard
-    rows: slice
 
     @property
-    def mapping(self) -> object:
-        return self.shard if self.shard.is_mapped else None
+    def mapping(self) -> NpyShard | None:
+        return self.shard if isinstance(self.shard, NpyShard) and self.shard.is_mapped else None
 
     def load(self) -> tuple[np.ndarray, None]:
-        return self.shard.read(self.rows), None
+        return self.shard.read(self.span.in_file), None
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        return self.shard.take(self.rows, indices)
-
-    def release(self) -> None:
-        self.shard.release(self.rows)
+        return self.shard.take(self.span.in_file, indices)
 
 
 class Dataset:
@@ -68,7 +64,7 @@ class Dataset:
             for rows in slabs(shard.n_rows, -(-shard.n_rows // count)):
                 size = rows.stop - rows.start
                 span = Span(first_row, size, str(shard.location), rows.start)
-                pieces.append(FilePiece(span, shard, rows))
+                pieces.append(FilePiece(span, shard))
                 first_row += size
         return pieces
 

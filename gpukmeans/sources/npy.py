@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from gpukmeans.arrays import slabs
 from gpukmeans.sources.shard import Layout, Shard
 from gpukmeans.sources.storage import Local, Location
 
 _HUGE_PAGE = 1 << 21
 _FAULT_AROUND = 1 << 16
 """Linux maps this much for each page fault."""
+_READ_AHEAD_BYTES = 1 << 24
 _REQUEST_COST = 1 << 18
 """Asking a store for one more range takes about as long as receiving this many bytes."""
 
@@ -47,9 +49,7 @@ class NpyShard(Shard):
 
     def read(self, rows: slice) -> np.ndarray:
         if self.is_mapped:
-            view = self._view(rows)
-            view.reshape(-1).view(np.uint8)[::_FAULT_AROUND].sum()  # waits for the disk
-            return view
+            return self._view(rows)
         d, dtype = self.layout[:2]
         if not self._by_column:
             return self._fetch([(self._offset(rows.start), self._offset(rows.stop))]).reshape(-1, d)
@@ -69,6 +69,12 @@ class NpyShard(Shard):
         starts = map(self._offset, (rows.start + indices).tolist())
         ranges = [(start, start + self._row_bytes) for start in starts]
         return self._fetch(ranges).reshape(len(indices), -1)
+
+    def read_ahead(self, rows: slice) -> None:
+        view = self._view(rows)
+        for part in slabs(len(view), _READ_AHEAD_BYTES // self._row_bytes):
+            view[part].reshape(-1).view(np.uint8)[::_FAULT_AROUND].sum()  # waits for the disk
+            self.release(slice(rows.start + part.start, rows.start + part.stop))
 
     def release(self, rows: slice) -> None:
         if self._map and (memory := self._map()) is not None:

@@ -29,6 +29,10 @@ class Span(NamedTuple):
     file: str
     first_row_in_file: int
 
+    @property
+    def in_file(self) -> slice:
+        return slice(self.first_row_in_file, self.first_row_in_file + self.n_rows)
+
 
 class Survey(NamedTuple):
     backend: str
@@ -98,17 +102,18 @@ class Part:
         return found
 
     def step(self, whole: Whole, key: str, centres: np.ndarray, active: np.ndarray) -> np.ndarray:
-        """The sums of the active runs. They are valid until the next step."""
+        """The sums of the active runs. They are valid until the next step. Keeps `centres`."""
         backend = self.backend
         given = backend.asarray(centres)
         if self._steps is None or self._steps.key != key:
             self._steps = None  # freed before its successor takes as much
             tracking = self._source(whole).track(given)
-            self._steps = _Steps(key, tracking, np.full_like(centres, np.nan))
+            self._steps = _Steps(key, tracking, np.full((len(centres), 1, 1), np.nan))
         steps, self._steps = self._steps, None  # an interrupted step leaves no state behind
         sums = backend.to_host(steps.tracking.step(given, backend.asarray(active)).sums)
-        steps.centres[active] = centres[active]
-        self._steps = steps
+        if not active.all():
+            centres = np.where(active[:, None, None], centres, steps.centres)
+        self._steps = steps._replace(centres=centres)
         return sums if active.all() else sums[active]
 
     def labels(self, whole: Whole, centres: np.ndarray) -> np.ndarray:

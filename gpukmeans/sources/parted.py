@@ -148,7 +148,7 @@ class PartedTracking:
         self._centres = np.zeros(shape)
 
     def step(self, centres: Array, active: Array) -> Step:
-        source, centres = self._source, self._to_host(centres)
+        source, centres = self._source, self._to_host(centres).copy()
         # Centres that stood still, as they do once a run has converged, need no pass.
         is_new = ~self._has_stepped | (centres != self._centres).any(axis=(1, 2))
         active, gain = self._to_host(active) & is_new, np.zeros(len(centres))

@@ -48,9 +48,6 @@ class Shard(ABC):
     def take(self, rows: slice, indices: np.ndarray) -> np.ndarray:
         return self.read(rows)[indices]
 
-    def release(self, rows: slice) -> None:  # noqa: B027
-        """Give back the memory of rows that are mapped."""
-
     def check_unchanged(self) -> None:
         if self.location.stamp() != self._stamp:
             raise ValueError(f"{self.location} changed while it was being read.")
@@ -60,6 +57,9 @@ class Shard(ABC):
         try:
             yield
         except errors as error:
-            self.check_unchanged()  # which also tells an outage from damage
+            # Arrow reports damage as a bare OSError. Any other is the disk's or the network's.
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+                raise
+            self.check_unchanged()
             message = f"{self.location} is truncated, damaged or not {kind} ({error})."
             raise ValueError(message) from None

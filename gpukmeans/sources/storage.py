@@ -111,13 +111,15 @@ class Remote:
     def _reported(self) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such file or folder", self.name) from None
-        except PermissionError as error:
-            raise PermissionError(errno.EACCES, redacted(str(error)), self.name) from None
         except (StorageError, ValueError, MemoryError):
             raise
         except Exception as error:  # each store's library has its own classes
+            if getattr(error, "filename", None):  # of an input that was being read meanwhile
+                raise
+            if isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(errno.ENOENT, "No such file or folder", self.name) from None
+            if isinstance(error, PermissionError):
+                raise PermissionError(errno.EACCES, redacted(str(error)), self.name) from None
             cause = redacted(f"{type(error).__name__}: {error}")
             raise StorageError(f"{self.name} cannot be reached ({cause}).") from None
 

@@ -22,7 +22,7 @@ class Piece(Protocol):
     def span(self) -> Span: ...
 
     @property
-    def mapping(self) -> object:
+    def mapping(self) -> "Mapped | None":
         """The memory map that `load` gives a view of, or None if it gives a copy."""
 
     def load(self) -> tuple[Array, Array | None]:
@@ -30,8 +30,13 @@ class Piece(Protocol):
 
     def take(self, indices: np.ndarray) -> np.ndarray: ...
 
-    def release(self) -> None:
-        """Give the pages of a mapped piece back. Its view stays valid."""
+
+class Mapped(Protocol):
+    def read_ahead(self, rows: slice) -> None:
+        """Bring the rows into the page cache, without holding them."""
+
+    def release(self, rows: slice) -> None:
+        """Give their pages back. Views of them stay valid."""
 
 
 class StreamedParts:
@@ -54,8 +59,8 @@ class StreamedParts:
             answer = part.ask(question, *arguments[index])
             if self.keeps[index] is not Keep.NOTHING:
                 self._kept[index] = part
-            if self.keeps[index] is not Keep.ROWS:
-                self._pieces[index].release()
+            if mapping := self._paged(index):
+                mapping.release(part.span.in_file)
             del part  # or it would live on while the next but one is read
             yield answer
 
@@ -66,8 +71,12 @@ class StreamedParts:
     def total(self, question: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
         return add_up(ask_all(self, question, *arguments))
 
+    def _paged(self, index: int) -> Mapped | None:
+        """The map of a part whose pages come and go."""
+        return None if self.keeps[index] is Keep.ROWS else self._pieces[index].mapping
+
     def _is_unread(self, index: int) -> bool:
-        """The pages of a mapped part are read ahead on every pass, as they may have gone."""
+        """A mapped part is loaded on every pass, which notices if its file has changed."""
         return index not in self._kept or bool(self._pieces[index].mapping)
 
     def _open(self, indices: list[int]) -> Iterator[tuple[int, Part]]:
@@ -84,4 +93,6 @@ class StreamedParts:
 
     def _load(self, index: int) -> Part:
         loaded = self._pieces[index].load()
+        if mapping := self._paged(index):
+            mapping.read_ahead(self.spans[index].in_file)
         return self._kept.get(index) or Part(self._backend, self.spans[index], *loaded)

@@ -140,6 +140,13 @@ def test_an_outage_is_not_taken_for_an_empty_folder(server, bucket, shards):
     assert "cannot be reached" in cluster(shards, f"{bucket}/out", status=75).stderr
 
 
+def test_an_outage_is_not_taken_for_damage(server, s3, bucket, out, X):
+    with s3.open(f"{bucket}/x.parquet", "wb") as file:
+        write_table(pa.table({"v": vectors(X[:99])}), file)
+    server.fails = lambda request: "HTTP_RANGE" in request
+    assert "cannot be reached" in cluster(f"{bucket}/x.parquet", out, status=75).stderr
+
+
 def test_missing_input(bucket, out):
     assert f"No such file or folder: {bucket}/no" in cluster(f"{bucket}/no", out, status=1).stderr
 

@@ -92,7 +92,7 @@ def test_parquet_is_read_in_any_order(tmp_path, X, monkeypatch):
     write_table(pa.table({"v": lists}), tmp_path / "x.parquet", row_group_size=15_000)
     pieces = Dataset(locate(tmp_path / "x.parquet")).pieces(3001)
     for index in [0, 1, 3, 2, 13, 4, 5, 6, 9]:
-        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].rows])
+        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].span.in_file])
 
 
 def test_arrays_in_flight_stay_within_the_budget(tmp_path, out):

@@ -31,9 +31,6 @@ class Slice(NamedTuple):
     def take(self, indices):
         return self.rows[indices]
 
-    def release(self):
-        pass
-
 
 @pytest.fixture
 def cpu():
@@ -133,7 +130,7 @@ def test_bounds_of_short_rows_stay_within_the_budget(cpu, mapping):
     count = 2_500_000_000 // size
     keeps = plan(cpu, costs, [size] * count, [mapping] * count, budget)
     held = size * (12 * (count - keeps.count(Keep.NOTHING)) + 8 * keeps.count(Keep.ROWS))
-    assert budget / 4 < held < budget - 2 * 20 * size
+    assert budget / 4 < held < budget - 20 * size
 
 
 @pytest.mark.parametrize(
