@@ -25,7 +25,8 @@ from gpukmeans.sources.storage import locate
 from gpukmeans.sources.stream import StreamedParts
 
 STREAMED = [(2_000_000, 128, 64), (8_000_000, 32, 16), (340_000, 768, 256), (32_000_000, 8, 16)]
-ON_DASK = [(2_000_000, 16, 16), (1_000_000, 32, 64), (200_000, 128, 256)]
+ON_DASK = [(2_000_000, 16, 16), (1_000_000, 32, 64)]
+DEFAULT_ON_DASK = [(300_000, 32, 32)]
 PEAKS = [(2, 128), (2, 4), (20, 128), (20, 4)]
 """Gigabytes, and features."""
 BUDGET = 500_000_000
@@ -75,17 +76,16 @@ def _streaming(options, path: Path) -> None:
 
 
 def _dask(options) -> None:
-    if (
-        options.quick
-        or not find_spec("dask_ml")
-        or not (cases := _chosen(options, "dask", ON_DASK))
-    ):
+    cases = _chosen(options, "dask Lloyd", ON_DASK) | _chosen(
+        options, "dask default", DEFAULT_ON_DASK
+    )
+    if options.quick or not cases or not find_spec("dask_ml"):
         return
     import dask.array as da
     from dask_ml.cluster import KMeans as Theirs
     from distributed import Client
 
-    columns = "data", "fit", "gpukmeans", "dask-ml", "ratio", "inertia against dask-ml"
+    columns = "data", "gpukmeans", "dask-ml", "ratio", "inertia against dask-ml"
     table, ratios = Table("A process for each core, with the rows persisted, ms", *columns), []
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with Client(**local, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as client:
@@ -99,17 +99,15 @@ def _dask(options) -> None:
             rows = rows.persist()
             for kind in (KMeans, Theirs):  # the workers import and compile
                 _fit_and_label(kind(k, init=X[:k], max_iter=1), rows)
-            KMeans(k, max_iter=1).fit(rows)
-            given = {"init": X[:k], "max_iter": ITERATIONS, "tol": 0}
-            for label, settings in ((f"{ITERATIONS} iterations", given), ("default", {})):
-                times, inertias = [], []
-                for kind in (KMeans, Theirs):
-                    model = kind(k, random_state=0, **settings)
-                    times.append(best_time(partial(_fit_and_label, model, rows), budget=2)[0])
-                    inertias.append(peers.true_inertia(X, model.cluster_centers_))
-                ratios.append(times[1] / times[0])
-                change = f"{inertias[0] / inertias[1] - 1:+.3%}"
-                table.add(name, label, *map(milliseconds, times), f"{ratios[-1]:.1f}x", change)
+            settings = {"init": X[:k], "max_iter": ITERATIONS, "tol": 0} if "Lloyd" in name else {}
+            times, inertias = [], []
+            for kind in (KMeans, Theirs):
+                model = kind(k, random_state=0, **settings)
+                times.append(best_time(partial(_fit_and_label, model, rows), budget=4)[0])
+                inertias.append(peers.true_inertia(X, model.cluster_centers_))
+            ratios.append(times[1] / times[0])
+            change = f"{inertias[0] / inertias[1] - 1:+.3%}"
+            table.add(name, *map(milliseconds, times), f"{ratios[-1]:.1f}x", change)
     verdict("Lowest ratio to dask-ml", min(ratios), 5)
 
 

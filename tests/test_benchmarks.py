@@ -9,6 +9,7 @@ import pytest
 @pytest.mark.parametrize(
     ("suite", "expected"),
     [
+        ("batch", "Lowest streamed speed"),
         ("lloyd", "Geometric mean"),
         ("default_fit", "Inertia against"),
         ("evaluation", "Lowest ratio for the sweep"),
