@@ -20,8 +20,9 @@ def check_intact(image: Image.Image, file: BinaryIO) -> None:
         _check_gif(file)
     elif image.format == "PNG":
         # Rows that the data does not reach are left as zeros. Only then is it worth measuring.
-        last_row = image.crop((0, image.height - 1, *image.size))
-        _check_png(file, measure=not any(last_row.tobytes()))
+        # One black row is common in scans, and measuring takes nearly as long as decoding.
+        last_rows = image.crop((0, max(image.height - 2, 0), *image.size))
+        _check_png(file, measure=not any(last_rows.tobytes()))
 
 
 def _check_gif(file: BinaryIO) -> None:

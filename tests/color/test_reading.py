@@ -167,8 +167,8 @@ def test_a_png_with_a_flipped_bit_or_too_few_rows_is_refused():
         with pytest.raises(ValueError, match="damaged"):
             quantize(file[:at] + bytes([file[at] ^ 4]) + file[at + 1 :])
     with pytest.raises(ValueError, match="last rows are missing"):
-        quantize(png_bytes(2, 3, 8, 0, [b"ab", b"cd"]))
-    assert quantize(png_bytes(2, 3, 8, 0, [b"ab", b"cd", b"\0\0"])).indices.shape == (3, 2)
+        quantize(png_bytes(2, 3, 8, 0, [b"ab"]))
+    assert quantize(png_bytes(2, 3, 8, 0, [b"ab", b"\0\0", b"\0\0"])).indices.shape == (3, 2)
 
 
 def test_a_gif_may_come_from_a_pipe_and_have_bytes_after_its_end():
