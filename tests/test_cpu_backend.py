@@ -151,6 +151,19 @@ def test_narrower_processors(name, features):
     run_python(ASSIGN, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
 
 
+LATE = """
+import threading, numpy as np
+from gpukmeans import KMeans
+fit = lambda: print(KMeans(9, max_iter=2).fit(np.random.rand(100_000, 8)).n_iter_)
+fit()
+threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
+"""
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    assert run_python(LATE).stdout.split() == ["2", "2"]
+
+
 EXTENT = """
 import numpy as np
 from gpukmeans.backends.cpu.backend import CpuBlock

@@ -67,7 +67,7 @@ def test_a_weightless_row_holds_no_cluster(backend):
     assert sorted(model.cluster_centers_.ravel()) == [0.5, 10.5]
 
 
-@pytest.mark.parametrize("far", [30.0, 1e6])
+@pytest.mark.parametrize("far", [30.0, 1e6, 1e90])
 @pytest.mark.parametrize("weightless", [False, True])
 def test_a_far_row_does_not_end_the_run_early(backend, weightless, far):
     X = np.random.default_rng(0).random((1000, 2))

@@ -180,8 +180,12 @@ def measure_drift(centres: ndarray, previous: ndarray, scale: float, out: ndarra
     """Fill `out` with upper bounds on each centre's move, catch `previous` up, return the most."""
     most = 0.0
     for centre in range(len(centres)):
-        out[centre] = np.sqrt(distance(centres, centre, previous, centre)) * scale * _UP
-        most = max(most, np.float64(out[centre]))
+        bound = np.sqrt(distance(centres, centre, previous, centre)) * scale * _UP
+        has_moved = False
         for feature in range(centres.shape[1]):
+            has_moved |= previous[centre, feature] != centres[centre, feature]
             previous[centre, feature] = centres[centre, feature]
+        # Zero means that the sweep may be skipped, so no real move may underflow to it.
+        out[centre] = bound + 2.0**-100 * has_moved
+        most = max(most, np.float64(out[centre]))
     return most

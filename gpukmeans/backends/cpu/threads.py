@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -52,7 +53,10 @@ def share(task: Callable[[int, int], object], n_tasks: int, n_workers: int) -> N
         for index in pending:
             task(worker, index)
 
-    helpers = [_pool().submit(work, worker) for worker in range(1, min(n_workers, n_tasks))]
+    helpers = []
+    with suppress(RuntimeError):  # once the main thread has ended, the caller works alone
+        for worker in range(1, min(n_workers, n_tasks)):
+            helpers.append(_pool().submit(work, worker))
     try:
         work(0)
     finally:
