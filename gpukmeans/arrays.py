@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -47,7 +48,12 @@ def foreign_stream(array: Array) -> Any:
 
 def dtype_name(array: Array) -> str:
     """Such as "float32", whatever the library."""
-    return getattr(array.dtype, "name", None) or str(array.dtype).rpartition(".")[2]
+    return _name(array.dtype)
+
+
+@lru_cache(typed=True)  # NumPy takes longer to name a dtype than a kernel takes to label a row
+def _name(dtype: Any) -> str:
+    return getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
 
 
 def detached(array: Array) -> Array:

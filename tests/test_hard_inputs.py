@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from gpukmeans import KMeans
+from gpukmeans import KMeans, kmeans_plusplus
 from tests import truth
 
 SQUARE = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
@@ -113,6 +113,14 @@ def test_a_few_far_rows_among_millions_get_a_centre(refine):
         assert np.count_nonzero(labels == labels[1_234_567]) == 30
 
 
+def test_seeding_alone_samples_without_losing_far_rows():
+    X = truth.blobs(300_000, 2, 7, spread=30)
+    X[123_456:123_486] += 1e4
+    centres, indices = kmeans_plusplus(X, 8, random_state=0)
+    assert_array_equal(centres, X[indices])
+    assert np.count_nonzero((indices >= 123_456) & (indices < 123_486)) == 1
+
+
 @pytest.mark.parametrize("dtypes", [(np.float32, np.float64), (np.float64, np.float32)])
 def test_predict_in_another_precision(backend, dtypes):
     model = KMeans(4, init=SQUARE).fit(around(SQUARE, dtypes[0]))
@@ -186,6 +194,7 @@ ROWS, ONES = np.arange(60.0).reshape(20, 3), np.ones(20)
         (spoiled(ROWS, ([7, 9], [2, 0]), np.nan), None, "NaN at row 7, column 2"),
         (spoiled(ROWS, (19, 1), -np.inf).astype("f4"), None, "infinity at row 19, column 1"),
         (spoiled(ROWS, (0, 1), 1e200), None, "beyond the limit of 1e.100, at row 0, column 1"),
+        (np.ma.masked_equal(ROWS, 7), None, "masked value at row 2, column 1"),
         (ROWS * 1e-200, None, "too small"),
         (ROWS, spoiled(ONES, 4, -1), "negative weight at row 4"),
         (ROWS, spoiled(ONES, 5, np.nan), "NaN at row 5"),

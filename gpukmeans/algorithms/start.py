@@ -17,6 +17,11 @@ _MOST_ROUNDS = 8
 _CHEAP_WORK = 1e9
 
 
+def seeding_size(k: int) -> int:
+    """The rows that k-means++ needs when nothing refines its choice."""
+    return max(4096, 8 * k)
+
+
 class Starter:
     """Gives the first centres of each batch of restarts. They share its samples."""
 
@@ -57,29 +62,36 @@ class Starter:
         """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
         if (self._refines and not self._is_wide) or self._init == "random":
             return self._pilot
-        return self.summary(max(4096, 8 * self._k))
+        return self.summary(seeding_size(self._k))
 
     def summary(self, size: int) -> MemorySource:
         """About `size` weighted rows that stand for all, small far clusters included."""
         if self._source.n_rows <= 2 * size:
             return self._source.in_memory()
+        return self._source.subset(*self.summary_rows(size))
+
+    def summary_rows(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices and weights of a `summary` of many rows."""
         seeder = SEEDERS["k-means||" if self._init == "k-means||" else "k-means++"]
-        return self._draw(size, seeder(self._pilot, self._k, [self._rng])[0, ...])
+        rough = seeder(self._pilot, self._k, [self._rng])[0, ...]
+        return self._source.draw(size, self._rng, self._guide(rough))
 
     def _affordable(self, cells: int) -> int:
         return cells // self._source.row_cells
 
     def _draw(self, size: int, rough: Array | None = None) -> MemorySource:
         """A sample that favours rows far from the `rough` centres, or all rows if they are few."""
-        source, guide = self._source, None
+        source = self._source
         if source.n_rows <= 2 * size:
             return source.in_memory()
-        if rough is not None:
-            # Not the pilot: its own rows are among the centres.
-            probe = self._draw(max(512, self._k))
-            inertia = probe.inertia(rough, probe.block.assign(rough))
-            guide = Guide(rough, inertia / float(probe.host_weights().sum()))
+        guide = None if rough is None else self._guide(rough)
         return source.subset(*source.draw(size, self._rng, guide))
+
+    def _guide(self, rough: Array) -> Guide:
+        # Not the pilot: its own rows are among the centres.
+        probe = self._draw(max(512, self._k))
+        inertia = probe.inertia(rough, probe.block.assign(rough))
+        return Guide(rough, inertia / float(probe.host_weights().sum()))
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         from gpukmeans.algorithms import hartigan, refine, wide  # these import Numba
@@ -94,14 +106,13 @@ class Starter:
             sample = self._draw(max(64 * k, 4096, min(source.n_rows // 4, 4 * source.n_features)))
             weights = np.array(sample.host_weights())
             rows = rng.permutation(np.flatnonzero(weights))
-            return wide.descend(sample.block, weights, rows, centres, self._most_rounds // 2, 1e-4)[
-                0
-            ]
+            passes = self._most_rounds // 2
+            return wide.descend(sample.block, weights, rows, centres, passes, 1e-4)[0]
         if self._sample is None:
             size = max(64 * k, 4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
             size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
         # Rounds on a large share of costly data soon take longer than the fit that they serve.
-        passes = max(3 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
-        rounds = min(int(passes / self._sample.n_rows), self._most_rounds)
+        budget = max(3 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
+        rounds = min(int(budget / self._sample.n_rows), self._most_rounds)
         return refine.refine(self._sample, centres, rounds, rng)

@@ -8,6 +8,7 @@ from sklearn.utils._param_validation import validate_params
 from gpukmeans.algorithms.family import choose_backend
 from gpukmeans.algorithms.fit import check_fits
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
+from gpukmeans.algorithms.start import Starter, seeding_size
 from gpukmeans.arrays import Array, like
 from gpukmeans.estimators.base import COUNT, RANDOM_STATE
 from gpukmeans.estimators.inputs import as_rows
@@ -46,7 +47,9 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     backend: str = "auto",
 ) -> tuple[Array, Array]:
-    """Greedy k-means++ over all rows: the chosen rows, and their indices.
+    """Greedy k-means++: the chosen rows, and their indices.
+
+    Large input is seeded from a weighted sample that keeps small far clusters.
 
     Each is the best of `n_local_trials` draws, by default 2 + log(n_clusters). `x_squared_norms`
     is not needed, as distances come from differences.
@@ -62,5 +65,11 @@ def kmeans_plusplus(
     with chosen.activate():
         source = MemorySource(chosen, X, sample_weight)
         check_fits(source, n_clusters)
-        indices = plusplus_rows(source, n_clusters, [rng], n_local_trials)[0, :]
+        sample, rows, size = source, None, seeding_size(n_clusters)
+        if source.n_rows > 2 * size:
+            rows, weights = Starter(source, n_clusters, "k-means++", False, rng).summary_rows(size)
+            sample = source.subset(rows, weights)
+        indices = plusplus_rows(sample, n_clusters, [rng], n_local_trials)[0, :]
+        if rows is not None:
+            indices = chosen.xp.take(chosen.asarray(rows), indices)
         return like(chosen.asarray(source.block.take(indices), source.dtype), X), like(indices, X)

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_array
 
 from gpukmeans.arrays import Array, dtype_name, is_foreign, to_host
 from gpukmeans.backends.sparse import is_sparse
-from gpukmeans.sources.checks import LARGEST_VALUE, check_shape
+from gpukmeans.sources.checks import LARGEST_VALUE, check_shape, check_unmasked
 
 
 def as_rows(X: Any, estimator: Any = None) -> Array:
@@ -16,6 +16,7 @@ def as_rows(X: Any, estimator: Any = None) -> Array:
         raise TypeError("Sparse rows run on the CPU only: pass X.get().")
     is_ready = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"
     if not (is_ready or is_foreign(X)):
+        check_unmasked(X)
         X = check_array(
             X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
         )

@@ -12,7 +12,7 @@ from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
 from gpukmeans.backends.sparse import is_sparse
-from gpukmeans.sources.checks import check_shape
+from gpukmeans.sources.checks import check_shape, check_unmasked
 from gpukmeans.sources.memory import MemorySource
 
 
@@ -76,6 +76,7 @@ def as_rows(X: Any) -> Array:
             "X is sparse, and dense rows are needed here. Use X.toarray(), or reduce it first."
         )
     if not is_foreign(X):
+        check_unmasked(X)
         try:
             X = np.asarray(X)
             X = X if X.dtype.kind in "biufc" else X.astype(np.float64)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.arrays import Array, is_foreign, slabs
+from gpukmeans.arrays import Array, dtype_name, is_foreign, slabs
 from gpukmeans.backends.exact import Extent
 from gpukmeans.backends.protocol import Backend, Block
 
@@ -32,13 +32,20 @@ class RowError(ValueError):
         return RowError(f"{name}: {before}" if name else before, first_row + row, after)
 
 
+def check_unmasked(X: Any) -> None:
+    """Converting a masked array would quietly use the values under its mask."""
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        place = ", column ".join(map(str, np.argwhere(X.mask)[0]))
+        raise ValueError(f"X has a masked value at row {place}. Fill or drop such values first.")
+
+
 def check_shape(X: Array) -> None:
     shape = tuple(X.shape)
     if len(shape) != 2:
         raise ValueError(f"Expected a 2D array of rows by features, got shape {shape}.")
     if 0 in shape:
         raise ValueError(f"X has no {'rows' if shape[0] == 0 else 'columns'}: shape {shape}.")
-    if "complex" in str(X.dtype):
+    if "complex" in dtype_name(X):
         raise ValueError("Complex data not supported: X must hold real numbers.")
 
 
