@@ -76,7 +76,7 @@ class _Cutter:
             backend = sample.backend
             rows = sample.block.take(backend.asarray(np.arange(sample.n_rows)))
             self._dense = np.require(
-                backend.to_host(backend.asarray(rows, sample.dtype)), None, "CW"
+                backend.to_host(backend.asarray(rows, sample.dtype)), None, ["C", "W"]
             )
 
     def root(self) -> _Leaf:

@@ -152,7 +152,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def _keep(self, found: Fitted) -> None:
         self._set_model(found.model)
         self.inertia_, self.backend_ = found.inertia, found.backend
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
         if found.labels is not None:
             self.labels_ = found.labels
 

@@ -56,7 +56,7 @@ def load(path: str | os.PathLike[str]) -> "Clusterer | TableModel":
         try:
             estimator.set_params(**record["parameters"])
             known = record["attributes"].keys() & _ATTRIBUTES
-            vars(estimator).update({name: record["attributes"][name] for name in known})
+            estimator.__dict__.update({name: record["attributes"][name] for name in known})
             if record["stream"]:
                 estimator._stream = Stream(**record["stream"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:

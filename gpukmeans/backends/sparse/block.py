@@ -24,7 +24,7 @@ class _Centres:
     """Centres in the forms that the kernels read, each made when first needed."""
 
     def __init__(self, centres: ndarray) -> None:
-        self.rows = np.require(centres, np.float64, "CW")
+        self.rows = np.require(centres, np.float64, ["C", "W"])
 
     @cached_property
     def panels(self) -> tuple[ndarray, ndarray]:
@@ -138,7 +138,7 @@ class SparseBlock(ArrayApiBlock):
         return self.measure(_Centres(centres), labels, self.everyone[rows])
 
     def measure(self, centres: _Centres, labels: ndarray, some: ndarray) -> ndarray:
-        labels, norms = np.require(labels, np.int32, "CW"), centres.norms
+        labels, norms = np.require(labels, np.int32, ["C", "W"]), centres.norms
 
         def work(positions: Any, lists: Csr, out: ndarray) -> None:
             which, own = some[positions], labels[positions]
