@@ -54,7 +54,8 @@ def _check_size(path: Path, size: float, reading: Reading) -> None:
     if size > reading.max_gigabytes * 1e9:
         raise ValueError(
             f"{path}: the table is larger than {reading.max_gigabytes:g} GB, and needs about four "
-            "times its size in memory. If that is there, raise --max-gigabytes."
+            "times its size in memory. If that is there, raise --max-gigabytes. Parquet can "
+            "also be streamed: pass --memory."
         )
 
 
