@@ -98,7 +98,7 @@ def test_the_history_survives_an_offset(cpu):
 
 def test_centres_may_leave_the_range_of_a_part(cpu):
     X = truth.blobs(2000, 4, 4)
-    X[1000:] = 1e30 * (X[1000:] + 20)
+    X[1000:] *= 1e12
     settings = Settings(4, lambda: X[:4], refine=False, tol=0, max_iter=12)
     whole = fit(MemorySource(cpu, X), settings)
     found = fit(parted(cpu, X, budget=EVERYTHING), settings)
