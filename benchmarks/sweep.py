@@ -1,5 +1,7 @@
 """Every public call, on inputs of many sizes and kinds, beside the best peer."""
 
+import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,7 @@ import pandas as pd
 import scipy.sparse
 import sklearn.cluster
 import sklearn.metrics
+from matplotlib.figure import Figure
 from sklearn.datasets import make_blobs
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
@@ -58,7 +61,7 @@ def run(options) -> None:
         table.add(f"`{job.call}`", job.data, *map(milliseconds, (first, warm)), peak, *versus)
     verdict("Lowest ratio", min(ratios, default=np.nan), 1)
     verdict("Lowest ratio on jobs over 50 ms", min(long_ratios, default=np.nan), 2)
-    if options.only in "commands":
+    if options.only in "commands" and not options.quick:
         _commands()
 
 
@@ -137,7 +140,8 @@ def _family(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
     step = partial(fit, "MiniBatchKMeans", method="partial_fit")
     yield _both("MiniBatchKMeans.partial_fit", size, step, gpukmeans, sklearn.cluster)
     yield Job("KMedians.fit", size, partial(fit, "KMedians", gpukmeans), {})
-    steps = {"SphericalKMeans": Normalizer(), "KernelKMeans": Nystroem(random_state=0)}
+    landmarks = Nystroem(n_components=min(len(X), 512), random_state=0)  # as many as ours
+    steps = {"SphericalKMeans": Normalizer(), "KernelKMeans": landmarks}
     for name, first in steps.items():
         pipeline = make_pipeline(first, sklearn.cluster.KMeans(k, random_state=0))
         peer = {f"{type(first).__name__}, KMeans": partial(pipeline.fit, X)}
@@ -152,12 +156,28 @@ def _evaluation(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
         job = partial(lambda name, library: getattr(library, name)(X, labels), name)
         yield _both(name, size, job, gpukmeans.metrics, sklearn.metrics)
 
+    if size == "medium":
+        yield Job(
+            "adjusted_rand_score",
+            size,
+            partial(gpukmeans.metrics.adjusted_rand_score, labels, labels[::-1]),
+            {},
+        )
+        for name in "clusters", "silhouette", "profiles":
+            yield Job(f"plots.{name}", size, partial(_draw, name, X, labels), {})
+
     def by_silhouette() -> list[float]:
         fits = (sklearn.cluster.KMeans(n, random_state=0).fit_predict(X) for n in range(2, 11))
         return [sklearn.metrics.silhouette_score(X, fit, sample_size=5000) for fit in fits]
 
     choose = partial(gpukmeans.choose_k, X, random_state=0)
     yield Job("choose_k", size, choose, {"KMeans, silhouette": by_silhouette})
+
+
+def _draw(name: str, X: np.ndarray, labels: np.ndarray) -> None:
+    figure = Figure()
+    getattr(gpukmeans.plots, name)(X, labels, ax=figure.subplots())
+    figure.savefig(io.BytesIO())
 
 
 def _kinds() -> Iterator[Job]:
@@ -182,9 +202,22 @@ def _kinds() -> Iterator[Job]:
 
 
 def _commands() -> None:
-    table = Table("Start-up, ms. Target: --help within twice NumPy's import", "command", "ms")
-    for arguments in "-c", "--help", "info":
-        words = ["-c", "import numpy"] if arguments == "-c" else ["-m", "gpukmeans", arguments]
-        launch = partial(subprocess.check_output, cwd=Path(__file__).parent.parent)
-        seconds = best_time(partial(launch, [sys.executable, *words]), 5, budget=1)[0]
-        table.add(f"`python {' '.join(words)}`", milliseconds(seconds))
+    table = Table("Commands, ms. Target: --help within twice NumPy's import", "command", "ms")
+    lines = [
+        "--help",
+        "info",
+        "cluster tiny.csv -k 3 -o out --force",
+        "predict out tiny.csv -o labelled.csv --force",
+        "choose-k tiny.csv",
+    ]
+    commands = {'python -c "import numpy"': ["-c", "import numpy"]}
+    commands |= {f"gpukmeans {line}": ["-m", "gpukmeans", *line.split()] for line in lines}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
+    with tempfile.TemporaryDirectory() as folder:
+        rows = pd.DataFrame(_blobs(*SIZES["tiny"])).add_prefix("x")
+        rows.to_csv(Path(folder) / "tiny.csv", index=False)
+        launch = partial(subprocess.check_output, cwd=folder, env=environment)
+        for name, words in commands.items():
+            launch([sys.executable, *words])  # compiles
+            seconds = best_time(partial(launch, [sys.executable, *words]), 5, budget=1)[0]
+            table.add(f"`{name}`", milliseconds(seconds))

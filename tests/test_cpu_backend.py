@@ -189,6 +189,14 @@ def test_kernels_compile_once_and_again_after_a_helper_changes(installed):
     assert compiles()
 
 
+def test_code_cached_for_another_dtype_is_not_run(installed):
+    both = EXTENT + "assert CpuBlock(np.eye(3, dtype='f4') * 9, None).extent().largest == 9"
+    run_python(both, installed, NUMBA_CACHE_DIR="")
+    first, second = installed.rglob("*.nbc")
+    shutil.copy(first, second)  # as when two processes save at once
+    assert "compiling" in run_python(both, installed, NUMBA_CACHE_DIR="").stderr
+
+
 def test_runs_with_nowhere_to_write_a_cache(installed):
     blocked = installed / "gpukmeans/backends/cpu/__pycache__"
     blocked.touch()  # a file in the folder's place stops even a superuser

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -206,6 +207,11 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def _most_steps(self, X: Array) -> tuple[int, int]:
         """For the progress bar: the restarts, and the most reports from each."""
         return self._n_init, self.max_iter
+
+    @classmethod
+    @cache  # reading the signature anew is a tenth of a small fit
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
     def __getstate__(self) -> dict[str, Any]:
         """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""

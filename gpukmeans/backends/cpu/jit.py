@@ -12,6 +12,8 @@ import numba
 from numba.core import caching, event
 from numba.core.runtime import rtsys
 
+from gpukmeans.backends.cpu.processor import FEATURES
+
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -38,8 +40,10 @@ def helper(function: Callable[..., Any]) -> Any:
 
 @cache
 def _digest(folder: Path) -> str:
+    """Of the sources, and of the processor, since machines may share a cache folder."""
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    parts = [path.read_bytes() for path in sources] + [" ".join(sorted(FEATURES)).encode()]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
 
 
 class _QuickCache(caching.FunctionCache):
@@ -51,7 +55,9 @@ class _QuickCache(caching.FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+            found = self._load_overload(sig, target_context)
+            # Processes that compile at once may save two signatures under one file name.
+            return found if found and found.signature.args == tuple(sig) else None
 
 
 class _CompileNotice(event.Listener):
