@@ -54,6 +54,9 @@ def open_for(saved: Saved, name: object, origin: Location) -> tuple[Dataset, "Sc
     names = [it.name for it in recipe.ingredients]
     is_array = is_vector and (names == ["array"] or holds_arrays(origin))
     data = Dataset(origin, () if is_array else names)
+    vectors = [column.name for column in data.layout.columns if column.width]
+    if is_array and len(vectors) == 1 < len(data.layout.columns):
+        data = Dataset(origin, vectors)  # the other numbers are IDs and the like
     widths = [column.width or 1 for column in data.layout.columns] or [data.layout.n_features]
     if widths != (expected := [it.width for it in recipe.ingredients]):
         wanted = ", ".join(f"{name}[{width}]" for name, width in zip(names, expected, strict=True))

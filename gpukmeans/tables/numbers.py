@@ -54,7 +54,7 @@ class NumberReader:
         elif _is_numeric(cells.type):
             found = Numbers(arrow.to_numpy(cells.cast(pa.float64(), safe=False)))
         else:
-            found = self._read_vectors(column, cells) if _is_vector(cells.type) else None
+            found = self._read_vectors(column, cells) if is_vector(cells.type) else None
         if found and self._gap_codes:
             is_code = np.isin(found.values, self._gap_codes)
             return found._replace(values=np.where(is_code, np.nan, found.values))
@@ -182,7 +182,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def _is_vector(kind: pa.DataType) -> bool:
+def is_vector(kind: pa.DataType) -> bool:
     is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     return is_list and _is_numeric(kind.value_type)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpukmeans.sources.checks import LARGEST_WEIGHT
 from gpukmeans.tables import columns, parallel
 from gpukmeans.tables.columns import Decision
-from gpukmeans.tables.numbers import NumberReader
+from gpukmeans.tables.numbers import NumberReader, is_vector
 from gpukmeans.tables.options import Preparing, Reading
 from gpukmeans.tables.recipe import Recipe, Values, assemble, category_values, number_values
 from gpukmeans.tables.scaling import Scaling
@@ -101,13 +101,20 @@ def prepare_again(table: Table, reading: Reading, recipe: Recipe, missing: str) 
     is_array = isinstance(table.data, np.ndarray)
     if is_array and not lone_vector:
         raise table.error("the model needs named columns: give it a file or a data frame.")
-    places = [0] if is_array else [table.find(it.name) for it in recipe.ingredients]
+    notes = []
+    if is_array:
+        places = [0]
+    elif lone_vector and recipe.ingredients[0].name == "array" and "array" not in table.names:
+        places = [_only_vector(table, recipe.ingredients[0].width)]
+        notes.append(f"The model's columns have no names: used {table.names[places[0]]}.")
+    else:
+        places = [table.find(it.name) for it in recipe.ingredients]
     wanted = list(zip(places, recipe.ingredients, strict=True))
     numbers = reader.read_all(column for column, it in wanted if it.kind != "category")
     if reading.skip_footer is None:
         refuse_totals(table, numbers)
 
-    parts, notes = [], []
+    parts = []
     for column, ingredient in wanted:
         if ingredient.kind == "category":
             parts.append(category_values(reader, column, ingredient.categories))
@@ -128,6 +135,17 @@ def prepare_again(table: Table, reading: Reading, recipe: Recipe, missing: str) 
     prepared = _finish(table, recipe, [], parts, kept)
     prepared.notes += notes
     return prepared
+
+
+def _only_vector(table: Table, width: int) -> int:
+    """The column for a model that was fitted on an array."""
+    found = [at for at in range(len(table.names)) if is_vector(table.cells(at).type)]
+    if len(found) != 1:
+        raise table.error(
+            f"the model was fitted on an array of {counted(width, 'column')} without names. "
+            "Give it a .npy file, or a table with exactly one list column."
+        )
+    return found[0]
 
 
 def _finish(

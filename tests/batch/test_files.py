@@ -213,3 +213,15 @@ def test_the_summary_lists_the_shards_in_order(shards, out):
     summary = json.loads((out / "summary.json").read_text())
     assert [it["rows"] for it in summary["shards"]] == [9000, 1, 21_999, 9000]
     assert not summary["scores"]["converged"]
+
+
+@pytest.mark.parametrize("options", [[], [MEMORY]])
+def test_a_model_of_an_array_labels_the_only_list_column(tmp_path, X, expected, options):
+    model, source, labels = (tmp_path / name for name in ("m.npz", "a.parquet", "a.npy"))
+    expected.save(model)
+    write_table(pa.table({"id": np.arange(len(X)), "vector": vectors(X)}), source)
+    command("predict", model, source, "-o", labels, *options)
+    np.testing.assert_array_equal(np.load(labels), expected.labels_)
+    write_table(pa.table({"title": vectors(X), "body": vectors(X)}), source)
+    error = command("predict", model, source, "-o", labels, "--force", *options, status=1).stderr
+    assert ("needs array[12]" if options else "exactly one list column") in error
