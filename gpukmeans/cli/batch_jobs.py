@@ -18,12 +18,13 @@ from gpukmeans.cli.terminal import explain, quick_imports, say
 
 EPILOG = (
     "Exit status: 0 on success, 1 for input that cannot be used, 2 for a wrong option. A batch job "
-    "also has 75 for a full disk or a failed store or cluster, and 143 after SIGTERM: run it again."
+    "also has 75 for a full disk or a failed store or cluster, 130 after Ctrl-C and 143 after "
+    "SIGTERM: run it again."
 )
 LARGE_BYTES = 10**9
 """A larger .npy file makes a batch job by itself."""
 
-_TRY_AGAIN, _TERMINATED = 75, 128 + signal.SIGTERM
+_TRY_AGAIN, _INTERRUPTED, _TERMINATED = 75, 128 + signal.SIGINT, 128 + signal.SIGTERM
 _OWN = ("memory", "scheduler", "progress", "checkpoint_every", "max_iter", "tol")
 _SHARED = ("k", "n_init", "seed", "columns", "exclude", "scale", "backend")
 _MESSAGES = {
@@ -127,6 +128,9 @@ def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: A
 
         try:
             getattr(batch, job)(**options, overwrite=force, report=report)
+        except KeyboardInterrupt:  # click's status, 1, would say that another run cannot help
+            say("Stopped. Run the same command again to finish.", err=True)
+            sys.exit(_INTERRUPTED)
         except (ValueError, OSError, MemoryError, RuntimeError) as error:
             is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             may_pass = isinstance(error, StorageError)

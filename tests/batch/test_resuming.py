@@ -178,3 +178,13 @@ def test_killed_at_twenty_random_moments(tmp_path, out):
         command(*words, "-o", out)
         assert contents(out) == finished
         shutil.rmtree(out)
+
+
+def test_ctrl_c_does_not_look_like_bad_input(shards, out, monkeypatch):
+    def interrupt(line, err=False):
+        if "iteration 3:" in line:
+            leave()
+
+    monkeypatch.setattr("gpukmeans.cli.batch_jobs.say", interrupt)
+    cluster(shards, out, status=130)
+    assert saved_iterations(out) == 3
