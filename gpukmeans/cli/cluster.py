@@ -62,12 +62,14 @@ def command(
     """
     if (job := batch_jobs.take_options(options, source, output)) is not None:
         batch_jobs.run("cluster", force, quiet, source=source, output=output, **job)
+        if force and isinstance(output, Path):  # it may have replaced a table's run
+            _warn_of_leftovers([output / "labels.npy"])
         return
     if output is None and (report or quiet):
         raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
     with quick_imports():
         from gpukmeans.tables.clustering import cluster_table
-        from gpukmeans.tables.segmentation import check_folder, leftovers
+        from gpukmeans.tables.segmentation import check_folder
 
     with shared.reported_errors():
         if output:
@@ -78,5 +80,12 @@ def command(
         files = ", ".join(map(str, written))
         for line in [*result.lines(), f"Wrote {files}" if written else "Pass -o DIR to save this."]:
             say(line)
-    for path in leftovers(written) if written else []:
+    if written:
+        _warn_of_leftovers(written)
+
+
+def _warn_of_leftovers(written: list[Path]) -> None:
+    from gpukmeans.tables.segmentation import leftovers
+
+    for path in leftovers(written):
         say(f"Warning: {path} is not from this run.", err=True)

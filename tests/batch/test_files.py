@@ -225,3 +225,9 @@ def test_a_model_of_an_array_labels_the_only_list_column(tmp_path, X, expected, 
     write_table(pa.table({"title": vectors(X), "body": vectors(X)}), source)
     error = command("predict", model, source, "-o", labels, "--force", *options, status=1).stderr
     assert ("needs array[12]" if options else "exactly one list column") in error
+
+
+def test_labels_left_by_a_replaced_run_are_pointed_out(shards, out):
+    cluster_table(pa.table({"spend": [10, 12, 90, 95]}), 2).save(out)
+    warnings = cluster(shards, out, "--force", "--quiet").stderr
+    assert "labels.parquet is not from this run" in warnings and "labels.npy" not in warnings
