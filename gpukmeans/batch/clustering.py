@@ -47,8 +47,10 @@ def cluster(
     The keywords are the command's options, with `memory` in bytes. `report` is called with each
     event's name and facts. Returns the contents of `summary.json`.
     """
-    if min(k, n_init, max_iter, checkpoint_every or 1) < 1 or not tol >= 0:
-        raise ValueError("k, n_init, max_iter and checkpoint_every start at 1, and tol at 0.")
+    if min(k, n_init, max_iter, checkpoint_every or 1) < 1:
+        raise ValueError("k, n_init, max_iter and checkpoint_every start at 1.")
+    if not 0 <= tol < np.inf:
+        raise ValueError(f"tol must be a finite number from 0, not {tol}.")
     check_backend(backend, scheduler)
     origin, place = locate(source), locate(output)
     if origin.holds(place):

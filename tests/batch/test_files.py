@@ -231,3 +231,8 @@ def test_labels_left_by_a_replaced_run_are_pointed_out(shards, out):
     cluster_table(pa.table({"spend": [10, 12, 90, 95]}), 2).save(out)
     warnings = cluster(shards, out, "--force", "--quiet").stderr
     assert "labels.parquet is not from this run" in warnings and "labels.npy" not in warnings
+
+
+@pytest.mark.parametrize("tol", ["inf", "nan"])
+def test_a_tolerance_that_json_cannot_hold_is_refused(shards, out, tol):
+    assert "tol must be a finite" in cluster(shards, out, "--tol", tol, status=1).stderr
