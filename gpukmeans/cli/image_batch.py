@@ -61,6 +61,7 @@ class Batch:
         self._standard_input = cache(lambda: sys.stdin.buffer.read())
         self._lock = threading.Lock()
         self._statuses: set[str] = set()
+        self._n_grown = 0
         self._colors: dict[int, tuple[list[dict[str, Any]], int]] = {}
         """For --save-palette: each written job's colours and number of pixels."""
         self._read_ahead: dict[Path | None, Future[tuple[Picture, bytes | None]]] = {}
@@ -93,6 +94,13 @@ class Batch:
         except (ValueError, OSError, RuntimeError) as error:
             say(f"Error: {explain(error)}", err=True)
             return 1
+        if self._n_grown:
+            files = "1 file" if self._n_grown == 1 else f"{self._n_grown:,} files"
+            say(
+                f"Warning: {files} grew, as JPEG photos usually do. Try fewer colours with -k, "
+                "or --skip-if-larger.",
+                err=True,
+            )
         return next((code for status, code in _EXIT_CODES.items() if status in self._statuses), 0)
 
     def _prepare(self) -> None:
@@ -226,6 +234,7 @@ class Batch:
         if report["status"] != "written":
             say(f"Skipped {report['input']}: {report['reason']}", err=True)
         elif not (self._options.as_json or self._options.quiet or beside_image):
+            self._n_grown += report["output_bytes"] > report["input_bytes"]
             error = "exact" if report["psnr"] is None else f"{report['psnr']:.2f} dB"
             say(
                 f"{report['input']} -> {report['output']}: {report['colors']} colours, {error}, "

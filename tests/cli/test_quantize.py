@@ -232,3 +232,9 @@ def test_a_file_name_cannot_steer_the_terminal():
 def test_wrong_options_stop_before_any_work(line, message):
     make("a.png")
     assert message in run(line, code=2).stderr and files() == ["a.png"]
+
+
+def test_files_that_grew_are_counted():
+    make("a.jpg", "b.bmp")
+    assert "1 file grew" in run("a.jpg b.bmp").stderr
+    assert "grew" not in run("b.bmp -f").stderr + run("a.jpg -f -q").stderr
