@@ -10,6 +10,8 @@ from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
 from gpukmeans.files import check_writable
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
+
 
 @click.command("predict", epilog=batch_jobs.EPILOG)
 @click.argument("model", type=batch_jobs.PathOrUrl(exists=True))
@@ -38,6 +40,9 @@ def command(
     A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
     streams .npy or Parquet files, and writes the labels alone as .npy.
     """
+    is_local = isinstance(model, Path) and isinstance(source, Path)
+    if is_local and model.suffix.lower() in _TABLE_SUFFIXES and _is_model(source):
+        raise click.UsageError(f"{source} is a model. Give MODEL first, then INPUT.")
     if (job := batch_jobs.take_options(options, source, output, model)) is not None:
         batch_jobs.run("predict", force, quiet, model=model, source=source, output=output, **job)
         return
@@ -58,3 +63,7 @@ def command(
         # Standard output may be where the rows went.
         for line in [*labelling(result.table, result.labels, result.notes), f"Wrote {output}"]:
             say(line, err=not output.is_file() or output.is_symlink())
+
+
+def _is_model(path: Path) -> bool:
+    return path.suffix == ".npz" or (path / "model.npz").is_file()

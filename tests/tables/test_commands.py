@@ -135,3 +135,10 @@ def test_the_commands_import_neither_pandas_nor_scikit_learn(tmp_path):
     assert modules_imported_by(*arguments) & heavy == {"pyarrow"}
     arguments = "predict", tmp_path / "out", source, "-o", tmp_path / "again.parquet"
     assert modules_imported_by(*arguments) & heavy == {"pyarrow"}
+
+
+@pytest.mark.parametrize("model", ["a", "a/model.npz"])
+def test_predict_notices_swapped_arguments(tmp_path, source, model):
+    run("cluster", source, "-k", 2, "-o", tmp_path / "a")
+    result = run("predict", source, tmp_path / model, "-o", tmp_path / "b.csv", status=2)
+    assert "Give MODEL first" in result.stderr
