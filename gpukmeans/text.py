@@ -15,7 +15,8 @@ def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[
         guess = chardet.detect(
             data, max_bytes=len(data) + 1, include_encodings=_USUAL_ENCODINGS, compat_names=False
         )
-        encoding = str(guess["encoding"])
+        if not (encoding := guess["encoding"]):
+            raise ValueError(f"{source}: this is not a text file.")
     try:
         return data.decode(encoding), encoding
     except LookupError:

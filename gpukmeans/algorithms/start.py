@@ -109,10 +109,12 @@ class Starter:
             passes = self._most_rounds // 2
             return wide.descend(sample.block, weights, rows, centres, passes, 1e-4)[0]
         if self._sample is None:
-            size = max(64 * k, 4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
-            size = max(8 * k, min(size, self._affordable(_SAMPLE_CELLS)))
+            # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
+            needed = max(8 * k, min(64 * k, self._affordable(2 * _SAMPLE_CELLS)))
+            wanted = max(4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
+            size = max(needed, min(wanted, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
         # Rounds on a large share of costly data soon take longer than the fit that they serve.
-        budget = max(3 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
+        budget = max(4 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
         rounds = min(int(budget / self._sample.n_rows), self._most_rounds)
         return refine.refine(self._sample, centres, rounds, rng)

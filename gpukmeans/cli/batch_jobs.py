@@ -28,7 +28,7 @@ _TRY_AGAIN, _INTERRUPTED, _TERMINATED = 75, 128 + signal.SIGINT, 128 + signal.SI
 _OWN = ("memory", "scheduler", "progress", "checkpoint_every", "max_iter", "tol")
 _SHARED = ("k", "n_init", "seed", "columns", "exclude", "scale", "backend")
 _MESSAGES = {
-    "start": "{rows:,} rows of {features:,} features, in {parts:,} parts.",
+    "start": "{rows:,} rows of {features:,} features, in {parts:,} part(s).",
     "checked": "Checked the rows. Backend: {backend}.",
     "resumed": "Resumed after iteration {iteration}.",
     "iteration": "Restart {restart}, iteration {iteration}: shift {shift}",

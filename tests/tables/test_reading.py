@@ -150,6 +150,7 @@ FAULTS = {
     "header only": (LINES[0], "no rows below the header"),
     "blank": ("\n \n", "there are no rows"),
     "empty": ("", "the file is empty"),
+    "binary": (b"\xff\xd8\xff\xe0" + bytes(range(256)) * 9, "not a text file"),
     "misnamed": (gzip.compress(CLEAN.encode()), "not named as one"),
 }
 
