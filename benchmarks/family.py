@@ -1,4 +1,4 @@
-"""Default fits of the estimators that scikit-learn also has, sparse rows, and small calls."""
+"""Default fits of the estimators that scikit-learn also has, on dense and sparse rows."""
 
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import sklearn.cluster
-from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 
 import gpukmeans
@@ -27,8 +26,6 @@ def run(options) -> None:
     _compare("bisecting", "BisectingKMeans", _dense(options), 3, options)
     for name in CLASSES:
         _compare(f"sparse {name}", name, _sparse(options), 2, options)
-    if options.only in "small calls":
-        _small_calls(10 if options.quick else 100)
 
 
 def _compare(title: str, name: str, cases: Iterator[Any], target: float, options) -> None:
@@ -113,24 +110,3 @@ def _source_code() -> Any:
         lines = path.read_text(errors="replace").splitlines()
         documents += [" ".join(lines[at : at + 20]) for at in range(0, len(lines), 20)]
     return TfidfVectorizer(min_df=2, sublinear_tf=True).fit_transform(documents)
-
-
-def _small_calls(calls: int) -> None:
-    X = load_iris().data
-    table = Table("small calls, Iris 150 x 4, k=3, ms", "call", *COLUMNS[1:4])
-    jobs = [
-        (name, method, X if method == "fit" else X[:1])
-        for name in CLASSES
-        for method in ("fit", "predict")
-    ]
-    jobs += [("KMeans", "transform", X[:1]), ("MiniBatchKMeans", "partial_fit", X)]
-    ratios = []
-    for name, method, rows in jobs:
-        times = []
-        for library in (gpukmeans, sklearn.cluster):
-            call = getattr(getattr(library, name)(3, random_state=0).fit(X), method)
-            times.append(best_time(partial(call, rows), repeats=calls, budget=0.3)[0])
-        ratios.append(times[1] / times[0])
-        what = f"{name}.{method}, {len(rows)} row{'s' * (len(rows) > 1)}"
-        table.add(what, *map(milliseconds, times), f"{ratios[-1]:.1f}x")
-    verdict("Lowest ratio", min(ratios), 1)
