@@ -104,6 +104,17 @@ def _lacks_float64(array: Array) -> bool:
     return array_api_compat.is_jax_array(array) and not sys.modules["jax"].config.jax_enable_x64
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Numba would compile for writable and read-only arrays separately."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def slabs(n_rows: int, rows_each: int) -> Iterator[slice]:
     """Consecutive slices that cover `n_rows` rows."""
     rows_each = max(1, rows_each)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Codes, Frame, padded
+from gpukmeans.arrays import padded
+from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Codes, Frame
 from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
 from gpukmeans.backends.cpu.sums import Sums

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, padded, read_only
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
@@ -16,7 +16,7 @@ from gpukmeans.backends.cpu.distance import (
     fill_distances,
     find_extent,
 )
-from gpukmeans.backends.cpu.encoding import Frame, padded
+from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.potentials import CpuPotentials
 from gpukmeans.backends.cpu.simd_memory import HALF
 from gpukmeans.backends.cpu.sums import Sums, fill_means
@@ -63,12 +63,6 @@ def _usual(array: ndarray) -> ndarray:
     return array if array.flags.carray else np.array(array, order="C")
 
 
-def _read_only(array: ndarray) -> ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def kernel_dtype(dtype: np.dtype, cells: int) -> np.dtype:
     """The type in which the kernels get that many values. Another type means a copy."""
     is_readable = dtype.isnative and dtype.itemsize <= 8
@@ -83,7 +77,7 @@ def _for_kernels(X: ndarray) -> ndarray:
         X = np.ascontiguousarray(X, dtype)
     elif X.dtype in (np.bool_, np.float16):
         X = X.view(np.uint8 if X.dtype == np.bool_ else HALF)
-    return _read_only(X)
+    return read_only(X)
 
 
 class CpuBlock:
@@ -91,9 +85,7 @@ class CpuBlock:
         self.weights = weights
         self._original = X
         self._X = _for_kernels(X)
-        self._weights = _read_only(
-            np.ascontiguousarray(np.empty(0) if weights is None else weights)
-        )
+        self._weights = read_only(np.ascontiguousarray(np.empty(0) if weights is None else weights))
         self._cycles_per_row = 4 + X.shape[1] / 3
 
     def extent(self) -> Extent:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper
 from gpukmeans.backends.cpu.processor import HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.simd import (
@@ -61,10 +62,6 @@ class Codes(NamedTuple):
     """Squared lengths in the frame."""
     units: ndarray
     residuals: ndarray
-
-
-def padded(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 @helper

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.cross import GROUP, as_panels, draw_rows, keep_trial, try_candidates
-from gpukmeans.backends.cpu.encoding import padded
 from gpukmeans.backends.cpu.threads import Plan
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.assigner import (
     NO_DRIFT,
     Assigner,
@@ -13,7 +14,6 @@ from gpukmeans.backends.cpu.assigner import (
     reading_cycles,
     scoring_cycles,
 )
-from gpukmeans.backends.cpu.encoding import padded
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, measure_drift
 from gpukmeans.backends.exact import Grid

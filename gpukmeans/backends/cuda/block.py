@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.cuda import search, tensor
 from gpukmeans.backends.cuda.frame import Frame, stripe
-from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for, round_up
+from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for
 from gpukmeans.backends.cuda.potentials import CudaPotentials
 from gpukmeans.backends.cuda.room import making_room
 from gpukmeans.backends.cuda.search import NARROW_SHAPES, Ledger, NarrowSearch, Search, TiledSearch
@@ -150,7 +150,7 @@ class CudaBlock(ArrayApiBlock):
         backend, gpu, d = self.backend, self.gpu, self.n_features
         names = [f"narrow{shape.features}" for shape in NARROW_SHAPES if d <= shape.features][:1]
         # A job too small to fill the card takes as long as one that just does.
-        work = max(runs * self.n_rows, 128 * gpu.processors) * round_up(k, 64) * d
+        work = max(runs * self.n_rows, 128 * gpu.processors) * padded(k, 64) * d
         fits = gpu.capability >= tensor.OLDEST_CAPABILITY and d <= tensor.MOST_FEATURES
         if fits and work >= backend.tensor_work:
             # With many centres, padding 9 features to 32 still beats the float32 units.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans import arrays
-from gpukmeans.arrays import Array
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, round_up
+from gpukmeans.arrays import Array, padded
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.exact import Extent
 
@@ -76,6 +76,6 @@ def _middle(gpu: Gpu, store: RowStore) -> Array:
     n, d = store.shape
     indices = np.linspace(0, n - 1, min(n, _ORIGIN_ROWS)).astype(np.int64)
     some = arrays.to_host(store.take(gpu.adopt(indices)))
-    origin = np.zeros(round_up(d, 32), np.promote_types(store.dtype, np.float32))
+    origin = np.zeros(padded(d, 32), np.promote_types(store.dtype, np.float32))
     origin[:d] = np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
     return gpu.adopt(origin)

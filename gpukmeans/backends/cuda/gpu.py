@@ -60,10 +60,6 @@ def blocks_for(items: int, each: int) -> int:
     return -(-items // each)
 
 
-def round_up(value: int, multiple: int) -> int:
-    return blocks_for(value, multiple) * multiple
-
-
 def lanes_for(n_features: int) -> int:
     """How many lanes share a row, at about four features each."""
     return min(32, 1 << (blocks_for(n_features, 4) - 1).bit_length())

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.cuda.frame import Frame, Rows
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, round_up
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 
 PREPARE = Kernel("prepare.cu", "prepare_singles")
 TILED = Kernel("tiled.cu", "tiled")
@@ -86,7 +86,7 @@ def sorting_bytes(span: int) -> int:
 
 def span_for(gpu: Gpu, all_rows: int, most: int) -> int:
     """Rows for a block to sort together: as many as still leave every processor a few blocks."""
-    return min(most, round_up(blocks_for(all_rows, 4 * gpu.processors), _TILE_ROWS))
+    return min(most, padded(blocks_for(all_rows, 4 * gpu.processors), _TILE_ROWS))
 
 
 class Search(ABC):
@@ -96,7 +96,7 @@ class Search(ABC):
         self.gpu = gpu
         self.frame = frame
         self.runs = runs
-        self._singles = gpu.empty((runs, round_up(k, tile), pitch), np.float32)
+        self._singles = gpu.empty((runs, padded(k, tile), pitch), np.float32)
         self._widths = gpu.empty(self._singles.shape[:2], np.float32)
 
     def prepare(self, rows: Rows, exact: Array, active: Array | None) -> Centres:
@@ -133,7 +133,7 @@ class NarrowSearch(Search):
 
 class TiledSearch(Search):
     def __init__(self, gpu: Gpu, frame: Frame, runs: int, k: int, d: int) -> None:
-        super().__init__(gpu, frame, runs, k, _TILE_CENTRES, round_up(d, 32) + 4)
+        super().__init__(gpu, frame, runs, k, _TILE_CENTRES, padded(d, 32) + 4)
 
     def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
         # Long spans save atomics, but with many centres an even load matters more.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.arrays import Array, slabs
+from gpukmeans.arrays import Array, padded, slabs
 from gpukmeans.backends.cuda.frame import Frame, Rows
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, lanes_for, round_up
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, lanes_for
 from gpukmeans.backends.cuda.search import (
     Centres,
     Choice,
@@ -50,12 +50,12 @@ class HalfRows(NamedTuple):
 
     @classmethod
     def allocate(cls, gpu: Gpu, n: int, d: int) -> "HalfRows":
-        pitch = round_up(d, _SLICE)
+        pitch = padded(d, _SLICE)
         return cls(gpu.empty((n, pitch), np.uint16), gpu.empty(n, np.float32), n, pitch)
 
     @staticmethod
     def row_bytes(d: int) -> int:
-        return 2 * round_up(d, _SLICE) + 4
+        return 2 * padded(d, _SLICE) + 4
 
     def part(self, rows: slice) -> "HalfRows":
         return HalfRows(self.values[rows], self.sizes[rows], rows.stop - rows.start, self.pitch)
@@ -117,7 +117,7 @@ def accumulation_error(d: int) -> float:
     Adding 8 products to a float32 sum truncates at most 10 times at its last place. The 24 cover
     the index in a floor's last four bits, and the rounding of its start and of the ceiling.
     """
-    return (1.25 * round_up(d, 16) + 24) * 2.0**-23
+    return (1.25 * padded(d, 16) + 24) * 2.0**-23
 
 
 class TensorSearch(TiledSearch):
@@ -131,12 +131,12 @@ class TensorSearch(TiledSearch):
         self._kept = kept
         self._scratch = None if kept else HalfRows.allocate(gpu, slab_rows, d)
         self._layout = Layout.choose(gpu, k, d)
-        padded = round_up(k, _SIDE * self._layout.across)
+        padded_k = padded(k, _SIDE * self._layout.across)
         self._centres = HalfCentres(
-            values=gpu.empty((runs, padded, round_up(d, _SLICE)), np.uint16),
-            terms=gpu.empty((runs, padded, 2), np.float32),
-            widths=gpu.empty((runs, padded), np.float32),
-            padded=padded,
+            values=gpu.empty((runs, padded_k, padded(d, _SLICE)), np.uint16),
+            terms=gpu.empty((runs, padded_k, 2), np.float32),
+            widths=gpu.empty((runs, padded_k), np.float32),
+            padded=padded_k,
             error=accumulation_error(d),
             noise=np.float32((d + 2) * 2.0**-50),
         )

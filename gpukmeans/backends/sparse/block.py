@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import slabs
+from gpukmeans.arrays import read_only, slabs
 from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.exact import Extent, Grid
@@ -59,7 +59,7 @@ class SparseBlock(ArrayApiBlock):
         super().__init__(backend, X, weights)
         stored = X.indptr[-1]
         arrays = X.data[:stored], X.indices[:stored], X.indptr.astype(np.int64)
-        self.csr = Csr(*map(_read_only, arrays))
+        self.csr = Csr(*(read_only(np.ascontiguousarray(part)) for part in arrays))
         self.row_cells = 1 + int(stored) // self.n_rows
         self.everyone = np.arange(self.n_rows)
         self._lengths = np.empty(self.n_rows)
@@ -234,10 +234,3 @@ def _canonical(X: Any) -> Any:
         X = type(X)((X.data.astype(dtype), X.indices.copy(), X.indptr.copy()), shape=X.shape)
         X.sum_duplicates()
     return X
-
-
-def _read_only(array: ndarray) -> ndarray:
-    """Writable and read-only arrays would be compiled for separately."""
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.distance import prefetch_row, rows_ahead
-from gpukmeans.backends.cpu.encoding import padded
 from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.simd import multiply_add, splat, total
 from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store

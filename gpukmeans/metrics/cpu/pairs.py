@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import slabs
+from gpukmeans.arrays import padded, slabs
 from gpukmeans.backends.cpu.distance import prefetch_row
-from gpukmeans.backends.cpu.encoding import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.simd import bits, multiply_add, splat, sqrt, total, where
