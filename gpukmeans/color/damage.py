@@ -2,14 +2,19 @@
 
 import os
 import struct
-import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from PIL import Image
 from zlib_ng import zlib_ng
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_ONE_PASS: list[tuple[int, ...]] = [(0, 0, 1, 1)]
+"""The first column and row of each pass over the pixels, and its steps across and down."""
+_ADAM7: list[tuple[int, ...]] = [
+    *((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4)),
+    *((0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)),
+]
 _INFLATE_STEP = 1 << 14
 """Bytes of compressed data: few, since they may grow a thousandfold."""
 
@@ -19,10 +24,16 @@ def check_intact(image: Image.Image, file: BinaryIO) -> None:
     if image.format == "GIF":
         _check_gif(file)
     elif image.format == "PNG":
-        # Rows that the data does not reach are left as zeros. Only then is it worth measuring.
-        # One black row is common in scans, and measuring takes nearly as long as decoding.
-        last_rows = image.crop((0, max(image.height - 2, 0), *image.size))
-        _check_png(file, measure=not any(last_rows.tobytes()))
+        _check_png(file, measure=_may_lack_rows(image))
+
+
+def _may_lack_rows(image: Any) -> bool:
+    """Measuring takes half as long as decoding, so it is spared where the last row is seen to be
+    there. Pillow leaves rows that the data does not reach as zeros."""
+    if image.is_animated or image.info.get("interlace"):
+        return True
+    last_row = image.crop((0, image.height - 1, *image.size))
+    return not any(last_row.split()[0].tobytes())  # alpha may have been added since
 
 
 def _check_gif(file: BinaryIO) -> None:
@@ -50,25 +61,43 @@ def _check_gif(file: BinaryIO) -> None:
 
 
 def _check_png(file: BinaryIO, measure: bool) -> None:
-    stream, missing = zlib.decompressobj(), 0
+    """With `measure`, inflate each frame's data to see that it covers the frame."""
+    stream, missing = zlib_ng.decompressobj(), 0
     for kind, body in _checked_chunks(file):
-        if kind == b"IHDR" and measure:
-            width, height, depth, color_type = struct.unpack_from(">IIBB", body)
-            missing = height * (1 + -(-width * depth * _PNG_CHANNELS[color_type] // 8))
-        elif kind == b"IDAT":
-            for start in range(0, len(body), _INFLATE_STEP):
-                if missing > 0:
+        if not measure:
+            continue
+        if kind == b"IHDR":
+            width, height, depth, color_type, interlaced = struct.unpack_from(">IIBB2xB", body)
+            layout = depth * _PNG_CHANNELS[color_type], _ADAM7 if interlaced else _ONE_PASS
+            missing = _inflated_size(width, height, *layout)
+        elif kind == b"fcTL":
+            if missing and stream.eof:
+                break
+            stream = zlib_ng.decompressobj()
+            width, height = struct.unpack_from(">4xII", body)
+            missing = _inflated_size(width, height, *layout)
+        else:
+            for start in range(4 if kind == b"fdAT" else 0, len(body), _INFLATE_STEP):
+                if missing:
                     missing -= len(stream.decompress(body[start : start + _INFLATE_STEP], missing))
-    if missing > 0:
+    if missing:
         raise OSError("its last rows are missing")
 
 
+def _inflated_size(width: int, height: int, pixel_bits: int, passes: list[tuple[int, ...]]) -> int:
+    sizes = (
+        (len(range(left, width, across)), len(range(top, height, down)))
+        for left, top, across, down in passes
+    )
+    return sum(rows * (1 + -(-columns * pixel_bits // 8)) for columns, rows in sizes if columns)
+
+
 def _checked_chunks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    """A PNG's header and pixel data. Pillow ignores the checksums of the pixels."""
+    """A PNG's headers and pixel data. Pillow ignores the checksums of the pixels."""
     file.seek(8)
     while len(head := file.read(8)) == 8 and (kind := head[4:]) != b"IEND":
         size = int.from_bytes(head[:4])
-        if kind not in (b"IHDR", b"IDAT", b"fdAT"):
+        if kind not in (b"IHDR", b"IDAT", b"fcTL", b"fdAT"):
             file.seek(size + 4, os.SEEK_CUR)
             continue
         body = file.read(size)

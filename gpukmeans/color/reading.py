@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
+from zlib_ng import zlib_ng
 
 from gpukmeans.arrays import slabs
 from gpukmeans.color.apng import composed_frames
@@ -29,7 +30,15 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _STRIP_PIXELS = 1 << 16
-_DAMAGE = (OSError, SyntaxError, EOFError, IndexError, struct.error, zlib.error)
+_DAMAGE: tuple[Any, ...] = (
+    OSError,
+    SyntaxError,
+    EOFError,
+    IndexError,
+    struct.error,
+    zlib.error,
+    zlib_ng.error,
+)
 """What Pillow's decoders raise on a broken file."""
 
 

@@ -68,9 +68,9 @@ def frames_of(file):
     return np.stack([pixels for pixels, _ in found]), [duration for _, duration in found]
 
 
-def png_bytes(width, height, depth, color_type, rows, **chunks):
+def png_bytes(width, height, depth, color_type, rows, interlace=0, **chunks):
     """A PNG of a kind that Pillow cannot write."""
-    header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, interlace)
     data = zlib.compress(b"".join(b"\0" + row for row in rows))
     return png_of({"IHDR": header, **chunks, "IDAT": data, "IEND": b""}.items())
 

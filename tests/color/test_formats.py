@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import GimpPaletteFile, Image
+from PIL import Image
 
 from gpukmeans import quantize
 from gpukmeans.color.formats import png
@@ -126,8 +126,9 @@ def test_palette_files_hold_each_colour_and_its_share(tmp_path):
         {"hex": "#ff8000", "rgb": [255, 128, 0], "alpha": 255, "share": 0.75},
     ]
     assert "  --color-1: #ff8000; /* 75.00% */\n" in (tmp_path / "a.css").read_text()
-    with (tmp_path / "a.gpl").open("rb") as file:
-        assert GimpPaletteFile.GimpPaletteFile(file).getpalette()[0] == result.palette.tobytes()
+    header, *_, first, second = (tmp_path / "a.gpl").read_text().splitlines()
+    assert (header, first) == ("GIMP Palette", "  0   0  17\t#000011 25.00%")
+    assert second == "255 128   0\t#ff8000 75.00%"
 
 
 @pytest.mark.parametrize("suffix", ["json", "css", "gpl"])

@@ -71,7 +71,7 @@ def test_exif_orientation_is_applied_once(orientation, format):
 def test_private_metadata_is_left_behind(format):
     exif = Image.Exif()
     exif[ExifTags.Base.Artist] = "SECRET"
-    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSAreaInformation] = b"SECRET"
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSAreaInformation: b"SECRET"}
     file = saved(Image.fromarray(photo()), "JPEG", exif=exif, comment="SECRET", xmp=b"SECRET")
     assert file.count(b"SECRET") == 4
     result = quantize(file)
@@ -128,12 +128,12 @@ def test_an_apngs_cover_is_not_a_frame_and_the_callers_image_keeps_its_place():
     assert shown(quantize(image))[:, 0, 0, 0].tolist() == [100, 200] and image.tell() == 0
 
 
-def apng(color_type, frames, **chunks):
+def apng(color_type, frames, height=1, **chunks):
     """Two pixels wide. A frame is its pixels' bytes, its width, its disposal and its blending."""
-    parts = [("IHDR", struct.pack(">2I2B3x", 2, 1, 8, color_type)), *chunks.items()]
+    parts = [("IHDR", struct.pack(">2I2B3x", 2, height, 8, color_type)), *chunks.items()]
     parts.append(("acTL", struct.pack(">2I", len(frames), 0)))
     for number, (row, width, *operations) in enumerate(frames):
-        control = max(2 * number - 1, 0), width, 1, 0, 0, 1, 10, *operations
+        control = max(2 * number - 1, 0), width, height, 0, 0, 1, 10, *operations
         parts.append(("fcTL", struct.pack(">5I2H2B", *control)))
         data = zlib.compress(bytes([0, *row]))
         parts.append(("fdAT", struct.pack(">I", 2 * number) + data) if number else ("IDAT", data))
@@ -161,14 +161,33 @@ def test_an_apngs_frames_are_blended_and_disposed_of_as_the_standard_says(file, 
         assert shown(quantize(image))[-1, 0].tolist() == last_frame
 
 
-def test_a_png_with_a_flipped_bit_or_too_few_rows_is_refused():
+def test_a_png_with_a_flipped_bit_is_refused():
     file = saved(Image.fromarray(photo()))
     for at in range(len(file) - 150, len(file) - 12):
         with pytest.raises(ValueError, match="damaged"):
             quantize(file[:at] + bytes([file[at] ^ 4]) + file[at + 1 :])
+
+
+@pytest.mark.parametrize(
+    ("height", "interlace", "rows"),
+    [
+        (3, 0, [b"ab", b"cd", b"ef"]),
+        (3, 0, [b"ab", b"\0\0", b"\0\0"]),
+        (3, 1, [b"a", b"e", b"b", b"f", b"cd"]),
+        (1, 1, [b"a", b"b"]),
+    ],
+)
+def test_a_png_that_lacks_one_row_is_refused(height, interlace, rows):
+    assert quantize(png_bytes(2, height, 8, 0, rows, interlace)).indices.shape == (height, 2)
     with pytest.raises(ValueError, match="last rows are missing"):
-        quantize(png_bytes(2, 3, 8, 0, [b"ab"]))
-    assert quantize(png_bytes(2, 3, 8, 0, [b"ab", b"\0\0", b"\0\0"])).indices.shape == (3, 2)
+        quantize(png_bytes(2, height, 8, 0, rows[:-1], interlace))
+
+
+@pytest.mark.parametrize("short", range(3))
+def test_an_apng_with_a_frame_that_lacks_a_row_is_refused(short):
+    frames = [(b"ab" if number == short else b"ab\0cd", 2, 0, 0) for number in range(3)]
+    with pytest.raises(ValueError, match="last rows are missing"):
+        quantize(apng(0, frames, height=2))
 
 
 def test_a_gif_may_come_from_a_pipe_and_have_bytes_after_its_end():
