@@ -26,6 +26,15 @@ class Mapping(NamedTuple):
             palette, labels, tally_colors(histogram.colors, histogram.counts, labels, palette)
         )
 
+    @classmethod
+    def exact(cls, histogram: Histogram) -> "Mapping":
+        """An entry for each colour. Hidden colour may be private, so the invisible entry is black,
+        unless the visible ones are one colour at several alphas: then it is that colour."""
+        palette = histogram.colors.copy()
+        if palette[0, 3] == 0 and len(palette) > 2 and np.all(palette[1:, :3] == palette[-1, :3]):
+            palette[0, :3] = palette[-1, :3]
+        return cls(palette, np.arange(len(palette)), Tally(histogram.counts, 0.0))
+
     def tidied(self) -> "Mapping":
         """Without unused entries; the most transparent first, which shortens a PNG; then by
         brightness, which helps the formats that predict an index from its neighbours."""

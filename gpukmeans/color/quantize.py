@@ -18,7 +18,7 @@ from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.mapping import Mapping, map_colors
 from gpukmeans.color.palette import fewest_entries, fit_palette
 from gpukmeans.color.picture import Picture
-from gpukmeans.color.pixels import Pixels, Tally, open_pixels
+from gpukmeans.color.pixels import open_pixels
 from gpukmeans.color.quality import fewest_colors, psnr_of, quality_of
 from gpukmeans.color.reading import read_picture
 from gpukmeans.color.result import Quantized
@@ -78,7 +78,6 @@ def quantize(
         histogram = pixels.histogram()
         if given is None:
             mapping = _choose(engine, histogram, n_colors, SPACES[space], quality)
-            _keep_hidden_color(pixels, mapping)
         else:
             mapping = map_colors(engine, histogram, given, SPACES[space])
 
@@ -147,8 +146,7 @@ def _choose(
     def attempt(k: int) -> Mapping:
         if k < len(histogram.counts):
             return fit_palette(backend, histogram, k, space).tidied()
-        colors, counts = histogram.colors, histogram.counts
-        return Mapping(colors, np.arange(len(colors)), Tally(counts, 0.0)).tidied()
+        return Mapping.exact(histogram).tidied()
 
     fewest = fewest_entries(histogram)
     if n_colors < fewest:
@@ -156,14 +154,6 @@ def _choose(
     if quality == 100:
         return attempt(n_colors)
     return fewest_colors(attempt, fewest, n_colors, quality)
-
-
-def _keep_hidden_color(pixels: Pixels, mapping: Mapping) -> None:
-    """Give an exact result's invisible entry the colour of the first invisible pixel."""
-    if mapping.palette[0, 3] == 0 and not mapping.tally.error:
-        backend = pixels.backend
-        first = int(backend.to_host(backend.xp.argmin(pixels.pixels[:, 3])))
-        mapping.palette[0] = backend.to_host(pixels.pixels[first, :])
 
 
 def _check_fit(n_colors: int, space: str, quality: int) -> None:

@@ -111,10 +111,13 @@ def test_soft_edges_get_the_entry_that_looks_nearest():
     assert result.psnr > 28
 
 
-def test_hidden_colours_change_nothing():
+@pytest.mark.parametrize("k", [16, 4000], ids=["lossy", "exact"])
+def test_hidden_colours_change_nothing(k):
     pixels = logo()
     cleaned = pixels * (pixels[..., 3:] > 0)
-    assert np.array_equal(shown(quantize(pixels, 16)), shown(quantize(cleaned, 16)))
+    result = quantize(pixels, k)
+    assert np.array_equal(shown(result), shown(quantize(cleaned, k)))
+    assert result.palette[0].tolist() == [0, 0, 0, 0] and (result.quality == 100) == (k > 16)
 
 
 @pytest.mark.parametrize("pixels", [photo(24, 32), logo(24, 32)], ids=["opaque", "alpha"])
