@@ -57,6 +57,7 @@ def plan(
         if _PIPE in inputs:
             raise click.UsageError("Standard input must be the only INPUT, and -o a file or -.")
         jobs = list(_named_after(inputs, Path(output) if output else None, ending))
+        _tell_namesakes_apart(jobs)
     elif not is_single:
         raise click.UsageError(f"With several inputs, -o must be a folder, not {output!r}.")
     else:
@@ -119,10 +120,24 @@ def _images_in(root: Path, folder: Path | None, ending: str, errors: list[OSErro
     if folder and _real(folder) != _real(root):
         is_inside = _real(root) in _real(folder).parents
         return sorted(p for p in found if not (is_inside and _real(folder) in _real(p).parents))
-    outputs = {path.with_name(path.stem + ending) for path in found}
+    outputs = {path.with_name(name + ending) for path in found for name in (path.stem, path.name)}
     comparisons = {path.with_name(path.stem + _COMPARE_ENDING) for path in outputs}
     # With a bare extension as the ending, a.png beside a.jpg may well be an original.
     return sorted(found - comparisons - (set() if ending.startswith(".") else outputs))
+
+
+def _tell_namesakes_apart(jobs: list[Job]) -> None:
+    """Of a.jpg and a.png, the one that changes format keeps its extension in its output's name."""
+    files = [(job, job.source, job.target) for job in jobs if job.source and job.target]
+    inputs = {_identity(source) for _, source, _ in files}
+    suffixes = defaultdict(set)
+    for _, source, target in files:
+        suffixes[_identity(target)].add(source.suffix.lower())
+    for job, source, target in files:
+        # An output that is also an input may come from an earlier run: that is for the user to say.
+        is_shared = len(suffixes[place := _identity(target)]) > 1 and place not in inputs
+        if is_shared and source.suffix.lower() != target.suffix.lower():
+            job.target = target.with_name(source.name + target.name.removeprefix(source.stem))
 
 
 def _refuse_clashes(jobs: list[Job]) -> None:

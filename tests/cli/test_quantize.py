@@ -72,10 +72,21 @@ def test_nothing_is_replaced_without_force():
     assert Image.open("a.png").mode == "P" and files() == ["a.png"]
 
 
-def test_even_force_does_not_let_inputs_with_one_stem_collide():
-    make("a.bmp", "a.png")
-    assert "also that of a.bmp" in run("a.bmp a.png -o out -f", code=1).stderr
-    assert np.array_equal(pixels_of("out/a.png"), shown(quantize("a.bmp")))
+def test_inputs_with_one_stem_get_an_output_each():
+    make("in/a.jpg", "in/a.png", "in/b.jpg")
+    run("in -o out")
+    assert files("out") == ["out/a.jpg.png", "out/a.png", "out/b.png"]
+    for source, output in [("in/a.jpg", "out/a.jpg.png"), ("in/a.png", "out/a.png")]:
+        assert np.array_equal(pixels_of(output), shown(quantize(source)))
+    for _ in range(2):
+        run("in -f")
+    assert len(files("in")) == 6 and "in/a.jpg-quantized.png" in files("in")
+
+
+def test_even_force_does_not_let_outputs_collide():
+    make("a.bmp", "a.png", "other/a.png")
+    assert "also that of a.png" in run("a.png other/a.png -o out -f", code=1).stderr
+    assert np.array_equal(pixels_of("out/a.png"), shown(quantize("a.png")))
     expected = shown(quantize("a.png"))
     assert "would replace the input a.png" in run("a.bmp a.png --ext .png -f", code=1).stderr
     assert np.array_equal(pixels_of("a.png"), expected)
