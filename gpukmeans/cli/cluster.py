@@ -69,7 +69,7 @@ def command(
         raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
     with quick_imports():
         from gpukmeans.tables.clustering import cluster_table
-        from gpukmeans.tables.segmentation import check_folder
+        from gpukmeans.tables.folder import check_folder
 
     with shared.reported_errors():
         if output:
@@ -85,7 +85,7 @@ def command(
 
 
 def _warn_of_leftovers(written: list[Path]) -> None:
-    from gpukmeans.tables.segmentation import leftovers
+    from gpukmeans.tables.folder import leftovers
 
     for path in leftovers(written):
         say(f"Warning: {path} is not from this run.", err=True)

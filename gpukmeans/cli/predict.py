@@ -8,7 +8,7 @@ import click
 from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
-from gpukmeans.files import check_writable
+from gpukmeans.files import check_not_input, check_writable
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 
@@ -49,7 +49,6 @@ def command(
     with quick_imports():
         from gpukmeans.tables.display import labelling
         from gpukmeans.tables.model import TableModel
-        from gpukmeans.tables.writing import check_not_input
 
     with shared.reported_errors():
         model = model / "model.npz" if model.is_dir() else model

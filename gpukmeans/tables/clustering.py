@@ -18,7 +18,7 @@ from gpukmeans.tables.preparing import Prepared, prepare
 from gpukmeans.tables.reading import read_table
 from gpukmeans.tables.segmentation import Segmentation
 from gpukmeans.tables.segments import profile
-from gpukmeans.tables.table import counted
+from gpukmeans.tables.wording import counted
 
 if TYPE_CHECKING:
     from gpukmeans.selection import Choice

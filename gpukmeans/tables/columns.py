@@ -9,7 +9,8 @@ import pyarrow as pa
 from gpukmeans.tables import arrow, identifiers
 from gpukmeans.tables.numbers import NumberReader, Numbers
 from gpukmeans.tables.options import Preparing
-from gpukmeans.tables.table import Table, counted, listing, shorten
+from gpukmeans.tables.table import Table
+from gpukmeans.tables.wording import counted, listing, shorten
 
 FEATURES = ("number", "vector", "category")
 

@@ -12,7 +12,8 @@ from pyarrow import csv
 from gpukmeans.tables import arrow, layout
 from gpukmeans.tables.layout import Layout, LayoutError
 from gpukmeans.tables.options import Reading
-from gpukmeans.tables.table import Dialect, Table, counted, placeholder, shorten
+from gpukmeans.tables.table import Dialect, Table, placeholder
+from gpukmeans.tables.wording import counted, shorten
 from gpukmeans.text import decode_text
 
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}

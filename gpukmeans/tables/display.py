@@ -1,15 +1,16 @@
 """Decisions and profiles as lines of plain text."""
 
 import textwrap
-import unicodedata
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len
 
 from gpukmeans.arrays import slabs
 from gpukmeans.tables.preparing import Prepared
-from gpukmeans.tables.segments import Profile, readable
-from gpukmeans.tables.table import Table, counted, listing, shorten
+from gpukmeans.tables.segments import Profile
+from gpukmeans.tables.table import Table
+from gpukmeans.tables.wording import counted, listing, readable, shorten
 
 _WIDTH = 100
 _MOST_NAMES = 60
@@ -79,14 +80,10 @@ def wrapped(text: str, indent: str = "") -> list[str]:
 
 
 def _aligned(rows: list[list[str]], left: set[int]) -> list[str]:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, cell: str) -> str:
-        padding = " " * (widths[index] - _width(cell))
+        padding = " " * (widths[index] - cell_len(cell))
         return cell + padding if index in left else padding + cell
 
     return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows]
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

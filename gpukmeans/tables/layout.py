@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpukmeans.tables.notation import gap_words, is_number, unit_of
 from gpukmeans.tables.options import Reading
-from gpukmeans.tables.table import counted, shorten
+from gpukmeans.tables.wording import counted, shorten
 
 COLUMN_LIMIT = 200_000
 

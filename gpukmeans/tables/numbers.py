@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from gpukmeans.tables import arrow, notation, parallel
 from gpukmeans.tables.notation import OTHER_MARK, number_pattern
 from gpukmeans.tables.options import Reading
-from gpukmeans.tables.table import Table, shorten
+from gpukmeans.tables.table import Table
+from gpukmeans.tables.wording import shorten
 
 _SAMPLE = 100
 _NO_ROWS = np.empty(0, np.intp)

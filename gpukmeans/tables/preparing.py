@@ -11,8 +11,9 @@ from gpukmeans.tables.numbers import NumberReader, is_vector
 from gpukmeans.tables.options import Preparing, Reading
 from gpukmeans.tables.recipe import Recipe, Values, assemble, category_values, number_values
 from gpukmeans.tables.scaling import Scaling
-from gpukmeans.tables.table import Table, counted, placeholder
+from gpukmeans.tables.table import Table, placeholder
 from gpukmeans.tables.totals import refuse_totals
+from gpukmeans.tables.wording import counted
 
 
 @dataclass

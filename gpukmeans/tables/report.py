@@ -18,8 +18,7 @@ from matplotlib.figure import Figure
 from gpukmeans import plots
 from gpukmeans.plots.common import colours
 from gpukmeans.tables.display import TINY_ADVICE
-from gpukmeans.tables.segments import readable
-from gpukmeans.tables.table import counted, shorten
+from gpukmeans.tables.wording import counted, readable, shorten
 
 if TYPE_CHECKING:
     from gpukmeans.tables.segmentation import Segmentation

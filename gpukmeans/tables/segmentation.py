@@ -1,6 +1,5 @@
 """What `cluster_table` returns, and the folder that it saves."""
 
-import errno
 import json
 import math
 import os
@@ -14,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans import __version__
-from gpukmeans.files import atomic_write, check_writable
-from gpukmeans.tables import display, writing
+from gpukmeans.files import atomic_write
+from gpukmeans.tables import display
 from gpukmeans.tables.columns import Decision
+from gpukmeans.tables.folder import check_folder
 from gpukmeans.tables.model import Labelled, TableModel
 from gpukmeans.tables.options import Preparing, Reading
 from gpukmeans.tables.preparing import Prepared
@@ -124,15 +124,6 @@ class Segmentation(Labelled):
         return words
 
 
-def check_folder(folder: Path, source: Path | None, report: bool, overwrite: bool) -> None:
-    """Refuse a folder that holds an earlier run, before any work is spent."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(errno.ENOTDIR, "Not a folder", str(folder))
-    for name in ["summary.json", "model.npz", *["report.html"] * report]:
-        writing.check_not_input(folder / name, source)
-        check_writable(folder / name, overwrite)
-
-
 def plain(value: Any) -> Any:
     """As strict JSON takes it: without NaN or NumPy's numbers."""
     if isinstance(value, dict):
@@ -141,10 +132,3 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def leftovers(written: list[Path]) -> list[Path]:
-    """Files beside these that look like part of the run, but are an earlier one's."""
-    names = ["report.html", *(f"labels{suffix}" for suffix in writing.SUFFIXES)]
-    paths = [written[0].with_name(name) for name in names]
-    return [path for path in paths if path not in written and path.exists()]

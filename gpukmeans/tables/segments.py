@@ -8,7 +8,7 @@ import numpy as np
 from gpukmeans.tables import parallel
 from gpukmeans.tables.preparing import Prepared
 from gpukmeans.tables.scaling import Scaling
-from gpukmeans.tables.table import shorten
+from gpukmeans.tables.wording import shorten
 
 _DESCRIBED_WIDTH = 32
 """The entries of a longer vector mean nothing one by one."""
@@ -145,12 +145,3 @@ def _name(contrasts: dict[str, float], categories: set[str]) -> str:
         return f"{words[contrasts[name] > 0]} {shorten(name, 40)}"
 
     return ", ".join(map(trait, _traits(contrasts, _TRAITS_IN_A_NAME))) or "near the average"
-
-
-def readable(value: float) -> str:
-    """About four significant digits, and no exponent for everyday sizes."""
-    if value != value:
-        return "-"
-    if 1000 <= abs(value) < 1e15:
-        return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.0f}"
-    return f"{value:.4g}" if abs(value) >= 10 else f"{value:.3g}"

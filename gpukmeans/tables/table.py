@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpukmeans.tables.wording import listing
+
 
 class Dialect(NamedTuple):
     """How the rows are written back as text."""
@@ -114,19 +116,6 @@ class Table:
 
 def placeholder(index: int) -> str:
     return f"column {index + 1}"
-
-
-def shorten(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
-def listing(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(shorten(name) for name in names[:most]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _fold(name: str) -> str:

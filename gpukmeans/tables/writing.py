@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpukmeans.files import check_not_input
 from gpukmeans.tables import arrow, parallel
 from gpukmeans.tables.notation import number_pattern
 from gpukmeans.tables.table import Table
@@ -26,11 +27,6 @@ def result_names(table: Table) -> tuple[str, str]:
     endings = (f"_{number}" if number > 1 else "" for number in count(1))
     pairs = ((f"cluster{ending}", f"distance{ending}") for ending in endings)
     return next(pair for pair in pairs if taken.isdisjoint(pair))
-
-
-def check_not_input(path: Path, source: Path | None) -> None:
-    if source and path.exists() and path.samefile(source):
-        raise ValueError(f"{path} is an input, and is never replaced. Choose another output.")
 
 
 def check_output(table: Table, path: Path) -> str:
