@@ -2,9 +2,12 @@
 
 _USUAL_ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "gb18030"),
+    *("cp1252", "cp1251", "gb18030", "shift_jis_2004"),
 ]
-"""A table has few words to tell by, so each rarer candidate would spoil guesses of common ones."""
+"""A table has few words to tell by, so each rarer candidate would spoil guesses of common ones.
+
+Each gives its bytes back after a wrong guess. cp932 does not: it has two codes for some letters.
+"""
 
 
 def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[str, str]:
@@ -19,8 +22,6 @@ def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[
             raise ValueError(f"{source}: this is not a text file.")
     try:
         return data.decode(encoding), encoding
-    except LookupError:
-        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{source}, line {line}: not {encoding} text. Save it as UTF-8.") from None

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpukmeans.cli.terminal import explain, say
-from gpukmeans.tables.options import GAP_POLICIES, GIGABYTE_LIMIT, SCALES
+from gpukmeans.tables.options import GAP_POLICIES, GIGABYTE_LIMIT, SCALES, Reading
 
 Decorator = Callable[[Any], Any]
 
@@ -38,6 +38,16 @@ def missing_option(default: str | None) -> Decorator:
     )
 
 
+def _checked(_: click.Context, option: click.Parameter, value: Any) -> Any:
+    """A value that `Reading` refuses is a wrong option, not a fault of the file."""
+    value = _DELIMITERS.get(value, value) if option.name == "delimiter" else value
+    try:
+        Reading(**{str(option.name): value})
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return value
+
+
 preparing_options = together(
     click.option(
         "--columns", metavar="A,B", multiple=True, help="Use only these columns as features."
@@ -61,11 +71,13 @@ preparing_options = together(
 )
 
 reading_options = together(
-    click.option("--encoding", metavar="NAME", help="Such as utf-8, cp1252 or gbk."),
+    click.option(
+        "--encoding", metavar="NAME", callback=_checked, help="Such as utf-8, cp1252 or gbk."
+    ),
     click.option(
         "--delimiter",
         metavar="CHARACTER",
-        callback=lambda _, __, text: _DELIMITERS.get(text, text),
+        callback=_checked,
         help="A character, tab or space.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
@@ -77,7 +89,7 @@ reading_options = together(
         help="0 if there are no column names. Of several, the first gives the names.",
     ),
     click.option("--skip-footer", metavar="N", type=_COUNT, help="Lines below the table."),
-    click.option("--sheet", metavar="NAME", help="[default: the first that has numbers]"),
+    click.option("--sheet", metavar="NAME", help="[default: the first visible one with numbers]"),
     click.option(
         "--na-values",
         metavar="TEXT",
@@ -87,7 +99,8 @@ reading_options = together(
     click.option(
         "--max-gigabytes",
         metavar="SIZE",
-        type=click.FloatRange(0, min_open=True),
+        type=float,
+        callback=_checked,
         default=GIGABYTE_LIMIT,
         help=f"Refuse a table that is larger once unpacked. [default: {GIGABYTE_LIMIT:g}]",
     ),
@@ -103,6 +116,8 @@ output_options = together(
 def reported_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise  # the reader has seen enough, and click ends quietly
     except (ValueError, OSError, MemoryError, RuntimeError) as error:
         say(f"Error: {explain(error)}", err=True)
         raise SystemExit(1) from None

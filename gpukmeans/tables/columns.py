@@ -95,6 +95,8 @@ def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision
         return Decision(name, _kind_of_text(table.cells(column), name))
     if found.values.ndim == 2:
         return Decision(name, "vector")
+    if name in table.index_names:
+        return Decision(name, "ID", "the data frame's index")
     pairs = (table.names[max(start, 0) : start + 2] for start in (column - 1, column))
     if any(_RESULT.fullmatch("\n".join(pair)) for pair in pairs):
         return Decision(name, "result", "of an earlier clustering")

@@ -62,7 +62,9 @@ def _parse(
             "or --delimiter tab for thousands.",
         )
 
-    data, blanks = _read_rows(text, delimiter, found)
+    ends = islice(_LINE_END.finditer(text), found.first_line - 1)
+    start = max((end.end() for end in ends), default=0)
+    data, blanks = _read_rows(text, start, delimiter, found)
     names = found.header or [""] * found.width
     # A trailing separator makes a column without a name or a value.
     while len(names) > 1 and not names[-1].strip() and not _filled(data.columns[-1]).any():
@@ -81,9 +83,12 @@ def _parse(
         notes.append(f"Left out {counted(blanks, 'blank line')}.")
     if reading.skip_footer:
         notes.append(f"Left out {counted(reading.skip_footer, 'line')} at the end.")
-    notes += _check_quotes(text, delimiter, found, data)
+    if breaks := _count_breaks(text, start, delimiter, found, data):
+        notes.append(f"Found line breaks inside {counted(breaks, 'quoted cell')}.")
 
     def locate(row: int) -> str:
+        if not (blanks or breaks):
+            return f"line {found.first_line + row}"
         rows = layout.records(again(), delimiter, found.first_line - 1)
         record = next(islice((record for record in rows if not record.is_blank), row, None), None)
         return f"line {record.line}" if record else f"row {row + 1}"
@@ -94,7 +99,9 @@ def _parse(
 
 def describe(dialect: Dialect) -> str:
     between = _DELIMITER_NAMES.get(dialect.delimiter, repr(dialect.delimiter))
-    return f"Read as {dialect.encoding} text, separated by {between}."
+    note = f"Read as {dialect.encoding} text, separated by {between}."
+    is_unicode = dialect.encoding.lower().startswith("utf")
+    return note if is_unicode else f"{note} If names look garbled, pass --encoding."
 
 
 def _without_footer(text: bytes, reading: Reading) -> bytes:
@@ -107,8 +114,8 @@ def _without_footer(text: bytes, reading: Reading) -> bytes:
     return b"".join(lines)
 
 
-def _read_rows(text: bytes, delimiter: str, found: Layout) -> tuple[pa.Table, int]:
-    """The rows that are not blank, and the number that are."""
+def _read_rows(text: bytes, start: int, delimiter: str, found: Layout) -> tuple[pa.Table, int]:
+    """The rows from byte `start` that are not blank, and the number that are."""
     blank_lines = []
 
     def on_uneven(row: csv.InvalidRow) -> str:
@@ -117,8 +124,6 @@ def _read_rows(text: bytes, delimiter: str, found: Layout) -> tuple[pa.Table, in
         blank_lines.append(row.text)
         return "skip"
 
-    ends = islice(_LINE_END.finditer(text), found.first_line - 1)
-    start = max((end.end() for end in ends), default=0)
     names = [str(index) for index in range(found.width)]
     # Every block adds a chunk to every column, so wide tables take large blocks.
     block_size = min(max(1 << 22, found.width << 14), 1 << 30)
@@ -128,7 +133,7 @@ def _read_rows(text: bytes, delimiter: str, found: Layout) -> tuple[pa.Table, in
             csv.ReadOptions(column_names=names, block_size=block_size),
             csv.ParseOptions(
                 delimiter=delimiter,
-                newlines_in_values=b'"' in text,
+                newlines_in_values=text.find(b'"', start) >= 0,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_uneven,
             ),
@@ -164,13 +169,20 @@ def _raise_first_fault(text: bytes, delimiter: str, found: Layout) -> None:
             )
 
 
-def _check_quotes(text: bytes, delimiter: str, found: Layout, data: pa.Table) -> list[str]:
-    """A stray quote swallows the rows after it into one cell, and Arrow does not mind."""
-    if b'"' not in text:
-        return []
+def _count_breaks(text: bytes, start: int, delimiter: str, found: Layout, data: pa.Table) -> int:
+    """The cells with line breaks. Arrow lets a stray quote swallow rows into such a cell."""
+    if text.find(b'"', start) < 0:
+        return 0
     broken = [column for column in data.columns if arrow.occurring(column, "\r\n")]
-    if not broken:
-        return []
-    _raise_first_fault(text, delimiter, found)
-    count = sum(pc.sum(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in broken)
-    return [f"Found line breaks inside {counted(count, 'quoted cell')}."]
+    if broken and not _is_well_quoted(pa.py_buffer(text)[start:], delimiter):
+        _raise_first_fault(text, delimiter, found)
+    return sum(pc.sum(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in broken)
+
+
+def _is_well_quoted(text: pa.Buffer, delimiter: str) -> bool:
+    """Whether every quoted cell closes at its end. One match is far quicker than `records`."""
+    ends = f"\\x{ord(delimiter):02x}\r\n"
+    cell = f'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*|)'
+    offsets = pa.py_buffer(np.array([0, len(text)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, text])
+    return pc.match_substring_regex(whole, f"^{cell}(?:[{ends}]{cell})*$")[0].as_py()

@@ -5,14 +5,24 @@ import re
 import numpy as np
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "sku", "ssn", "isbn", "ean", "iban", "plz"}
-_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "phone", "telephone", "fax", "barcode"}
-_NUMBERED = re.compile(r"\S (no|nr)$|(account|customer|invoice|order|phone|serial|card) number$")
+_CODE_WORDS = {
+    *("code", "barcode", "zip", "zip5", "zipcode", "postal", "postcode", "fips"),
+    *("phone", "telephone", "fax"),
+}
+_AMOUNT_WORDS = {"of", "on", "by", "per"}
+_OWNER = (
+    "(user|customer|cust|client|member|employee|student|patient|account|acct|order|invoice|ticket"
+    "|product|item|sample|row|phone|serial|card)"
+)
+_NUMBERED = re.compile(rf"\S (no|nr)$|{_OWNER} number$")
 # Weaker signs, which count only if no value repeats. "Paid" and "price index" show none.
 _KEY_NAME = re.compile(
-    r"(user|customer|cust|client|member|account|order|product|item|patient|sample|row)(id|no|num)$"
-    r"|\bkey$|nummer$|^(index|idx|no|nr|row|index level 0|unnamed 0|)$"
+    rf"{_OWNER} ?(id|no|num)$|\b(key|ref|reference)$|(nummer|nr)$|^(index|idx|no|row|unnamed 0|)$"
 )
-_DATE_WORDS = {"date", "dt", "datum", "fecha", "timestamp", "datetime", "created", "updated"}
+_DATE_WORDS = {
+    *("date", "dt", "datum", "fecha", "timestamp", "ts", "datetime", "birthdate", "birthday"),
+    *("dob", "created", "updated", "joined", "hired", "registered", "signup"),
+}
 _YEAR = re.compile(r"((fiscal|calendar|survey|study) )?(year|yr|jahr|année|año|anno)")
 # As a spreadsheet's day count, and as Unix time in seconds or less.
 _DATE_RANGES = ((10_000, 80_000), (1e8, 5e18))
@@ -20,14 +30,17 @@ _DATE_RANGES = ((10_000, 80_000), (1e8, 5e18))
 
 def words_of(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=ID)(?=[A-Z][a-z])", " ", name)
+    spaced = re.sub(r"#\s*$", " number", spaced)
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
 def is_named_as_id(name: str) -> bool:
     words = words_of(name) or [""]
-    # "Lines of code" is a count.
-    is_code = words[-1] in _CODE_WORDS and "of" not in words
-    is_id = bool({words[0], words[-1]} & _ID_WORDS)
+    # "Lines of code", "hours on phone", "number of IDs" and "ID count" are amounts.
+    is_code = words[-1] in _CODE_WORDS and _AMOUNT_WORDS.isdisjoint(words)
+    is_id = (words[0] in _ID_WORDS and words[-1] != "count") or (
+        words[-1] in _ID_WORDS and "of" not in words
+    )
     return is_code or is_id or bool(_NUMBERED.search(" ".join(words)))
 
 
@@ -58,11 +71,17 @@ def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
     if is_named and any(first <= low and high <= last for first, last in _DATE_RANGES):
         return "by its name"
     if not is_whole:
+        if low >= 1 and high < 13:
+            years = values % 1 * 1e4
+            if ((abs(years - 2020) < 31) & (abs(years - years.round()) < 1e-6)).all():
+                return "like 01.2024"
         return None
     if low >= 1800_01_01 and high <= 2200_12_31:
         month, day = values // 100 % 100, values % 100
-        if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+        if _is_within(month, 12) and _is_within(day, 31):
             return "like 20240131"
+    if low >= 1950_01 and high <= 2050_12 and _is_within(values % 100, 12):
+        return "like 202401"
     # Years of birth span decades and stand for age. A few recent years say when a row was taken.
     if low >= 1800 and high <= 2200 and _YEAR.fullmatch(" ".join(words)):
         return "calendar years"
@@ -71,3 +90,7 @@ def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
 
 def _is_distinct(values: np.ndarray) -> bool:
     return bool((np.diff(values) > 0).all() or np.diff(np.sort(values)).all())
+
+
+def _is_within(values: np.ndarray, last: int) -> bool:
+    return bool(values.min() >= 1 and values.max() <= last)

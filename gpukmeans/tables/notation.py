@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from itertools import product
 
 _GAPS = (
     *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "?", "\\N", "<NA>", "NaN", "n.a."),
-    *("NA", "N/A", "null", "none", "nil", "missing", "unknown"),
+    *("NA", "N/A", "NaT", "null", "none", "nil", "missing", "unknown"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#NV", "#WERT!"),
 )
 GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
-CURRENCIES = "$€£¥₹₩₽₺₪₫฿"
+CURRENCIES = "$€£¥₹₩₽₺₪₫฿元円원"
 MINUSES = "\N{MINUS SIGN}\N{EN DASH}"
 OTHER_MARK = {".": ",", ",": "."}
 
@@ -19,7 +20,9 @@ _SUFFIX = f"(?:[{CURRENCIES}%‰℃]|[A-Za-z°µμ][A-Za-z/²³łč]{{0,9}})"
 
 
 def gap_words(extra: Iterable[str] = ()) -> frozenset[str]:
-    cased = (case(word) for word in _GAPS for case in (str, str.lower, str.upper, str.title))
+    """In every letter case: that is cheaper than lowering each cell."""
+    letters = ([{char.lower(), char.upper()} for char in word] for word in _GAPS)
+    cased = ("".join(spelling) for choices in letters for spelling in product(*choices))
     return frozenset([*cased, *(word.strip() for word in extra)])
 
 

@@ -1,5 +1,6 @@
 """Turning a column into numbers, with the rows where that fails."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -150,8 +151,8 @@ class NumberReader:
     def _table_mark(self) -> str | None:
         found = set()
         for column in range(min(len(self.table.names), 200)):
-            if pa.types.is_string((cells := self.table.cells(column)).type):
-                sample = [cell.strip() for cell in arrow.sample(cells, _SAMPLE)]
+            if self.table.holds_text(column):
+                sample = [cell.strip() for cell in arrow.sample(self.table.cells(column), _SAMPLE)]
                 if 2 * sum(map(notation.is_number, sample)) > len(sample):
                     found.add(_evidence(sample))
         found.discard(None)
@@ -213,6 +214,9 @@ def _usual_unit(numbers: list[str]) -> str:
 def _read_formatted(cells: pa.ChunkedArray, mark: str, unit: str) -> Numbers:
     """The slow, general way: check each cell's form, then strip all but sign and digits."""
     unit = "" if unit in ("e", "E") else unit
+    if notation.is_currency(unit):  # a spreadsheet's accounting format shows zero as $ -
+        sign = re.escape(unit)
+        cells = pc.replace_substring_regex(cells, f"^(?:{sign} *-|- *{sign})$", "0")
     is_junk = pc.invert(pc.match_substring_regex(cells, number_pattern(mark, unit)))
     cells = arrow.null_where(is_junk, cells)
     changes = dict.fromkeys([unit, OTHER_MARK[mark], *notation.GROUP_MARKS, ")"], "")

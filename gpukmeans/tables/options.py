@@ -32,6 +32,12 @@ class Reading:
         mark = self.delimiter
         if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in '"\r\n'):
             raise ValueError(f"The delimiter must be one ASCII character, not {mark!r}.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"There is no text encoding called {self.encoding!r}.") from None
+        if not self.max_gigabytes > 0:
+            raise ValueError("max_gigabytes must be positive.")
         for name in ("skip_rows", "header_rows", "skip_footer"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"{name} must not be negative.")

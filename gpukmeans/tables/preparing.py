@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpukmeans.sources.checks import LARGEST_WEIGHT
-from gpukmeans.tables import columns, parallel
+from gpukmeans.tables import columns, gaps, parallel
 from gpukmeans.tables.columns import Decision
 from gpukmeans.tables.numbers import NumberReader, is_vector
 from gpukmeans.tables.options import Preparing, Reading
@@ -48,8 +48,7 @@ def prepare(table: Table, reading: Reading, preparing: Preparing) -> Prepared:
     """Decide on the columns, and find their medians and scales."""
     reader = NumberReader(table, reading)
     numbers = reader.read_all(columns.candidates(table, preparing))
-    if reading.skip_footer is None:
-        refuse_totals(table, numbers)
+    refuse_totals(table, numbers, reading.skip_footer)
     decisions = columns.decide(reader, numbers, preparing)
 
     parts, weights = [], None
@@ -60,7 +59,7 @@ def prepare(table: Table, reading: Reading, preparing: Preparing) -> Prepared:
             parts.append(number_values(reader, column, numbers[column]))
         elif decision.role == "weights":
             weights = _weights(table, number_values(reader, column, numbers[column]))
-    kept = _kept_rows(table, parts, preparing.missing)
+    kept = gaps.kept_rows(table, parts, preparing.missing)
     _check_size(table, parts, reading)
 
     def method(part: Values) -> str:
@@ -112,8 +111,7 @@ def prepare_again(table: Table, reading: Reading, recipe: Recipe, missing: str) 
         places = [table.find(it.name) for it in recipe.ingredients]
     wanted = list(zip(places, recipe.ingredients, strict=True))
     numbers = reader.read_all(column for column, it in wanted if it.kind != "category")
-    if reading.skip_footer is None:
-        refuse_totals(table, numbers)
+    refuse_totals(table, numbers, reading.skip_footer)
 
     parts = []
     for column, ingredient in wanted:
@@ -127,12 +125,13 @@ def prepare_again(table: Table, reading: Reading, recipe: Recipe, missing: str) 
         if found.width != ingredient.width:
             message = f"{counted(found.width, 'value')} a row; the model has {ingredient.width}."
             raise table.error(message, column=column)
-        if found.unit != ingredient.unit:
+        if found.unit != ingredient.unit and len(parts[-1].gaps) < len(table):
             units = f"in {found.unit or 'no unit'}, the model's in {ingredient.unit or 'no unit'}."
-            if found.unit and ingredient.unit:
+            # A workbook stores 12% as 0.12.
+            if (found.unit and ingredient.unit) or "%" in (found.unit, ingredient.unit):
                 raise table.error(f"its numbers are {units}", column=column)
             notes.append(f"{ingredient.name}: the numbers are {units}")
-    kept = _kept_rows(table, parts, missing)
+    kept = gaps.kept_rows(table, parts, missing)
     prepared = _finish(table, recipe, [], parts, kept)
     prepared.notes += notes
     return prepared
@@ -156,33 +155,10 @@ def _finish(
     parts: list[Values],
     kept: np.ndarray | None,
 ) -> Prepared:
-    notes = list(table.notes)
-    gaps = [f"{len(it.gaps):,} in {it.ingredient.name}" for it in parts if len(it.gaps)]
-    where = ", ".join(gaps[:10]) + (f" and {len(gaps) - 10:,} more columns" * (len(gaps) > 10))
-    if kept is not None:
-        dropped = counted(len(table) - len(kept), "row")
-        notes.append(f"Gaps leave {dropped} without a cluster: {where}.")
-    elif gaps:
-        notes.append(f"Filled gaps with the median: {where}.")
+    notes = [*table.notes, *gaps.describe(table, parts, kept)]
     filled = [part.gaps if kept is None else part.gaps[:0] for part in parts]
     X = assemble(parts, recipe.scaling, kept)
     return Prepared(table, recipe, decisions, X, kept, filled, notes)
-
-
-def _kept_rows(table: Table, parts: list[Values], missing: str) -> np.ndarray | None:
-    gappy = [part for part in parts if len(part.gaps)]
-    if not gappy or missing == "median":
-        return None
-    if missing == "refuse":
-        first = min(gappy, key=lambda part: part.gaps[0])
-        message = "a gap. Pass --missing median to fill gaps, or --missing drop to skip their rows."
-        raise table.error(message, first.gaps[0], first.column)
-    is_whole = np.ones(len(table), bool)
-    for part in gappy:
-        is_whole[part.gaps] = False
-    if not is_whole.any():
-        raise table.error("every row has a gap, so --missing drop leaves none.")
-    return np.flatnonzero(is_whole)
 
 
 def _weights(table: Table, part: Values) -> np.ndarray:

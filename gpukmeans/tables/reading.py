@@ -1,6 +1,7 @@
 """Opening a table: delimited text, a workbook, Parquet, `.npy`, a data frame or an array."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpukmeans.tables import delimited, workbook
 from gpukmeans.tables.opening import check_size, opened_as, read_bytes
 from gpukmeans.tables.options import Reading
 from gpukmeans.tables.table import Dialect, Table
+from gpukmeans.tables.wording import counted
 
 
 def read_table(source: Any, reading: Reading) -> Table:
@@ -28,6 +30,9 @@ def read_table(source: Any, reading: Reading) -> Table:
         table = Table("the data frame", pa.table(source))
     else:
         table = _from_array("the array", np.asarray(source))
+    if reading.skip_footer and table.suffix not in (".csv", ".tsv"):  # text is cut by lines
+        table.data = table.data[: max(len(table) - reading.skip_footer, 0)]
+        table.notes.append(f"Left out {counted(reading.skip_footer, 'row')} at the end.")
     if not len(table):
         raise table.error("there are no rows.")
     return table
@@ -41,6 +46,8 @@ def _read_text(path: Path, reading: Reading) -> Table:
                 f"{path}: this is a workbook, an archive or another binary file, but it is not "
                 "named as one. Give it its extension, such as .xlsx, .parquet, .npy or .gz."
             )
+        if re.match(rb'\s*(\[\s*)?\{\s*"', data):
+            raise ValueError(f"{path}: JSON is not read. Save the table as CSV or Parquet.")
         return delimited.decode(data, str(path), reading.encoding)
 
     text, dialect = load()

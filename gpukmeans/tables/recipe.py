@@ -1,5 +1,6 @@
 """The recipe that turns a table's cells into features: found once, saved, and applied again."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -104,22 +105,27 @@ def number_values(reader: NumberReader, column: int, found: Numbers | None) -> V
 
 
 def category_values(reader: NumberReader, column: int, known: list[str] | None = None) -> Values:
-    """Spellings that differ in case or Unicode form are one category. So are the gaps."""
+    """Spellings of one key are one category. So are the gaps."""
     table = reader.table
     cells = pc.coalesce(reader.words(column), arrow.text(""))
     distinct = pc.unique(cells)
     spellings = [unicodedata.normalize("NFKC", word) for word in distinct.to_pylist()]
     if known is None:
-        first_spellings = {word.casefold(): word for word in reversed(spellings)}
+        first_spellings = {_key(word): word for word in reversed(spellings)}
         known = [first_spellings[key] for key in sorted(first_spellings)]
         if len(known) > CATEGORY_LIMIT:
             message = f"{len(known):,} categories are too many for --one-hot: the limit is "
             raise table.error(f"{message}{CATEGORY_LIMIT:,}.", column=column)
-    positions = {word.casefold(): index for index, word in enumerate(known)}
-    codes = np.array([positions.get(word.casefold(), -1) for word in spellings])
+    positions = {_key(word): index for index, word in enumerate(known)}
+    codes = np.array([positions.get(_key(word), -1) for word in spellings])
     data = codes[arrow.to_numpy(pc.index_in(cells, value_set=distinct))]
     ingredient = Ingredient(table.names[column], "category", len(known), categories=known)
     return Values(ingredient, column, data, np.empty(0, np.intp))
+
+
+def _key(category: str) -> str:
+    """pandas writes the code 1 as 1.0 once its column has a gap."""
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", category.casefold())
 
 
 def assemble(parts: list[Values], scaling: Scaling, kept: np.ndarray | None) -> np.ndarray:

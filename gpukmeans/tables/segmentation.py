@@ -90,7 +90,6 @@ class Segmentation(Labelled):
         texts["summary.json"] = json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n"
         names = [f"labels{self.table.suffix}", "model.npz", *texts]
 
-        folder.mkdir(parents=True, exist_ok=True)
         # The rows are the write most likely to fail. If it does, the earlier run stays whole.
         self.write(folder / names[0], overwrite=overwrite)
         if overwrite:

@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from gpukmeans.tables.wording import listing
 
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+
 
 class Dialect(NamedTuple):
     """How the rows are written back as text."""
@@ -88,14 +90,25 @@ class Table:
         lists = ([entry] if _fold(entry) in self._folded else entry.split(",") for entry in entries)
         return [self.find(name.strip()) for names in lists for name in names if name.strip()]
 
+    @cached_property
+    def index_names(self) -> list[object]:
+        """The columns that pandas made of a data frame's index."""
+        assert isinstance(self.data, pa.Table)
+        return (self.data.schema.pandas_metadata or {}).get("index_columns", [])
+
+    def holds_text(self, column: int) -> bool:
+        assert isinstance(self.data, pa.Table)
+        kind = self.data.field(column).type
+        return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+
     def cells(self, column: int) -> pa.ChunkedArray:
         """A column, with each of Arrow's kinds of text as the plain one."""
         assert isinstance(self.data, pa.Table)
         cells = self.data.column(column)
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
-        is_text = cells.type in (pa.large_string(), pa.string_view(), pa.null())
-        return cells.cast(pa.string()) if is_text else cells
+        is_other_text = cells.type in _TEXT_TYPES[1:]
+        return cells.cast(pa.string()) if is_other_text else cells
 
     def cell(self, row: int, column: int) -> str:
         assert isinstance(self.data, pa.Table)

@@ -1,41 +1,86 @@
 """Refusing a row of totals, which would pass for the largest customer."""
 
 import re
+from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 
 from gpukmeans.tables.numbers import Numbers
 from gpukmeans.tables.table import Table
 
-_LABEL = re.compile(
-    r"\s*((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|average|mean|合计|总计|合計|итого)"
-    r"\s*:?\s*",
-    re.IGNORECASE,
+_SUM = (
+    "(grand |sub-?)?totals?|sum|(zwischen|gesamt)?summe|gesamt|(gesamt)?ergebnis|totaal|totale"
+    "|合计|总计|小计|合計|小計|итого"
 )
+_LABEL = re.compile(f"({_SUM}|average|mean) *:?", re.IGNORECASE)
+_NAMES_A_SUM = re.compile(rf"({_SUM})\b.{{,30}}|.{{,30}}\b({_SUM}) *:?", re.IGNORECASE)
+
+_FOOTER_ROWS = 4
+"""Totals may have averages and notes below them."""
+_COLUMNS_COMPARED = 9
+_COLUMNS_SEARCHED = 100
 
 
-def refuse_totals(table: Table, numbers: dict[int, Numbers | None]) -> None:
-    """Raise if the last row has a label such as Total, or adds up the rows above it."""
-    last = len(table) - 1
-    if table.suffix not in (".csv", ".tsv") or last < 3:
+def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int | None) -> None:
+    """Raise at a row that is labelled as totals, or adds up all the others.
+
+    `skipped` is --skip-footer, where 0 says that every row is data.
+    """
+    n = len(table)
+    columns = [it.values for it in numbers.values() if it and it.values.ndim == 1]
+    if skipped == 0 or n < 4 or not columns:
         return
-    columns = [found.values for found in numbers.values() if found][:100]
-    given = [values for values in columns if np.isfinite(values[last]) and values[last]]
-    sums = sum(np.isclose(np.nansum(values[:last]), values[last], 1e-4, 0) for values in given)
+    footer = range(max(n - _FOOTER_ROWS, 2), n)
+    compared = columns[:_COLUMNS_COMPARED]
+    peaks = [_peak(values, 1, footer.start) for values in compared]
+    # A subtotal is among the rows, but unlike a firm called Total it tops many columns.
+    subtotals = [row for row, count in Counter(peaks).items() if 3 * count >= len(compared)]
+
+    def is_totals(row: int) -> bool:
+        pairs = [(it[row], it[peak]) for it, peak in zip(compared, peaks, strict=True)]
+        stands_out = row in subtotals or any(value > 1.5 * abs(peak) for value, peak in pairs)
+        for column, cell in _texts(table, row):
+            if stands_out and _NAMES_A_SUM.fullmatch(cell):
+                return True
+            if row not in subtotals and _LABEL.fullmatch(cell) and _is_rare(table, row, column):
+                return True
+        return _adds_up(columns[:_COLUMNS_SEARCHED], row)
+
+    for row in filter(is_totals, [0, *sorted(subtotals), *footer]):
+        fix = "Remove it, and any like it"
+        if row in footer:
+            fix = f"Pass --skip-footer {n - row + (skipped or 0)} to leave it out"
+        message = f"this row looks like totals. {fix}. If it is data, pass --skip-footer 0."
+        raise table.error(message, row)
+
+
+def _peak(values: np.ndarray, start: int, stop: int) -> int:
+    part = values[start:stop]
+    return start + int((part == np.fmax.reduce(part)).argmax())
+
+
+def _adds_up(columns: list[np.ndarray], row: int) -> bool:
+    given = [values for values in columns if np.isfinite(values[row]) and values[row]]
+    given = given[:_COLUMNS_COMPARED]
+    sums = sum(_is_sum(values, values[row]) for values in given)
     # In a few short columns, a sum can be chance.
-    if (2 * sums > len(given) and sums * last >= 10) or _is_labelled(table, last):
-        raise table.error(
-            "the last row looks like totals. Pass --skip-footer 1 to leave it out, or "
-            "--skip-footer 0 if it is data.",
-            last,
-        )
+    return 2 * sums > len(given) and sums * (len(columns[0]) - 1) >= 10
 
 
-def _is_labelled(table: Table, row: int) -> bool:
-    assert isinstance(table.data, pa.Table)
-    for column in range(min(len(table.names), 100)):
-        label = table.cell(row, column)
-        if _LABEL.fullmatch(label) and label not in table.cells(column)[:row][-1000:].to_pylist():
-            return True
-    return False
+def _is_sum(values: np.ndarray, value: float) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = values.sum()
+        others = (np.nansum(values) if np.isnan(total) else total) - value
+    # In a column of flags, one 1 is the sum of the only other.
+    return bool(abs(others - value) <= 1e-4 * abs(value) and np.sum(abs(values) > 0) > 3)
+
+
+def _texts(table: Table, row: int) -> list[tuple[int, str]]:
+    columns = range(min(len(table.names), _COLUMNS_SEARCHED))
+    return [(at, table.cell(row, at).strip()) for at in columns if table.holds_text(at)]
+
+
+def _is_rare(table: Table, row: int, column: int) -> bool:
+    """False for a category, such as a rating of Average."""
+    near = table.cells(column)[max(row - 1000, 0) : row + 1000]
+    return near.to_pylist().count(table.cell(row, column)) == 1

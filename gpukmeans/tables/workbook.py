@@ -23,7 +23,7 @@ _BYTES_A_SHEET_CELL = 32
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     with opened_as("a workbook", path, CalamineError, zipfile.BadZipFile, zlib.error):
         check_size(path, _workbook_size(path), reading)
@@ -32,8 +32,11 @@ def read_workbook(path: Path, reading: Reading) -> Table:
             if reading.sheet is not None and reading.sheet not in names:
                 raise ValueError(f"{path}: no sheet {reading.sheet!r}. It has {listing(names)}.")
             get = partial(book.get_sheet_by_name, load_merged_cells=False)
-            sheets = map(get, [reading.sheet] if reading.sheet else names)
-            sheet = next(filter(_has_numbers, sheets), None) or get(reading.sheet or names[0])
+            shown = [
+                it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible
+            ]
+            wanted = [reading.sheet] if reading.sheet else shown or names
+            sheet = next(filter(_has_numbers, map(get, wanted)), None) or get(wanted[0])
             rows = sheet.to_python(skip_empty_area=False)
     margin = sheet.start[1] if sheet.start else 0
     lines = io.StringIO()

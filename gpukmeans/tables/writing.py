@@ -59,7 +59,10 @@ def write_rows(
     elif suffix == ".parquet":
         from pyarrow.parquet import write_table
 
-        write_table(labelled(table, labels, distances), file)
+        rows = labelled(table, labels, distances)
+        if len(set(rows.column_names)) < rows.num_columns:  # no reader opens such a file
+            rows = rows.rename_columns([*table.names, *rows.column_names[-2:]])
+        write_table(rows, file)
     else:
         _write_text(file, suffix, table, labelled(table, labels, distances))
 

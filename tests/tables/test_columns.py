@@ -35,6 +35,11 @@ ROLES = [
     ("member", RNG.permutation(5 * N)[:N], "ID"),
     ("USERID", RNG.permutation(10**6)[:N], "ID"),
     ("card", 10**11 + 999 * COUNTS, "ID"),
+    ("Customer #", COUNTS, "ID"),
+    ("Employee Number", COUNTS, "ID"),
+    ("Kundennr", RNG.permutation(10**6)[:N], "ID"),
+    ("hours on phone", COUNTS, "number"),
+    ("number of IDs", COUNTS, "number"),
     ("price", RNG.permutation(900_000)[:N] + 100_000, "number"),
     ("paid", RNG.permutation(10**6)[:N], "number"),
     ("lines of code", COUNTS, "number"),
@@ -45,6 +50,9 @@ ROLES = [
     ("Year", 1950 + COUNTS, "date"),
     ("season", 2007 + COUNTS % 3, "date"),
     ("when", 2024_01_00 + COUNTS, "date"),
+    ("when", 2024_01 + COUNTS % 12, "date"),
+    ("when", [f"{count % 12 + 1:02d}.2024" for count in COUNTS], "date"),
+    ("joined", 45_000 + COUNTS, "date"),
     ("order_date", 45_000 + COUNTS, "date"),
     ("when", [f"{count}.01.2024" for count in COUNTS], "date"),
     ("when", [f"{count} Jan 2024" for count in COUNTS], "date"),
@@ -66,7 +74,7 @@ def test_roles(name, cells, role):
 @pytest.mark.parametrize(
     "cells, values",
     [
-        (["$1,200.50", "-$3", "($4.25)", "0"], [1200.5, -3, -4.25, 0]),
+        (["$1,200.50", "-$3", "($4.25)", "0", " $ -  "], [1200.5, -3, -4.25, 0, 0]),
         (["1.200,50 €", "3 €", "4,25-"], [1200.5, 3, -4.25]),
         (["12.5%", "7 %", "-1%"], [12.5, 7, -1]),
         (["12 kg", "7.5kg", "1'000 kg"], [12, 7.5, 1000]),
@@ -96,7 +104,7 @@ def test_one_bad_cell_stops_the_run_unless_it_is_called_a_gap(tmp_path, cell):
 
 def test_gaps_are_filled_dropped_or_refused(tmp_path):
     table, gaps = rows(), [4, 9, 10, 30, 31, 50]
-    for row, cell in zip(gaps, ["", " ", "NA", "#N/A", "nan", "-999.0"], strict=True):
+    for row, cell in zip(gaps, ["", " ", "N/a", "#N/A", "nan", "-999.0"], strict=True):
         with_cell(table, row + 1, "income", cell)
     path, codes = save(tmp_path, table), {"na_values": ["-999"], "scale": "none"}
 
@@ -109,6 +117,15 @@ def test_gaps_are_filled_dropped_or_refused(tmp_path):
     assert_array_equal(dropped.X, np.delete(NUMBERS, gaps, axis=0))
     assert "Gaps leave 6 rows without a cluster: 6 in income." in dropped.notes
     assert "line 6, column 'income': a gap" in refusal(path, missing="refuse")
+
+
+def test_rows_without_numbers_and_likely_gap_codes_are_reported(tmp_path):
+    table = with_cell(rows(), 3, "visits", "-999")
+    table.insert(9, ["South", *[""] * 5])
+    code, _, heading = prepared(save(tmp_path, table)).notes[1:]
+    assert code.startswith("visits has -999") and code.endswith("--na-values=-999.")
+    assert heading.startswith("No number at all in 1 row, first at line 10.")
+    assert prepared(pa.table({"price": [499, 799, 999], "change": [-99, -70, 5]})).notes == []
 
 
 @pytest.mark.parametrize(
@@ -152,5 +169,6 @@ def test_one_hot_joins_spellings_and_has_a_limit(tmp_path):
     found = prepared(path, one_hot="city")
     assert found.recipe.features == ["city=(gap)", "city=Köln", "city=Lima", *FEATURES]
     assert_array_equal(found.X[:, :3], np.eye(3)[[1, 1, 2, 0] * (N_ROWS // 4)])
+    assert prepared(beside_a_feature("v", ["1", "1.0", "2"]), one_hot="v").X.shape == (3, 3)
     many = beside_a_feature("v", [f"n{number}" for number in range(1001)])
     assert "1,001 categories are too many" in refusal(many, one_hot="v")

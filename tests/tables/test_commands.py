@@ -57,9 +57,9 @@ def test_the_command_offers_every_algorithm():
 def test_predict_gives_the_rows_that_cluster_wrote(tmp_path, source, algorithm):
     out, options = tmp_path / "out", ("--algorithm", algorithm, "--n-init", 3)
     run("cluster", source, "-k", 3, "-o", out, "--exclude", "income", *options)
-    run("predict", out, source, "-o", tmp_path / "again.csv")
+    run("predict", out, source, "-o", tmp_path / "new/again.csv")
     written = read_back(out / "labels.csv")
-    assert read_back(tmp_path / "again.csv") == written
+    assert read_back(tmp_path / "new/again.csv") == written
     if algorithm != "kernel":  # it may follow the gaps between whole numbers of visits instead
         assert adjusted_rand_score(GROUPS, [row[-2] for row in written[1:]]) == 1
     assert json.loads((out / "summary.json").read_text())["parameters"]["algorithm"] == algorithm
@@ -99,14 +99,24 @@ def test_a_full_disk_leaves_the_earlier_run_whole(tmp_path, source, monkeypatch)
     assert contents(out) == before
 
 
+def test_a_reader_that_stops_early_gets_no_message(tmp_path, source, monkeypatch):
+    def fail(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    run("cluster", source, "-k", 3, "-o", tmp_path / "out")
+    monkeypatch.setattr("gpukmeans.tables.writing.write_rows", fail)
+    assert run("predict", tmp_path / "out", source, "-o", tmp_path / "a.csv", status=1).output == ""
+
+
 @pytest.mark.parametrize(
     "options, status, expected",
     [
         (["-k", 61], 1, "60 rows cannot make 61 clusters"),
         (["-k", 0], 2, "a whole number from 1"),
-        (["-k", 2, "--encoding", "utf-9"], 1, "no text encoding called 'utf-9'"),
+        (["-k", 2, "--encoding", "utf-9"], 2, "no text encoding called 'utf-9'"),
         (["-k", 2, "--encoding", "utf-32"], 1, "line 1: not utf-32 text"),
-        (["-k", 2, "--delimiter", "::"], 1, "one ASCII character"),
+        (["-k", 2, "--delimiter", "::"], 2, "one ASCII character"),
+        (["-k", 2, "--max-gigabytes", "nan"], 2, "must be positive"),
     ],
 )
 def test_errors_are_a_message_and_write_nothing(tmp_path, source, options, status, expected):

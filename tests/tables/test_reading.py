@@ -96,6 +96,7 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
         ("cp1251", "Нижний Новгород"),
         ("gbk", "北京市朝阳区"),
         ("cp932", "東京の表参道"),
+        ("cp1250", "Łódź"),
     ],
 )
 def test_encodings_are_read_and_written_back(tmp_path, encoding, city):
@@ -105,7 +106,7 @@ def test_encodings_are_read_and_written_back(tmp_path, encoding, city):
     assert result.model.features == FEATURES
     result.write(tmp_path / "out.csv")
     assert [row[:-2] for row in read_back(tmp_path / "out.csv", encoding=encoding)] == table
-    if encoding != "cp932":  # guessed wrong from so few words, and still written back whole
+    if encoding != "cp1250":  # guessed wrong, and still written back whole
         assert result.table.cell(0, 1) == city
 
 
@@ -138,8 +139,13 @@ FAULTS = {
     "repeated header": (spliced(30, LINES[0]), "line 31, column 'income': 'income' is not"),
     "units": (spliced(1, ",,EUR,count,EUR,\n"), "line 2: 'EUR | count | EUR' is a second row"),
     "dashes for units": (spliced(1, ",,-,-,-,\n"), "--header-rows 2"),
-    "labelled totals": (CLEAN + ",Total,1,1,1,\n", "line 62: the last row looks like totals"),
-    "bare totals": (CLEAN + TOTALS, "line 62: the last row looks like totals"),
+    "labelled totals": (CLEAN + ",Total,1,1,1,\n", "line 62: this row looks like totals"),
+    "bare totals": (CLEAN + TOTALS, "line 62: this row looks like totals"),
+    "totals on top": (spliced(1, TOTALS), "line 2: this row looks like totals. Remove it"),
+    "totals above a note": (CLEAN + TOTALS + ",,,,,\nSource: till,,,,,\n", "--skip-footer 2"),
+    "subtotals": (spliced(20, ",Oslo total,1e6,400,-60,\n") + TOTALS, "line 21: this row looks"),
+    "a sum beside averages": (CLEAN + ",Total (60),3e6,20,-3,\n", "line 62: this row looks"),
+    "JSON": ('[{"a": 1, "b": 2},\n{"a": 3, "b": 4}]', "JSON is not read"),
     "numbers for names": ("0,1,2\n5,3,1\n2,8,1\n9,9,4\n", "could be column names or data"),
     "doses for names": ("a,1,5,50\nb,0.5,3,1\nc,2,8.5,1\n", "could be column names or data"),
     "spaces or thousands": ("tall heavy\n170 150\n181 163\n", "Pass --delimiter space"),
@@ -160,6 +166,22 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_place(tmp_path, fault):
     content, expected = FAULTS[fault]
     path = save(tmp_path, content)
     assert expected in (message := refusal(path)) and message.startswith(str(path))
+
+
+def test_totals_are_found_above_a_skipped_footer_and_in_a_data_frame(tmp_path):
+    path = save(tmp_path, CLEAN + TOTALS + "Source: till\n")
+    assert "Pass --skip-footer 2" in refusal(path, skip_footer=1)
+    assert_array_equal(unscaled(path, skip_footer=2), NUMBERS)
+    frame = pd.DataFrame([*NUMBERS, NUMBERS.sum(axis=0)], columns=FEATURES)
+    assert "row 61: this row looks like totals" in refusal(frame)
+    assert_array_equal(unscaled(frame, skip_footer=1), NUMBERS)
+    assert len(unscaled(frame, skip_footer=0)) == N_ROWS + 1
+
+
+def test_rows_that_only_resemble_totals_are_data(tmp_path):
+    table = with_cell(rows(["Good", "Poor", "Average"]), 30, "city", "Total Energies")
+    assert_array_equal(unscaled(save(tmp_path, table)), NUMBERS)
+    assert len(unscaled(pa.table({"flag": [1, *[0] * 20, 1]}))) == 22
 
 
 def test_line_numbers_count_titles_blank_lines_and_breaks_in_cells(tmp_path):
@@ -209,9 +231,13 @@ def test_compressed_files_are_read_up_to_the_limit_and_not_when_cut_off(tmp_path
     assert "damaged" in refusal(save(tmp_path, packed[:-30], name))
 
 
-def test_a_workbook_is_read_past_its_cover_sheet_and_title(tmp_path):
+def test_a_workbook_is_read_past_its_cover_sheet_hidden_sheets_and_title(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
+    hidden = book.create_sheet("Pay")
+    hidden.sheet_state = "hidden"
+    for row in [["salary"], [1.5], [2.5], [7]]:
+        hidden.append(row)
     sheet = book.create_sheet("Data")
     for row in [[None, "Members"], [], [None, *HEADER]]:
         sheet.append(row)
@@ -222,7 +248,8 @@ def test_a_workbook_is_read_past_its_cover_sheet_and_title(tmp_path):
     assert_array_equal(found.X, NUMBERS)
     first = [found.table.cell(0, column) for column in (0, 1, 3, 5)]
     assert first == ["0001", "Köln", f"{NUMBERS[0, 1]:.0f}", "2024-01-31"]
-    assert "It has Sheet, Data" in refusal(path, sheet="Other")
+    assert "It has Sheet, Pay, Data" in refusal(path, sheet="Other")
+    assert prepared(path, sheet="Pay").recipe.features == ["salary"]
 
     sheet["E9"] = "many"
     book.save(path)
@@ -286,4 +313,4 @@ def test_a_data_frame():
     frame = pd.DataFrame(rows()[1:], columns=HEADER).astype({"income": float, "visits": "Int64"})
     assert_array_equal(unscaled(frame), NUMBERS)
     assert len(prepared(frame.iloc[::2]).X) == N_ROWS // 2
-    assert prepared(frame.iloc[[9, 2, 30, 4]]).recipe.features == FEATURES
+    assert prepared(frame.iloc[[9, 2, 30, 4, 2]]).recipe.features == FEATURES

@@ -123,6 +123,11 @@ def test_earlier_results_are_neither_clobbered_nor_clustered(tmp_path):
     assert cluster_table(pa.table({"distance": [1.5, 9]}), 2).model.features == ["distance"]
 
 
+def test_repeated_names_are_numbered_for_parquet(tmp_path):
+    cluster_table(save(tmp_path, "a,a\n1.5,2\n4,5\n"), 2).write(path := tmp_path / "out.parquet")
+    assert pq.read_table(path).column_names == ["a", "a (2)", "cluster", "distance"]
+
+
 def test_parquet_and_npy_keep_their_format(tmp_path):
     table = pa.table({"title": [row[1] for row in rows()[1:]], "vector": list(NUMBERS[:, 1:])})
     pq.write_table(table, tmp_path / "in.parquet")
@@ -162,7 +167,9 @@ def test_a_saved_model_finds_columns_by_name_and_keeps_the_fit_s_scaling(tmp_pat
 def test_a_model_refuses_what_it_cannot_match(tmp_path):
     model = cluster_table(pa.table({"mass": ["1 kg", "5 kg"], "x": [0.5, 2]}), 2).model
     unnamed = cluster_table(save(tmp_path, "0.5,7\n9,1.5\n"), 2).model
+    shares = cluster_table(pa.table({"share": ["12%", "50%"]}), 2).model
     for fitted, source, expected in [
+        (shares, pa.table({"share": [0.12]}), "in no unit, the model's in %"),
         (model, pa.table({"x": [1.0]}), "no column 'mass'"),
         (model, pa.table({"x": [1.0], "mass": ["3 lb"]}), "in lb, the model's in kg"),
         (model, np.ones((1, 2)), "needs named columns"),
