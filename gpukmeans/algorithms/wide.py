@@ -12,74 +12,132 @@ from numpy import ndarray
 
 from gpukmeans.algorithms.halving import move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import multiply_add, splat
-from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.backends.cpu.simd import splat
+from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, store
+
+_MOST_LANES = 32
 
 
 @helper
-def _add(X: tuple, row: int, weight: float, work: tuple, cluster: int) -> None:
-    (values, columns, starts), (_, sums, masses, squares, _, _) = X, work
-    change = 0.0
-    for at in range(starts[row], starts[row + 1]):
-        place, term = (np.uint64(item(columns, at)), np.uint64(cluster)), weight * item(values, at)
-        change += term * (2 * sums[place] + term)
-        sums[place] += term
-    squares[cluster] += change
+def _add(X: tuple, row: int, weight: float, length: float, work: tuple, cluster: int) -> None:
+    """Add a row that has just been multiplied: its dot product gives the sum's new square."""
+    (values, columns, starts, stops), (_, sums, masses, squares, dots, _) = X, work
+    for at in range(starts[row], stops[row]):
+        sums[np.uint64(item(columns, at)), np.uint64(cluster)] += weight * item(values, at)
+    squares[cluster] += weight * (2 * dots[cluster] + weight * length)
     masses[cluster] += weight
 
 
 @helper
-def _measure(X: tuple, row: int, work: tuple) -> None:
-    """Fill in the row's squared distances. `sums` is (d, k), with room to read past its end."""
-    (values, columns, starts), (_, sums, masses, squares, distances, _) = X, work
-    k, own = len(masses), 0.0
-    for first in range(0, k, 4 if k <= 4 else 16):
-        few, many, own = splat(0.0, 4), splat(0.0, 16), 0.0
-        for at in range(starts[row], starts[row + 1]):
-            value, place = np.float64(item(values, at)), np.int64(item(columns, at)) * k + first
-            own += value * value
-            if k <= 4:
-                few = multiply_add(load(sums, place, 4), value, few)
+def _multiply(X: tuple, row: int, sums: ndarray, first: int, dots: ndarray, lanes: int) -> float:
+    """Fill in some of the row's dot products with the sums, and return its squared length."""
+    values, columns, starts, stops = X
+    dot = other_dot = splat(0.0, lanes)
+    length = other_length = 0.0
+    last, k = stops[row] - 1, sums.shape[1]
+    for at in range(starts[row], last + 1, 2):  # two sums, so that neither waits for the other
+        beside = min(at + 1, last)
+        value, other = (
+            np.float64(item(values, at)),
+            np.float64(item(values, beside)) * (beside - at),
+        )
+        dot += load(sums, np.int64(item(columns, at)) * k + first, lanes) * value
+        other_dot += load(sums, np.int64(item(columns, beside)) * k + first, lanes) * other
+        length, other_length = length + value * value, other_length + other * other
+    store(dots, first, dot + other_dot)
+    return length + other_length
+
+
+@helper
+def _measure(X: tuple, row: int, sums: ndarray, dots: ndarray) -> float:
+    k, length = sums.shape[1], 0.0
+    for first in range(0, k, _MOST_LANES):
+        if k == 2:
+            length = _multiply(X, row, sums, first, dots, 2)
+        elif k - first <= 16:
+            length = _multiply(X, row, sums, first, dots, 16)
+        else:
+            length = _multiply(X, row, sums, first, dots, _MOST_LANES)
+    return length
+
+
+@helper
+def _distance(length: float, work: tuple, cluster: int) -> float:
+    _, _, masses, squares, dots, _ = work
+    share = 1 / masses[cluster]
+    return max(length + (squares[cluster] * share - 2 * dots[cluster]) * share, 0.0)
+
+
+@helper
+def _prefetch_row(X: tuple, row: int) -> None:
+    values, columns, starts, stops = X
+    for at in range(starts[row], min(stops[row], starts[row] + 256), 8):
+        prefetch(values, 0, at)
+        prefetch(columns, 0, at)
+
+
+@helper
+def _pass_over(X: tuple, weights: ndarray, rows: ndarray, work: tuple) -> tuple[float, float]:
+    """Move or place each row. Returns the inertia saved, and the inertia."""
+    labels, sums, masses, _, dots, errors = work
+    saved = inertia = 0.0
+    for cluster in range(len(errors)):
+        errors[cluster] = 0.0
+    for at in range(len(rows)):
+        row, old, weight = rows[at], labels[at], weights[rows[at]]
+        _prefetch_row(X, rows[min(at + 2, len(rows) - 1)])
+        length = _measure(X, row, sums, dots)
+        new, least = old, np.inf
+        for cluster in range(len(masses)):
+            cost = _distance(length, work, cluster) * masses[cluster] / (masses[cluster] + weight)
+            if cost < least and cluster != old:
+                new, least = cluster, cost
+        distance = _distance(length, work, new)
+        if old >= 0:
+            own = _distance(length, work, old)
+            gain = move_gain(weight, own, distance, masses[old], masses[new])
+            if gain:
+                saved += gain
+                _add(X, row, -weight, length, work, old)
             else:
-                many = multiply_add(load(sums, place, 16), value, many)
-        store(distances, first, many)
-        if k <= 4:
-            store(distances, 0, few)
-    for cluster in range(k):
-        share = 1 / masses[cluster]
-        found = own + (squares[cluster] * share - 2 * distances[cluster]) * share
-        distances[cluster] = max(found, 0.0)
+                new, distance = old, own
+        if new != old:
+            _add(X, row, weight, length, work, new)
+        labels[at] = new
+        errors[new] += weight * distance
+        inertia += weight * distance
+    return saved, inertia
 
 
 @kernel
 def _descend(
-    X: tuple, weights: ndarray, rows: ndarray, max_iter: int, tol: float, work: tuple
+    X: tuple,
+    weights: ndarray,
+    rows: ndarray,
+    centres: ndarray,
+    max_iter: int,
+    tol: float,
+    work: tuple,
 ) -> None:
-    labels, _, masses, _, distances, errors = work
+    labels, sums, masses, squares, _, _ = work
+    (k, d), unit = centres.shape, masses[0]
+    for feature in range(d):
+        for cluster in range(k):
+            sums[feature, cluster] = term = unit * centres[cluster, feature]
+            squares[cluster] += term * term
     for number in range(max_iter + 1):
-        saved = inertia = 0.0
-        for cluster in range(len(errors)):
-            errors[cluster] = 0.0
-        for at in range(len(rows)):
-            row, old, weight = rows[at], labels[at], weights[rows[at]]
-            _measure(X, row, work)
-            new, least = old, np.inf
-            for cluster in range(len(masses)):
-                cost = distances[cluster] * masses[cluster] / (masses[cluster] + weight)
-                if cost < least and cluster != old:
-                    new, least = cluster, cost
-            if old >= 0:
-                gain = move_gain(weight, distances[old], distances[new], masses[old], masses[new])
-                new, saved = new if gain else old, saved + gain
-                if gain:
-                    _add(X, row, -weight, work, old)
-            if new != old:
-                _add(X, row, weight, work, new)
-            labels[at] = new
-            errors[new] += weight * distances[new]
-            inertia += weight * distances[new]
+        saved, inertia = _pass_over(X, weights, rows, work)
         if number and saved <= tol * inertia:
             break
+    for cluster in range(k):
+        masses[cluster] = 0.0
+    for at in range(len(rows)):
+        masses[labels[at]] += weights[rows[at]]
+    for tile in range(0, d, 256):
+        for cluster in range(k):
+            for feature in range(tile, min(tile + 256, d) if masses[cluster] else 0):
+                own = sums[feature, cluster] - unit * centres[cluster, feature]
+                centres[cluster, feature] = own / masses[cluster]
 
 
 def descend(
@@ -90,13 +148,11 @@ def descend(
     Rows join one at a time, each start counting as one more row, and are then passed over until
     that saves at most `tol` of the inertia.
     """
-    (k, d), unit = start.shape, weights[rows].mean()
-    sums = np.zeros(k * d + 16)[: k * d].reshape(d, k)
-    np.multiply(start.T, unit, out=sums)
-    labels, errors = np.full(len(rows), -1), np.zeros(k)
-    squares = np.einsum("kd,kd->k", start, start, dtype=np.float64) * unit**2
-    work = labels, sums, np.full(k, unit), squares, np.empty(k + 16), errors
-    _descend(tuple(block.csr), weights, rows, int(max_iter), float(tol), work)
-    sizes = np.bincount(labels, weights[rows], k)[:, None]
-    means = np.subtract(sums.T, unit * start, order="C") / np.where(sizes > 0, sizes, 1.0)
-    return np.where(sizes > 0, means, start), labels, errors
+    (k, d), centres = start.shape, np.array(start, np.float64, order="C")
+    sums = np.zeros(k * d + _MOST_LANES)[: k * d].reshape(d, k)  # with room to read past the end
+    labels, masses, errors = np.full(len(rows), -1), np.full(k, weights[rows].mean()), np.zeros(k)
+    work = labels, sums, masses, np.zeros(k), np.empty(k + _MOST_LANES), errors
+    values, columns, starts, stops = block.csr
+    X = values[None], columns[None], starts, stops  # `prefetch` takes 2D arrays
+    _descend(X, weights, rows, centres, int(max_iter), float(tol), work)
+    return centres, labels, errors

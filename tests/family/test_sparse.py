@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from gpukmeans import KernelKMeans, KMeans, KMedians, MiniBatchKMeans
 from tests import truth
@@ -50,6 +51,49 @@ def test_near_ties_and_cancellation_are_decided_by_differences():
     model = KMeans(4, random_state=0).fit(sp.csr_array(far))
     np.testing.assert_allclose(model.transform(sp.csr_array(far)), true_distances(model, far))
     assert model.inertia_ == pytest.approx(truth.inertia(far, model.cluster_centers_))
+
+
+def shuffled(dense):
+    """With each row's columns out of order, as scikit-learn's vectorisers leave them."""
+    order = np.random.default_rng(0).permutation(dense.shape[1])
+    X = sp.csr_array(dense[:, order])
+    return sp.csr_array((X.data, order[X.indices].astype(np.int32), X.indptr), shape=X.shape)
+
+
+@pytest.mark.parametrize("k", [1, 2, 9, 17, 40, 70])
+@pytest.mark.parametrize("scale", [1e-60, 1e-21, 1, 1e17, 1e60])
+def test_labels_and_distances_are_true_beyond_the_reach_of_float32(k, scale):
+    rng = np.random.default_rng(k)
+    dense = rng.integers(-2, 3, (400, 21)) * (rng.random((400, 21)) < 0.2) * scale / 3
+    dense[::50] = 0
+    # Twins tie, near twins differ below float32's last bit, and one centre is far.
+    centres = dense[rng.integers(1, 50, k)] * (1 + 1e-9 * rng.integers(2, size=(k, 1)))
+    centres[-1] *= 1e6
+    model = KMeans(1).fit(dense)
+    model.cluster_centers_ = centres
+    expected = truth.squared_distances(dense, centres)
+    for X in (sp.csc_array(dense), shuffled(dense)):
+        np.testing.assert_array_equal(model.predict(X), expected.argmin(axis=1))
+        np.testing.assert_allclose(model.transform(X) ** 2, expected, rtol=1e-11)
+        np.testing.assert_allclose(model.anomaly_scores(X) ** 2, expected.min(axis=1), rtol=1e-11)
+
+
+def test_a_repeated_column_is_summed_whatever_the_flags_say():
+    X = sp.csr_array([[3.0, 0, 4], [0, 0, 0], [0, 1, 0]])
+    model = KMeans(1).fit(np.zeros((1, 3)))
+    assert X.has_canonical_format
+    X.indices[1] = 0
+    assert model.transform(X).tolist() == [[7], [0], [1]]
+
+
+@pytest.mark.parametrize("cls", SPARSE)
+def test_wide_fits_do_not_depend_on_the_threads(cls):
+    X, found = documents(6000, 3000, 30), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            model = cls(12, random_state=0).fit(X)
+        found.append([model.inertia_, *model.cluster_centers_.ravel()])
+    assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("cls", SPARSE)
