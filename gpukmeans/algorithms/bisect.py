@@ -6,7 +6,7 @@ and gives each row its nearest.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.arrays import Array
+from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.sources.memory import MemorySource
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
@@ -21,6 +22,8 @@ _FEW_CELLS = 1 << 20
 """A sparse sample with no more cells than this is cut as a dense one."""
 _GAIN_PER_TOL = 20
 """A dense cut ends when a pass saves this many times `tol` of its inertia."""
+_MOST_AT_ONCE = 8
+"""Leaves cut side by side. It orders the random draws, so it cannot follow the thread count."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class _Leaf(NamedTuple):
     centre: np.ndarray
     priority: float
     """Zero if it cannot be cut."""
+    halves: list[Any]
+    """The leaves that will take its place, once they are known."""
 
 
 def fit_bisecting(
@@ -51,7 +56,13 @@ def fit_bisecting(
         at = max(range(len(leaves)), key=lambda at: leaves[at].priority)
         if not leaves[at].priority:
             break
-        leaves[at : at + 1] = cutter.cut(leaves[at])
+        if not leaves[at].halves:
+            # Close rivals are almost sure to have their turn, so threads can cut them now.
+            bar = leaves[at].priority / 2
+            waiting = [leaf for leaf in leaves if leaf.priority > bar and not leaf.halves]
+            waiting.sort(key=lambda leaf: -leaf.priority)
+            cutter.cut(waiting[: min(_MOST_AT_ONCE, (k - len(leaves) + 1) // 2)])
+        leaves[at : at + 1] = leaves[at].halves
         if callback:
             callback(Iteration(0, len(leaves), np.stack([leaf.centre for leaf in leaves]), np.inf))
     # With fewer distinct rows than clusters, some centres repeat.
@@ -81,26 +92,38 @@ class _Cutter:
 
     def root(self) -> _Leaf:
         rows = np.flatnonzero(self._weights)
-        return _Leaf(rows, self._sample.backend.to_host(self._sample.take(rows[:1]))[0], 1.0)
+        return _Leaf(rows, self._sample.backend.to_host(self._sample.take(rows[:1]))[0], 1.0, [])
 
-    def cut(self, leaf: _Leaf) -> list[_Leaf]:
+    def cut(self, leaves: list[_Leaf]) -> None:
+        """Fill in the leaves' halves."""
+        tries = range(self._settings.n_init)
+        starts = [[self._start(leaf.rows) for _ in tries] for leaf in leaves]
+
+        def task(_: int, first: int, stop: int) -> None:
+            for at in range(first, stop):
+                leaves[at].halves.extend(self._halves(leaves[at], starts[at]))
+
+        plan = Plan.of(len(leaves), 4 * len(leaves[-1].rows) * (self._sample.row_cells + 16))
+        (plan._replace(items_per_task=1) if plan.workers > 1 else plan).run(task)
+
+    def _halves(self, leaf: _Leaf, starts: list[np.ndarray]) -> list[_Leaf]:
         """Two leaves; or the same one, marked, if its rows are all alike."""
-        centres, sides, errors = self._attempt(leaf.rows)
-        for _ in range(self._settings.n_init - 1):
-            if (other := self._attempt(leaf.rows))[2].sum() < errors.sum() * (1 - TIE):
+        centres, sides, errors = self._attempt(leaf.rows, starts[0])
+        for start in starts[1:]:
+            if (other := self._attempt(leaf.rows, start))[2].sum() < errors.sum() * (1 - TIE):
                 centres, sides, errors = other
         sizes = np.bincount(sides, self._weights[leaf.rows], 2)
         if not sizes.all():
-            return [leaf._replace(priority=0.0)]
+            return [leaf._replace(priority=0.0, halves=[])]
         by_size = self._settings.bisecting_strategy == "largest_cluster"
         scores = sizes * (errors > 0) if by_size else errors
-        return [_Leaf(leaf.rows[sides == side], centres[side], scores[side]) for side in (0, 1)]
+        return [_Leaf(leaf.rows[sides == side], centres[side], scores[side], []) for side in (0, 1)]
 
-    def _attempt(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _attempt(self, rows: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
         """Two centres, each row's side, and each side's inertia."""
         from gpukmeans.algorithms import halving, wide  # these import Numba
 
-        settings, start = self._settings, self._start(rows)
+        settings = self._settings
         if self._dense is None:
             block = self._sample.block
             return wide.descend(block, self._weights, rows, start, settings.max_iter, settings.tol)
