@@ -34,6 +34,29 @@ def test_centres_are_weighted_medians(backend):
         np.testing.assert_array_equal(model.cluster_centers_, expected)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X: X,
+        lambda X: np.round(X).astype(np.int8),
+        lambda X: X[:60] + 1.7e9,
+        lambda X: np.asfortranarray(X, np.float16),
+    ],
+    ids=["floats", "ties", "few and far", "float16"],
+)
+def test_every_median_step_is_the_textbook_one(make):
+    """Bounds skip rows, and medians follow the rows that move: neither may show."""
+    X, steps = make(truth.blobs(6000, 5, 4)), []
+    rows = X.astype(np.float64)
+    centres = rows[:7]
+    fit_member("kmedians", X, 7, init=centres.copy, tol=0, refine=False, callback=steps.append)
+    assert len(steps) > 2
+    for step in steps:
+        labels = cdist(rows, centres, "cityblock").argmin(axis=1)
+        centres = np.array([np.median(rows[labels == cluster], axis=0) for cluster in range(7)])
+        np.testing.assert_array_equal(step.centres, centres)
+
+
 def test_an_empty_median_is_refilled_and_ties_go_to_the_first(backend):
     model = KMedians(2, init=[[5], [500]]).fit([[0], [1], [2], [10], [11], [12]])
     assert sorted(model.cluster_centers_[:, 0]) == [1, 11]
