@@ -11,6 +11,7 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.median_steps import MedianTracking
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.start import Starter
+from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.backends.manhattan.block import ManhattanBlock
 from gpukmeans.backends.protocol import Block
@@ -43,9 +44,22 @@ def fit_medians(
 
     def next_centres() -> np.ndarray:
         seeds = init() if callable(init) else SEEDERS[init](sample, k, [rng])[0, ...]
-        return _swap(sample, sample.backend.asarray(seeds), rng)
+        centres = _swap(sample, sample.backend.asarray(seeds), rng)
+        is_large = source.weights is None and source.n_rows >= 64 * size
+        return _approach(source, centres, settings, rng) if is_large else centres
 
     return fit(source, replace(settings, init=next_centres, refine=False), callback)
+
+
+def _approach(
+    source: MemorySource, centres: np.ndarray, settings: Settings, rng: np.random.Generator
+) -> np.ndarray:
+    """Go most of the way on some of the rows. A far group that they miss keeps its centre."""
+    backend, drawn = source.backend, source.draw(source.n_rows // 12, rng)[0]
+    some = ManhattanSource(backend, source.rows(drawn))
+    start, tolerance = backend.asarray(centres[None]), shift_tolerance(some, settings.tol)
+    runs = lloyd(some, start, settings.max_iter, tolerance, Refill("keep"))
+    return backend.to_host(runs.centres)[0]
 
 
 def _swap(sample: MemorySource, centres: Array, rng: np.random.Generator) -> np.ndarray:
