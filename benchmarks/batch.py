@@ -1,4 +1,4 @@
-"""Batch jobs: streaming against memory, Dask against dask-ml, and peak resident memory.
+"""Batch jobs against fits in memory and against dask-ml, and their peak resident memory.
 
 The memory cases write files of up to 20 GB, so they run only with `--only peak`, or part of a name.
 """
@@ -12,19 +12,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pyarrow as pa
+from pyarrow.parquet import write_table
 
 from benchmarks import datasets, peers
 from benchmarks.harness import Table, best_time, milliseconds, verdict
-from gpukmeans import KMeans
+from gpukmeans import KMeans, batch
 from gpukmeans.algorithms.fit import Settings, fit
-from gpukmeans.backends.select import select_backend
+from gpukmeans.batch.events import warnings_only
+from gpukmeans.batch.running import open_parts
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.dataset import Dataset
 from gpukmeans.sources.parted import PartedSource
 from gpukmeans.sources.storage import locate
-from gpukmeans.sources.stream import StreamedParts
 
 STREAMED = [(2_000_000, 128, 64), (8_000_000, 32, 16), (340_000, 768, 256), (32_000_000, 8, 16)]
+SMALL = [(2_000, 1), (200_000, 1), (200_000, 2_000)]
+"""Rows of 32 features, and files."""
 ON_DASK = [(2_000_000, 16, 16), (1_000_000, 32, 64)]
 DEFAULT_ON_DASK = [(300_000, 32, 32)]
 PEAKS = [(2, 128), (2, 4), (20, 128), (20, 4)]
@@ -36,6 +40,7 @@ ITERATIONS = 20
 def run(options) -> None:
     with TemporaryDirectory() as folder:
         _streaming(options, Path(folder) / "rows.npy")
+        _small_files(options, Path(folder))
         _dask(options)
         _peaks(options, Path(folder))
 
@@ -48,13 +53,11 @@ def _chosen(options, kind: str, shapes: list[tuple[int, int, int]]) -> dict[str,
 
 def _streamed_fit(path: Path, init: np.ndarray) -> np.ndarray:
     """From opening the file to having every label."""
-    data, backend = Dataset(locate(path)), select_backend("cpu", init, 0)
+    data, first = Dataset(locate(path)), partial(init.astype, np.float64)
     costs = Costs(*data.layout[:2], len(init), 1)
-    pieces = data.pieces(costs.part_rows(BUDGET // 2, data.is_mapped))
-    source = PartedSource(backend, StreamedParts(backend, pieces, costs, BUDGET // 2))
-    first = partial(init.astype, np.float64)
-    found = fit(source, Settings(len(init), first, max_iter=ITERATIONS, tol=0, refine=False))
-    return np.concatenate([*found.labels.in_parts()])
+    settings = Settings(len(init), first, max_iter=ITERATIONS, tol=0, refine=False)
+    with open_parts(data, costs, 0, "cpu", BUDGET // 2, None, warnings_only) as (backend, parts):
+        return np.concatenate([*fit(PartedSource(backend, parts), settings).labels.in_parts()])
 
 
 def _streaming(options, path: Path) -> None:
@@ -73,6 +76,27 @@ def _streaming(options, path: Path) -> None:
         ratios.append(ours / theirs)
         table.add(name, milliseconds(theirs), milliseconds(ours), f"{ratios[-1]:.2f}")
     verdict("Lowest streamed speed, as a share of that in memory", 1 / max(ratios), 0.67)
+
+
+def _small_files(options, folder: Path) -> None:
+    named = {f"small {n:,} x 32 in {count:,} file(s)": (n, count) for n, count in SMALL}
+    cases = {name: it for name, it in named.items() if options.only in name}
+    if options.quick or not cases:
+        return
+    title = "A whole job with k=16, its output included, ms"
+    table = Table(title, "data", "KMeans.fit in memory", ".npy", "Parquet")
+    for name, (n, count) in cases.items():
+        X, shards = datasets.overlapping(n, 32, 16), folder / name
+        shards.mkdir()
+        for number, rows in enumerate(np.split(X, count)):
+            np.save(shards / f"{number}.npy", rows)
+            vectors = pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), 32)
+            write_table(pa.table({"vector": vectors}), shards / f"{number}.parquet")
+        jobs = [partial(KMeans(16, random_state=0).fit, X)] + [
+            partial(batch.cluster, shards / pattern, 16, folder / "out", overwrite=True)
+            for pattern in ("*.npy", "*.parquet")
+        ]
+        table.add(name, *(milliseconds(best_time(job)[0]) for job in jobs))
 
 
 def _dask(options) -> None:

@@ -5,8 +5,11 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
+import fsspec
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -15,11 +18,11 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from tests import truth
+from tests.batch import servers
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-REMOTE = re.compile(r"(s3|tcp)://")
-"""Examples that name a bucket or a scheduler. The batch tests run their like on local servers."""
+SCHEDULER = "tcp://scheduler:8786"
 
 
 def blocks(page, languages):
@@ -27,13 +30,12 @@ def blocks(page, languages):
 
 
 def programs(page):
-    return [block for block in blocks(page, "python") if not REMOTE.search(block)]
+    return blocks(page, "python")
 
 
 def commands(page):
     text = "".join(blocks(page, "sh|console")).replace("\\\n", " ")
-    lines = re.findall(r"^(?:\$ )?(gpukmeans .*)", text, re.MULTILINE)
-    return [line for line in lines if not REMOTE.search(line)]
+    return re.findall(r"^(?:\$ )?(gpukmeans .*)", text, re.MULTILINE)
 
 
 def pages_with(examples):
@@ -55,19 +57,49 @@ def users_files(tmp_path, monkeypatch):
     np.save("embeddings.npy", truth.blobs(3000, 4, 9, dtype=np.float32))
 
 
+@pytest.fixture
+def local(users_files):
+    """Starts the servers that an example names, on loopback, and gives the example for them."""
+    with ExitStack() as stack:
+
+        @cache
+        def fill_bucket():
+            stack.enter_context(servers.s3_server())
+            rows = np.load("embeddings.npy")
+            pd.DataFrame({"id": range(len(rows)), "vector": [*rows]}).to_parquet("new.parquet")
+            s3 = fsspec.filesystem("s3")
+            s3.mkdir("bucket")
+            s3.put("new.parquet", "bucket/shards/0.parquet")
+            stack.callback(s3.rm, "bucket", recursive=True)
+
+        @cache
+        def scheduler():
+            options = {"n_workers": 1, "processes": False, "protocol": "tcp"}
+            return stack.enter_context(servers.dask_cluster(**options)).scheduler_address
+
+        def adapt(example):
+            if "s3://" in example:
+                fill_bucket()
+            if SCHEDULER in example:  # its workers have no GPU
+                return example.replace(SCHEDULER, scheduler()).replace("--backend cuda", "")
+            return example
+
+        yield adapt
+
+
 @pages_with(programs)
-def test_python_examples(page, users_files):
+def test_python_examples(page, local):
     matplotlib.use("agg")
     names = {"X": truth.blobs(600, 3, 5, spread=5)}
     for program in programs(page):
-        exec(compile(program, page.name, "exec"), names)
+        exec(compile(local(program), page.name, "exec"), names)
 
 
 @pages_with(commands)
-def test_commands(page, users_files):
+def test_commands(page, local):
     script = [
         f'gpukmeans() {{ {shlex.quote(sys.executable)} -m gpukmeans "$@"; }}',
-        *commands(page),
+        *map(local, commands(page)),
     ]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(["sh", "-ec", "\n".join(script)], env=environment, capture_output=True)

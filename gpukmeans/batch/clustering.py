@@ -13,7 +13,8 @@ from gpukmeans.algorithms.fit import Settings, expected_work
 from gpukmeans.algorithms.model import Model
 from gpukmeans.batch.checkpoint import Progress
 from gpukmeans.batch.columns import check_unscaled, saved_with_columns
-from gpukmeans.batch.fitting import Fitting, Report, begin
+from gpukmeans.batch.events import Report, warnings_only
+from gpukmeans.batch.fitting import Fitting, begin
 from gpukmeans.batch.folder import Folder
 from gpukmeans.batch.running import check_backend, open_parts
 from gpukmeans.sources.budget import Costs
@@ -39,9 +40,9 @@ def cluster(
     scheduler: str | None = None,
     backend: str = "auto",
     overwrite: bool = False,
-    report: Report = lambda event, **facts: None,
+    report: Report = warnings_only,
 ) -> dict[str, Any]:
-    """Cluster a `.npy` or Parquet file or a folder of them, or go on from a checkpoint.
+    """Cluster `.npy` or Parquet files, or go on from a checkpoint.
 
     The labels and centres are those of ``KMeans(k, random_state=seed)`` on all rows in memory.
     The keywords are the command's options, with `memory` in bytes. `report` is called with each
@@ -56,10 +57,12 @@ def cluster(
     if origin.holds(place):
         raise ValueError(f"{place} is within the input, where its files would pass for shards.")
     folder = Folder(place, overwrite)
-    if any(origin.holds(written) for written in (folder.labels, folder.model)):
-        raise ValueError(f"{origin} is an input, and is never replaced. Choose another output.")
     data = Dataset(origin, columns, exclude)
+    if data.holds(folder.labels):
+        raise ValueError(f"{folder.labels} is an input, and is never replaced. Choose another -o.")
     check_unscaled(data, scale)
+    if data.n_rows < k:
+        raise ValueError(f"{origin}: {data.n_rows:,} row(s) are too few for {k:,} clusters.")
 
     d, dtype, named = data.layout
     parameters = {"k": k, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
@@ -89,13 +92,11 @@ def cluster(
         if progress:
             report("resumed", iteration=int(progress.n_iter.max()))
         else:
-            save(
-                progress := begin(rows, settings)
-            )  # an unwritable folder fails now, not at the end
+            progress = begin(rows, settings)
+            save(progress)  # an unwritable folder fails now, not at the end
 
         fitting = Fitting(rows, progress, save, checkpoint_every, report)
         restart, best = fitting.run(settings)
-        data.check_unchanged()
         scores = {
             "inertia": float(f"{best.inertia:.12g}"),  # its last digits depend on the parts
             "iterations": int(fitting.progress.n_iter[restart]),
@@ -103,7 +104,10 @@ def cluster(
         }
         summary = _summary(job, data, rows.backend_name, scores, best.weights)
         model = Model("kmeans", chosen.to_host(chosen.asarray(best.centres, rows.dtype)))
+        data.check_unchanged()
         folder.finish(best.labels.in_parts(), saved_with_columns(model, data.layout), summary)
+    if (filled := np.count_nonzero(best.weights)) < k:
+        report("warning", message=f"Only {filled:,} of {k:,} clusters have any rows.")
     report("done", **scores, was_finished=False)
     return summary
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpukmeans.algorithms.model import Model
 from gpukmeans.model_file import Saved
-from gpukmeans.sources.dataset import Dataset, holds_arrays
+from gpukmeans.sources.dataset import Dataset
 from gpukmeans.sources.shard import Layout
+from gpukmeans.sources.shard_files import find_files
 from gpukmeans.sources.storage import Location
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def open_for(saved: Saved, name: object, origin: Location) -> tuple[Dataset, "Sc
         )
     is_vector = [it.kind for it in recipe.ingredients] == ["vector"]
     names = [it.name for it in recipe.ingredients]
-    is_array = is_vector and (names == ["array"] or holds_arrays(origin))
+    is_array = is_vector and (names == ["array"] or find_files(origin).are_arrays)
     data = Dataset(origin, () if is_array else names)
     vectors = [column.name for column in data.layout.columns if column.width]
     if is_array and len(vectors) == 1 < len(data.layout.columns):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,13 +11,10 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.batch.checkpoint import Progress
+from gpukmeans.batch.events import Report
 from gpukmeans.sources.parted import PartedSource
 
 CHECKPOINT_SECONDS = 60.0
-
-
-class Report(Protocol):
-    def __call__(self, event: str, **facts: Any) -> object: ...
 
 
 def begin(source: PartedSource, settings: Settings) -> Progress:
@@ -48,11 +44,8 @@ class Fitting:
 
     def run(self, settings: Settings) -> tuple[int, Clustering]:
         """The number of the best restart, and its result."""
-        source, backend, (centres, n_iter, converged, tolerance) = (
-            self._source,
-            self._source.backend,
-            self.progress,
-        )
+        source, backend = self._source, self._source.backend
+        centres, n_iter, converged, tolerance = self.progress
         left = backend.asarray(np.where(converged, 0, settings.max_iter - n_iter))
         refill = Refill(settings.empty_clusters, settings.seed)
         try:

@@ -39,10 +39,9 @@ class Folder:
     def progress(self, job: dict[str, Any]) -> Progress | None:
         """How far this job came. Another job's checkpoint or results are refused."""
         if not self.checkpoint.is_file():
-            for place in (
-                () if self._overwrite or self.summary.is_file() else (self.labels, self.model)
-            ):
-                if place.is_file():
+            may_be_there = self._overwrite or self.summary.is_file()
+            for place in (self.labels, self.model):
+                if not may_be_there and place.is_file():
                     raise taken(place)
             return None
         try:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
-from gpukmeans.batch.fitting import Report
+from gpukmeans.batch.events import Report
 from gpukmeans.sources.budget import Costs, Keep, default_budget
 from gpukmeans.sources.dataset import Dataset, FilePiece
 from gpukmeans.sources.parted import Parts
@@ -35,24 +36,33 @@ def open_parts(
     report: Report,
 ) -> Iterator[tuple[Backend, Parts]]:
     """The backend for samples and centres, which is active, and the parts."""
-    facts = {"rows": data.n_rows, "features": data.layout.n_features, "shards": len(data.shards)}
-    if scheduler:
-        if memory:
-            raise ValueError("--memory does not apply to a cluster: set the workers' own limits.")
-        with _on_cluster(data, costs, work, backend, scheduler) as (chosen, parts):
-            report("start", **facts, parts=len(parts.spans))
-            yield chosen, parts
-        return
+    with data.naming_files():
+        if scheduler:
+            if memory:
+                raise ValueError("--memory does not apply to a cluster: set the workers' limits.")
+            with _on_cluster(data, costs, work, backend, scheduler) as (chosen, parts):
+                _report_start(report, data, parts=len(parts.spans))
+                yield chosen, parts
+            return
 
-    budget = memory or default_budget()
-    pieces = data.pieces(costs.part_rows(budget, data.is_mapped))
-    like_the_rows = np.broadcast_to(np.zeros((), costs.dtype), (data.n_rows, costs.n_features))
-    chosen = select_backend(backend, like_the_rows, work)
-    with chosen.activate():
-        streamed = StreamedParts(chosen, pieces, costs._replace(dtype=data.layout.dtype), budget)
-        kept = streamed.keeps.count(Keep.ROWS)
-        report("start", **facts, parts=len(pieces), parts_cached=kept, memory=budget)
-        yield chosen, streamed
+        budget = memory or default_budget()
+        pieces = data.pieces(partial(costs.part_rows, budget))
+        like_the_rows = np.broadcast_to(np.zeros((), costs.dtype), (data.n_rows, costs.n_features))
+        chosen = select_backend(backend, like_the_rows, work)
+        with chosen.activate():
+            stream = StreamedParts(chosen, pieces, costs._replace(dtype=data.layout.dtype), budget)
+            kept = stream.keeps.count(Keep.ROWS)
+            _report_start(report, data, parts=len(pieces), parts_cached=kept, memory=budget)
+            yield chosen, stream
+
+
+def _report_start(report: Report, data: Dataset, **facts: int) -> None:
+    size = {"rows": data.n_rows, "features": data.layout.n_features, "shards": len(data.shards)}
+    columns = [*map(str, data.layout.columns)]
+    report("start", **size, columns=columns, left_out=[*data.shards[0].left_out], **facts)
+    if others := data.files.others:
+        message = f"Left out {len(others):,} file(s) not named .npy or .parquet, such as "
+        report("warning", message=f"{message}{others[0]}.")
 
 
 @contextmanager
@@ -62,7 +72,7 @@ def _on_cluster(
     try:
         import distributed
     except ImportError:
-        raise ValueError("--scheduler needs: pip install 'gpukmeans[dask]'") from None
+        raise ValueError("--scheduler needs Dask. Run: pip install dask distributed") from None
     from gpukmeans.sources.cluster import ClusterParts
 
     def failed(error: Exception) -> StorageError:
@@ -77,9 +87,9 @@ def _on_cluster(
         client.run(check_backend, backend, None)
         # A few parts for each thread, so that the workers finish together.
         even = -(-data.n_rows // (2 * sum(client.nthreads().values())))
-        pieces = data.pieces(max(min(_CLUSTER_PART_BYTES // costs.rows(1), even), 1))
-        readers = [_Reader(piece) for piece in pieces]
-        loaded = [(rows, None) for rows in client.map(_Reader.read, readers, pure=False)]
+        size = max(min(_CLUSTER_PART_BYTES // costs.rows(1), even), 1)
+        pieces = data.pieces(lambda _: size)
+        loaded = [(rows, None) for rows in client.map(_read, pieces, pure=False)]
         spans, costs = [piece.span for piece in pieces], costs._replace(dtype=data.layout.dtype)
         parts = ClusterParts(client, loaded, spans, costs, backend, work)
         yield parts.home_backend, parts
@@ -95,11 +105,5 @@ def _on_cluster(
         client.close()
 
 
-class _Reader:
-    """Keeps Dask from taking the piece, which is a tuple, apart."""
-
-    def __init__(self, piece: FilePiece) -> None:
-        self._piece = piece
-
-    def read(self) -> np.ndarray:
-        return self._piece.load()[0]
+def _read(piece: FilePiece) -> np.ndarray:
+    return piece.load()[0]

@@ -27,24 +27,24 @@ LARGE_BYTES = 10**9
 _TRY_AGAIN, _INTERRUPTED, _TERMINATED = 75, 128 + signal.SIGINT, 128 + signal.SIGTERM
 _OWN = ("memory", "scheduler", "progress", "checkpoint_every", "max_iter", "tol")
 _SHARED = ("k", "n_init", "seed", "columns", "exclude", "scale", "backend")
+_PLACES = ("source", "model", "output", "force", "quiet")
 _MESSAGES = {
-    "start": "{rows:,} rows of {features:,} features, in {parts:,} part(s).",
     "checked": "Checked the rows. Backend: {backend}.",
     "resumed": "Resumed after iteration {iteration}.",
-    "iteration": "Restart {restart}, iteration {iteration}: shift {shift}",
     "checkpoint": "Saved a checkpoint after iteration {iteration}.",
     "done": "Done.",
 }
 
 
 class PathOrUrl(click.Path):
-    """A URL stays a str, and anything else becomes a Path."""
+    """A URL, or a pattern with a star for input, stays a str. Anything else becomes a Path."""
 
     def __init__(self, exists: bool = False) -> None:
         super().__init__(exists=exists, path_type=Path)
 
     def convert(self, value: Any, *where: Any) -> Any:
-        return value if "://" in str(value) else super().convert(value, *where)
+        is_pattern = self.exists and "*" in str(value) and not Path(value).exists()
+        return value if is_pattern or "://" in str(value) else super().convert(value, *where)
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -84,32 +84,35 @@ fitting_options = [
 
 def take_options(options: dict[str, Any], source: Any, *others: Any) -> dict[str, Any] | None:
     """The keywords of a batch job if this is one. Either way, batch options leave `options`."""
-    context = click.get_current_context()
     own = {name: value for name in _OWN if (value := options.pop(name, None)) is not None}
-    places = {"source", "model", "output", "force", "quiet"}
-    unsupported = [
-        max(parameter.opts, key=len)
-        for parameter in context.command.params
-        if parameter.name not in {*_OWN, *_SHARED, *places}
-        and context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE
-        and (parameter.name, options.get("algorithm")) != ("algorithm", "kmeans")
-    ] + ["-k auto"] * (options.get("k") == "auto")
-    output = others[0]
-    if not (own or any(isinstance(it, str) for it in (source, *others)) or source.is_dir()):
-        is_large = source.suffix.lower() == ".npy" and source.stat().st_size > LARGE_BYTES
-        can_stream = output and ("k" in options or output.suffix.lower() == ".npy")
-        if unsupported or not (
-            is_large and can_stream and options.get("scale") in (None, "auto", "none")
-        ):
-            return None
+    output, unsupported = others[0], _unsupported(options)
+    is_asked_for = own or any(isinstance(it, str) for it in (source, *others)) or source.is_dir()
+    if not is_asked_for and (unsupported or not _is_better_streamed(options, source, output)):
+        return None
     if unsupported:
         raise click.UsageError(f"A batch job does not take {', '.join(unsupported)}.")
     if output is None:
         raise click.UsageError("A batch job needs -o DIR.")
-    shared = {name: options[name] for name in _SHARED if options.get(name) is not None}
-    for name in {"columns", "exclude"} & shared.keys():
-        shared[name] = [word.strip() for words in shared[name] for word in words.split(",")]
-    return own | shared
+    return own | {name: options[name] for name in _SHARED if options.get(name) is not None}
+
+
+def _unsupported(options: dict[str, Any]) -> list[str]:
+    context = click.get_current_context()
+    return [
+        max(parameter.opts, key=len)
+        for parameter in context.command.params
+        if parameter.name not in (*_OWN, *_SHARED, *_PLACES)
+        and context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE
+        and (parameter.name, options.get("algorithm")) != ("algorithm", "kmeans")
+    ] + ["-k auto"] * (options.get("k") == "auto")
+
+
+def _is_better_streamed(options: dict[str, Any], source: Path, output: Path | None) -> bool:
+    """Whether the file is large, and a batch job would write the labels that were asked for."""
+    if output is None or source.suffix.lower() != ".npy" or source.stat().st_size <= LARGE_BYTES:
+        return False
+    wants_npy = "k" in options or output.suffix.lower() == ".npy"
+    return wants_npy and options.get("scale") in (None, "auto", "none")
 
 
 def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: Any) -> None:
@@ -122,8 +125,10 @@ def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: A
         def report(event: str, **facts: Any) -> None:
             if progress == "json":
                 click.echo(json.dumps({"event": event, "time": round(time.time(), 3)} | facts))
+            elif event == "warning":
+                say(f"Warning: {facts['message']}", err=True)
             elif not quiet:
-                say(_MESSAGES[event].format(**facts))
+                say(_in_words(event, facts))
             stop_if_asked()
 
         try:
@@ -140,6 +145,24 @@ def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: A
             if progress == "json":
                 report("error", message=message, status=status)
             sys.exit(status)
+
+
+def _in_words(event: str, facts: dict[str, Any]) -> str:
+    if event == "start":
+        lists = {"Columns": facts["columns"], "Not numbers, so left out": facts["left_out"]}
+        named = "".join(f" {title}: {', '.join(it)}." for title, it in lists.items() if it)
+        return (
+            "{rows:,} rows of {features:,} features, in {shards:,} file(s).".format(**facts) + named
+        )
+    if event == "done" and "inertia" in facts:
+        ending = "converged" if facts["converged"] else "stopped by --max-iter"
+        scores = "after {iterations} iteration(s), inertia {inertia:.6g}".format(**facts)
+        return f"{'Already done' if facts['was_finished'] else 'Done'}: {ending} {scores}."
+    if event == "iteration":
+        shift = facts["shift"]
+        what = "refilled an empty cluster" if shift is None else f"shift {shift:.3g}"
+        return f"Restart {facts['restart']}, iteration {facts['iteration']}: {what}"
+    return _MESSAGES[event].format(**facts)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukmeans.backends.cpu.backend import kernel_dtype
 from gpukmeans.backends.cpu.threads import thread_count
+from gpukmeans.sources.steps import MOST_MOVED, label_dtype
 
 _PROCESS_BYTES = 300_000_000
 """Python, the kernels and the seeding sample, which no budget covers."""
@@ -31,8 +32,10 @@ class Keep(Enum):
     """What stays of a part between passes."""
 
     NOTHING = auto()
+    LABELS = auto()
+    """Its labels and sums."""
     BOUNDS = auto()
-    """Its labels, bounds and sums. Its rows are mapped, and take no memory until they are read."""
+    """Its bounds too. Its rows are mapped, and take no memory until they are read."""
     ROWS = auto()
     """Its rows too."""
 
@@ -53,15 +56,24 @@ class Costs(NamedTuple):
         used = kernel_dtype(self.dtype, n_rows * self.n_features)
         return 0 if used == self.dtype else n_rows * self.n_features * used.itemsize
 
+    def labels(self, n_rows: int) -> int:
+        return self.runs * (label_dtype(self.k).itemsize * n_rows + self._sums + self._centres)
+
     def bounds(self, n_rows: int) -> int:
-        centres = 8 * self.k * (self.n_features + 8)
-        sums = centres * (4 if self.dtype.itemsize > 4 else 3)  # the usual number of limbs
-        for_threads = thread_count() * (min(sums, 1 << 19) + (1 << 17))
-        return self.runs * (_BOUND_BYTES * n_rows + sums + 2 * centres + for_threads)
+        for_threads = thread_count() * (min(self._sums, 1 << 19) + (1 << 17))
+        return self.runs * (_BOUND_BYTES * n_rows + self._sums + 2 * self._centres + for_threads)
+
+    @property
+    def _centres(self) -> int:
+        return 8 * self.k * (self.n_features + 8)
+
+    @property
+    def _sums(self) -> int:
+        return self._centres * (4 if self.dtype.itemsize > 4 else 3)  # the usual number of limbs
 
     def passing(self, n_rows: int, is_mapped: bool) -> int:
         """One part in use. Unless it is mapped, reading the next may take three more copies."""
-        rows = (1 if is_mapped else 4) * self.rows(n_rows) + self.copy(n_rows)
+        rows = int((1 + 2 * MOST_MOVED if is_mapped else 4) * self.rows(n_rows)) + self.copy(n_rows)
         return rows + self.bounds(n_rows) + _SCRATCH_BYTES * n_rows
 
     def part_rows(self, budget: int, is_mapped: bool) -> int:
@@ -79,27 +91,37 @@ class Costs(NamedTuple):
 
 
 def plan(
-    backend: Any, costs: Costs, sizes: Sequence[int], mappings: Sequence[object], budget: int
+    backend: Any, costs: Costs, sizes: Sequence[int], files: Sequence[object], budget: int
 ) -> list[Keep]:
-    """What to keep of each part. Bounds come first: byte for byte, they save the most time."""
+    """What to keep of each part. `files` has the file of a part that is mapped, or else None.
+
+    Labels come first, then bounds, then rows: in that order a byte saves the most time.
+    """
     keeps = [Keep.NOTHING] * len(sizes)
     if not costs.runs:
         return keeps
-    room = budget - costs.passing(max(sizes), all(mappings))
+    room = budget - costs.passing(max(sizes), all(files))
     card = _CARD_SHARE * backend.gpu.free_bytes() if backend.name == "cuda" else np.inf
     # Each open map holds a file descriptor, and a process has only so many.
-    maps = [*dict.fromkeys(filter(None, mappings))]
+    maps = [*dict.fromkeys(filter(None, files))]
     may_stay = {None, *maps[: os.sysconf("SC_OPEN_MAX") // 2]}
-    for keep in (Keep.BOUNDS, Keep.ROWS):
-        for index, (size, mapping) in enumerate(zip(sizes, mappings, strict=True)):
-            on_host = on_card = 0
-            if keeps[index] is Keep.NOTHING:
-                on_host = costs.bounds(size) + costs.copy(size)
-                on_card = 2 * costs.rows(size) + costs.bounds(size)
-            if keep is Keep.ROWS:
-                on_host += costs.rows(size)
-            is_possible = mapping in may_stay and (mapping or keep is Keep.ROWS)
-            if is_possible and on_host <= room and on_card <= card:
+
+    def is_possible(keep: Keep, size: int, file: object) -> bool:
+        if keep is Keep.LABELS:  # large sums would take as much as bounds, and save less
+            return backend.name == "cpu" and 4 * costs.labels(size) <= costs.bounds(size)
+        return file in may_stay and (bool(file) or keep is Keep.ROWS)
+
+    def taken(keep: Keep, size: int) -> tuple[int, int]:
+        """On the host, and on a card."""
+        if keep in (Keep.NOTHING, Keep.LABELS):
+            return costs.labels(size) * (keep is Keep.LABELS), 0
+        bounds, rows = costs.bounds(size), costs.rows(size)
+        return bounds + costs.copy(size) + rows * (keep is Keep.ROWS), bounds + 2 * rows
+
+    for keep in (Keep.LABELS, Keep.BOUNDS, Keep.ROWS):
+        for index, (size, file) in enumerate(zip(sizes, files, strict=True)):
+            on_host, on_card = np.subtract(taken(keep, size), taken(keeps[index], size)).tolist()
+            if is_possible(keep, size, file) and on_host <= room and on_card <= card:
                 keeps[index], room, card = keep, room - on_host, card - on_card
     return keeps
 

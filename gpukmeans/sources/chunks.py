@@ -1,5 +1,6 @@
 """A Dask array as parts: on the workers of the current client, or else streamed through here."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,15 +11,15 @@ import numpy as np
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
+from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.budget import Costs, default_budget
 from gpukmeans.sources.checks import check_shape
-from gpukmeans.sources.part import Span
 from gpukmeans.sources.parted import Parts
 from gpukmeans.sources.stream import StreamedParts
 
 
 class _Chunk(NamedTuple):
-    span: Span
+    span: range
     rows: Any
     weights: Any
     mapping: None = None
@@ -37,6 +38,10 @@ def in_whole_rows(X: da.Array) -> da.Array:
     check_shape(X)
     if X.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {X.dtype}.")
+    if is_sparse(X._meta):
+        raise TypeError("A Dask array must have dense chunks. Pass X.compute() or a sample.")
+    if isinstance(X._meta, np.ma.MaskedArray):  # as NaN, a masked value is refused by its row
+        X = da.ma.filled(X if X.dtype.kind == "f" else X.astype(np.float64), np.nan)
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
@@ -54,17 +59,15 @@ def open_chunks(
     X: da.Array, weights: Any, backend: str, work: float, costs: Costs
 ) -> tuple[Backend, Parts]:
     """The backend for samples and centres, and the parts."""
-    from distributed import default_client, futures_of
-
-    from gpukmeans.sources.cluster import ClusterParts
-
     arrays = [X] if weights is None else [X, weights_for(X, weights)]
-    try:
-        client = default_client()
-    except ValueError:
+    if (client := _current_client()) is None:
         chosen = select_backend(backend, X._meta, work)
         chunks = [_Chunk(*it) for it in _filled(X, *(it.to_delayed().ravel() for it in arrays))]
         return chosen, StreamedParts(chosen, chunks, costs, default_budget())
+
+    from distributed import futures_of
+
+    from gpukmeans.sources.cluster import ClusterParts
 
     columns = []
     for array in client.persist(arrays):
@@ -75,11 +78,19 @@ def open_chunks(
     return parts.home_backend, parts
 
 
-def _filled(X: da.Array, rows: Any, weights: Any = None) -> Iterator[tuple[Span, Any, Any]]:
+def _current_client() -> Any:
+    """Dask's `distributed` need not be installed, and is slow to import."""
+    try:
+        return sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _filled(X: da.Array, rows: Any, weights: Any = None) -> Iterator[tuple[range, Any, Any]]:
     """The span, rows and weights of each chunk that is not empty."""
     first_row = 0
     for index, size in enumerate(X.chunks[0]):
         if size:
-            span = Span(first_row, int(size), "", first_row)
+            span = range(first_row, first_row + int(size))
             yield span, rows[index], None if weights is None else weights[index]
         first_row += int(size)

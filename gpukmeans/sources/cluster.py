@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from distributed import Client, Future
 from gpukmeans.arrays import Array
 from gpukmeans.backends.select import select_backend
 from gpukmeans.sources.budget import Costs, is_card_full
-from gpukmeans.sources.part import Answer, Part, Span
+from gpukmeans.sources.part import Answer, Part
 from gpukmeans.sources.parted import add_up
 
 _Loaded: TypeAlias = tuple[Array, Array | None]
@@ -25,43 +26,36 @@ _TASKS_A_THREAD = 4
 
 
 class _Seat:
-    def __init__(self, span: Span, backend: str, work: float) -> None:
+    """It is given the rows only so that Dask puts it beside them."""
+
+    def __init__(self, _: _Loaded | None, span: range, backend: str, work: float) -> None:
         self._made_from = span, backend, work
         self._part: Part | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Seat, self._made_from
+        return _Seat, (None, *self._made_from)
 
-    def ask(self, loaded: _Loaded, question: Callable[..., Answer], *arguments: Any) -> Answer:
+    def answer(self, loaded: _Loaded, call: Callable[[Part], Answer]) -> Answer:
         span, backend, work = self._made_from
         with self._lock:  # Dask may run a task twice
             if self._part is None or self._part.rows is not loaded[0]:
                 self._part = Part(select_backend(backend, loaded[0], work), span, *loaded)
-            answer = self._part.ask(question, *arguments)
+            answer = call(self._part)
             if is_card_full(self._part.backend):
                 self._part = None  # its rows cross the bus again on every pass
             return answer
 
 
-class _Call:
-    """A question and its arguments, in a box that Dask does not search for keys or tasks."""
-
-    def __init__(self, question: Callable[..., Any], *arguments: Any) -> None:
-        self.words = question, *arguments
+def _asking(question: Callable[..., Answer], *arguments: Any) -> Callable[[Part], Answer]:
+    """In a box that Dask does not search for keys or tasks."""
+    return methodcaller("ask", question, *arguments)
 
 
-def _seat(loaded: _Loaded, call: _Call) -> _Seat:
-    """It takes the rows only so that Dask puts it beside them."""
-    return call.words[0](*call.words[1:])
-
-
-def _answer(seat: _Seat, loaded: _Loaded, call: _Call) -> Any:
-    return seat.ask(loaded, *call.words)
-
-
-def _add_answers(seats: list[_Seat], rows: list[_Loaded], call: _Call) -> np.ndarray:
-    return add_up(_answer(seat, loaded, call) for seat, loaded in zip(seats, rows, strict=True))
+def _add_answers(
+    seats: list[_Seat], rows: list[_Loaded], call: Callable[[Part], np.ndarray]
+) -> np.ndarray:
+    return add_up(seat.answer(loaded, call) for seat, loaded in zip(seats, rows, strict=True))
 
 
 class ClusterParts:
@@ -71,7 +65,7 @@ class ClusterParts:
         self,
         client: Client,
         loaded: Sequence[tuple[Future, Future | None]],
-        spans: Sequence[Span],
+        spans: Sequence[range],
         costs: Costs,
         backend: str,
         work: float,
@@ -80,8 +74,7 @@ class ClusterParts:
         self.spans, self.n_features, self.dtype = spans, costs.n_features, costs.dtype
         self.home_backend = select_backend("cpu", np.empty(0), 0)
         """For samples and centres: the client needs no GPU."""
-        calls = [_Call(_Seat, span, backend, work) for span in spans]
-        self._seats = client.map(_seat, loaded, calls, pure=False)
+        self._seats = client.map(_Seat, loaded, spans, backend=backend, work=work, pure=False)
         self._threads: dict[str, int] = client.nthreads()
 
     def ask(
@@ -93,8 +86,8 @@ class ClusterParts:
         def submit() -> list[Future]:
             indices = list(islice(waiting, size))
             seats, rows = [self._seats[at] for at in indices], [self._loaded[at] for at in indices]
-            calls = [_Call(question, *arguments[at]) for at in indices]
-            return self._client.map(_answer, seats, rows, calls, pure=False) if calls else []
+            calls = [_asking(question, *arguments[at]) for at in indices]
+            return self._client.map(_Seat.answer, seats, rows, calls, pure=False) if calls else []
 
         batches = deque([submit()])
         while batches[0]:
@@ -109,7 +102,7 @@ class ClusterParts:
         groups = self._groups()
         seats = [[self._seats[index] for index in group] for group in groups]
         rows = [[self._loaded[index] for index in group] for group in groups]
-        calls = [_Call(question, *arguments)] * len(groups)
+        calls = [_asking(question, *arguments)] * len(groups)
         tasks = self._client.map(_add_answers, seats, rows, calls, pure=False)
         return add_up(iter(self._client.gather(tasks)))
 

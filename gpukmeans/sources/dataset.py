@@ -1,37 +1,57 @@
-"""A file, or a folder of shards, as pieces to read."""
+"""Shards that agree on their columns, as pieces to read."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukmeans.arrays import slabs
+from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.npy import NpyShard
-from gpukmeans.sources.part import Span
-from gpukmeans.sources.shard import Shard
+from gpukmeans.sources.shard import Layout, Shard
+from gpukmeans.sources.shard_files import Files, find_files
 from gpukmeans.sources.storage import Location
 
-_SUFFIXES = (".npy", ".parquet", ".pq")
-_OPENED_AT_ONCE = 16
+_SMALL_BYTES = 1 << 21
+"""Smaller shards are joined: a part's fixed costs would outweigh the work on its rows."""
 
 
-class FilePiece(NamedTuple):
-    span: Span
+class Stretch(NamedTuple):
+    """Consecutive rows of one shard."""
+
     shard: Shard
+    rows: slice
 
-    @property
-    def mapping(self) -> NpyShard | None:
-        return self.shard if isinstance(self.shard, NpyShard) and self.shard.is_mapped else None
+
+class FilePiece:
+    """Some rows of one shard, or all rows of several small ones."""
+
+    def __init__(self, span: range, stretches: list[Stretch], dtype: np.dtype) -> None:
+        self.span, self._stretches, self._dtype = span, stretches, dtype
+        shard, rows = stretches[0]
+        self._is_plain = len(stretches) == 1 and shard.layout.dtype == dtype
+        self.mapping = shard.mapping(rows) if self._is_plain else None
 
     def load(self) -> tuple[np.ndarray, None]:
-        return self.shard.read(self.span.in_file), None
+        shard, rows = self._stretches[0]
+        if self._is_plain:
+            return (self.mapping.view() if self.mapping else shard.read(rows)), None
+        found = _each(shard.location, lambda it: it.shard.read(it.rows), self._stretches)
+        return np.concatenate(found, dtype=self._dtype), None
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        return self.shard.take(self.span.in_file, indices)
+        shard, rows = self._stretches[0]
+        if self.mapping:
+            return self.mapping.take(indices)
+        return shard.take(rows, indices) if self._is_plain else self.load()[0][indices]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process reads the rows into its own memory."""
+        return vars(self) | {"mapping": None}
 
 
 class Dataset:
@@ -40,75 +60,96 @@ class Dataset:
     def __init__(
         self, location: Location, columns: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> None:
-        self.location = location
-        files = _find_shards(location)
-        with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
-            shards = pool.map(_reader(location, files, columns, exclude), files)
-            self.shards = [shard for shard in shards if shard.n_rows]
+        self.location, self.files = location, find_files(location)
+        shards = _each(location, _reader(location, self.files, columns, exclude), self.files.shards)
+        self.shards: list[Shard] = [shard for shard in shards if shard.n_rows]
         if not self.shards:
             raise ValueError(f"{location}: there are no rows.")
-        first = self.shards[0]
+        self.layout = _common_layout(self.shards)
         for shard in self.shards:
-            if shard.layout != first.layout:
-                raise ValueError(
-                    f"{shard.location} has {shard.layout}, but {first.location} has {first.layout}."
-                )
-        self.layout = first.layout
+            shard.layout = shard.layout._replace(columns=self.layout.columns)
         self.n_rows = sum(shard.n_rows for shard in self.shards)
-        self.is_mapped = all(shard.is_mapped for shard in self.shards)
 
-    def pieces(self, most_rows: int) -> list[FilePiece]:
-        pieces, first_row = [], 0
+    def pieces(self, most_rows: Callable[[bool], int]) -> list[FilePiece]:
+        """`most_rows` gives the size of a piece, from whether all pieces are mapped."""
+        pieces = self._pieces(most_rows(False))
+        return self._pieces(most_rows(True)) if all(it.mapping for it in pieces) else pieces
+
+    def _pieces(self, most_rows: int) -> list[FilePiece]:
+        small = _SMALL_BYTES // (self.layout.n_features * self.layout.dtype.itemsize)
+        groups: list[list[Stretch]] = []
+        room = 0
         for shard in self.shards:
-            count = -(-shard.n_rows // most_rows)
-            for rows in slabs(shard.n_rows, -(-shard.n_rows // count)):
-                size = rows.stop - rows.start
-                span = Span(first_row, size, str(shard.location), rows.start)
-                pieces.append(FilePiece(span, shard))
-                first_row += size
+            n_rows = shard.n_rows
+            if n_rows <= min(small, room):
+                groups[-1].append(Stretch(shard, slice(0, n_rows)))
+                room -= n_rows
+                continue
+            count = -(-n_rows // most_rows)
+            groups += [[Stretch(shard, rows)] for rows in slabs(n_rows, -(-n_rows // count))]
+            room = most_rows - n_rows if n_rows <= small else 0
+        pieces, span = [], range(0)
+        for group in groups:
+            span = range(span.stop, span.stop + sum(it.rows.stop - it.rows.start for it in group))
+            pieces.append(FilePiece(span, group, self.layout.dtype))
         return pieces
 
+    def holds(self, place: Location) -> bool:
+        """Whether a file written there would replace a shard, or pass for one."""
+        if self.location.holds(place):
+            return True
+        return place.is_file() and any(file.holds(place) for file in self.files.shards)
+
     def check_unchanged(self) -> None:
-        with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
-            list(pool.map(Shard.check_unchanged, self.shards))
+        _each(self.location, Shard.check_unchanged, self.shards)
+
+    @contextmanager
+    def naming_files(self) -> Iterator[None]:
+        """Errors about a row come to name its file, its row in there, and its column."""
+        try:
+            yield
+        except RowError as error:
+            before, row, after = error.args
+            starts = np.cumsum([0, *(shard.n_rows for shard in self.shards)])
+            at = int(np.searchsorted(starts, row, side="right")) - 1
+            if names := [it.name for it in self.layout.columns for _ in range(it.width or 1)]:
+                after = re.sub(r"\d+", lambda index: repr(names[int(index[0])]), after)
+            where = f"{self.shards[at].location}: {before}"
+            raise RowError(where, row - int(starts[at]), after) from None
 
 
-def holds_arrays(location: Location) -> bool:
-    return _suffix(_find_shards(location)[0]) == ".npy"
+def _each(location: Location, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if location.requests_at_once == 1:
+        return [*map(task, items)]
+    with ThreadPoolExecutor(location.requests_at_once) as pool:
+        return [*pool.map(task, items)]
 
 
-def _suffix(name: object) -> str:
-    return PurePosixPath(str(name)).suffix.lower()
-
-
-def _find_shards(location: Location) -> list[Location]:
-    if location.is_file():
-        if _suffix(location) not in _SUFFIXES:
-            raise ValueError(f"{location}: a batch job reads .npy and .parquet files only.")
-        return [location]
-    # As in Spark and Arrow, a name that starts with a dot or an underscore is bookkeeping.
-    names = [name for name in location.names() if not re.search(r"(^|/)[._]", name)]
-    if not (names := [name for name in names if _suffix(name) in _SUFFIXES]):
-        raise ValueError(f"{location} holds no .npy or .parquet files.")
-    return [location / name for name in sorted(names, key=_in_natural_order)]
-
-
-def _in_natural_order(name: str) -> tuple[list[str | int], str]:
-    """part-2 comes before part-10."""
-    words = re.split(r"([0-9]+)", name)
-    return [int(word) if at % 2 else word for at, word in enumerate(words)], name
+def _common_layout(shards: list[Shard]) -> Layout:
+    """The first shard's columns, in the dtype that `np.concatenate` would give."""
+    first = shards[0].layout
+    for shard in shards:
+        layout = shard.layout
+        if (layout.n_features, {*layout.columns}) != (first.n_features, {*first.columns}):
+            raise ValueError(
+                f"{shard.location} has {layout}, but {shards[0].location} has {first}."
+            )
+        if shard.is_vector and len(shards) > 1:
+            raise ValueError(
+                f"{shard.location} has one dimension, so it could be a row or a column. "
+                f"Save it with the shape (1, {shard.n_rows}) or ({shard.n_rows}, 1)."
+            )
+    dtypes = {shard.layout.dtype for shard in shards}
+    return first._replace(dtype=np.result_type(*dtypes)) if len(dtypes) > 1 else first
 
 
 def _reader(
-    location: Location, files: list[Location], columns: Sequence[str], exclude: Sequence[str]
+    location: Location, files: Files, columns: Sequence[str], exclude: Sequence[str]
 ) -> Callable[[Location], Shard]:
-    arrays = [file for file in files if _suffix(file) == ".npy"]
-    if not arrays:
+    if not files.are_arrays:
         from gpukmeans.sources.parquet import ParquetShard
 
         return partial(ParquetShard, wanted=columns, unwanted=exclude, bookmarks={})
-    if len(arrays) < len(files):
-        raise ValueError(f"{location} holds both Parquet and .npy files, such as {arrays[0]}.")
     if columns or exclude:
         raise ValueError(f"{location}: a .npy file has no named columns.")
     return NpyShard

@@ -2,7 +2,7 @@
 
 import mmap
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -29,7 +29,7 @@ class NpyShard(Shard):
             )
             shape, by_column, dtype = read(file)
             self._start = file.tell()
-        if dtype.kind not in "biuf" or len(shape) not in (1, 2) or 0 in shape[1:]:
+        if dtype.kind not in "biuf" or len(shape) not in (1, 2) or (shape[0] and 0 in shape):
             raise ValueError(
                 f"{location}: expected rows of real numbers, found {dtype} of shape {shape}."
             )
@@ -38,18 +38,13 @@ class NpyShard(Shard):
         if self.size != (expected := self._offset(self.n_rows)):
             what = "truncated" if self.size < expected else "longer than its header says"
             raise ValueError(f"{location} is {what}: {self.size:,} bytes, not {expected:,}.")
-        self._by_column = by_column
-        is_plain = isinstance(location, Local) and not by_column
-        self.is_mapped = is_plain and self._start % dtype.itemsize == 0
+        self._by_column, self.is_vector = by_column, len(shape) == 1
         self._map: weakref.ref[mmap.mmap] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy in another process reads the rows into its own memory."""
-        return vars(self) | {"_map": None, "is_mapped": False}
+        return vars(self) | {"_map": None}
 
     def read(self, rows: slice) -> np.ndarray:
-        if self.is_mapped:
-            return self._view(rows)
         d, dtype = self.layout[:2]
         if not self._by_column:
             return self._fetch([(self._offset(rows.start), self._offset(rows.stop))]).reshape(-1, d)
@@ -58,11 +53,6 @@ class NpyShard(Shard):
         return self._fetch([(start, start + size) for start in starts]).reshape(d, -1).T.copy()
 
     def take(self, rows: slice, indices: np.ndarray) -> np.ndarray:
-        if self.is_mapped:
-            view = self._view(rows)
-            found = view[indices]
-            self.release(rows)
-            return found
         size = (rows.stop - rows.start) * self._row_bytes
         if self._by_column or len(indices) * _REQUEST_COST > size:
             return super().take(rows, indices)
@@ -70,11 +60,10 @@ class NpyShard(Shard):
         ranges = [(start, start + self._row_bytes) for start in starts]
         return self._fetch(ranges).reshape(len(indices), -1)
 
-    def read_ahead(self, rows: slice) -> None:
-        view = self._view(rows)
-        for part in slabs(len(view), _READ_AHEAD_BYTES // self._row_bytes):
-            view[part].reshape(-1).view(np.uint8)[::_FAULT_AROUND].sum()  # waits for the disk
-            self.release(slice(rows.start + part.start, rows.start + part.stop))
+    def mapping(self, rows: slice) -> "Mapped | None":
+        is_aligned = self._start % self.layout.dtype.itemsize == 0
+        is_plain = isinstance(self.location, Local) and is_aligned and not self._by_column
+        return Mapped(self, rows) if is_plain else None
 
     def release(self, rows: slice) -> None:
         if self._map and (memory := self._map()) is not None:
@@ -90,7 +79,7 @@ class NpyShard(Shard):
         self.check_unchanged()
         return np.frombuffer(data, self.layout.dtype)
 
-    def _view(self, rows: slice) -> np.ndarray:
+    def view(self, rows: slice) -> np.ndarray:
         """The map stays open for as long as there are views of it."""
         self.check_unchanged()  # reading past a new end of the file would kill the process
         memory = self._map() if self._map else None
@@ -101,3 +90,29 @@ class NpyShard(Shard):
         d, dtype = self.layout[:2]
         count = (rows.stop - rows.start) * d
         return np.frombuffer(memory, dtype, count, self._offset(rows.start)).reshape(-1, d)
+
+
+class Mapped(NamedTuple):
+    """Rows that take memory only from being touched until they are released."""
+
+    file: NpyShard
+    rows: slice
+
+    def view(self) -> np.ndarray:
+        return self.file.view(self.rows)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        found = self.view()[indices]
+        self.release()
+        return found
+
+    def read_ahead(self) -> None:
+        """Bring the rows into the page cache, without holding them."""
+        view, first = self.view(), self.rows.start
+        for part in slabs(len(view), _READ_AHEAD_BYTES // view[0].nbytes):
+            view[part].reshape(-1).view(np.uint8)[::_FAULT_AROUND].sum()  # waits for the disk
+            self.file.release(slice(first + part.start, first + part.stop))
+
+    def release(self) -> None:
+        """Give their pages back. Views of them stay valid."""
+        self.file.release(self.rows)

@@ -46,6 +46,8 @@ class ParquetShard(Shard):
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             self._group_starts = np.cumsum([0, *(group.num_rows for group in groups)])
             self.n_rows = int(self._group_starts[-1])
+            if not self.n_rows:  # writers guess the types of an empty shard
+                return
             fields = self._choose(file.schema_arrow, wanted, unwanted)
             columns = tuple(Column(field.name, self._width(file, field)) for field in fields)
         dtype = np.result_type(*(_number_type(field.type).to_pandas_dtype() for field in fields))
@@ -100,7 +102,7 @@ class ParquetShard(Shard):
 
     def _numbers(self, cells: pa.Array, column: Column, first_row: int) -> np.ndarray:
         """(features, rows)"""
-        width = column.width or 1
+        width, cells = column.width or 1, _stored(cells)
 
         def refuse(what: str, flags: pa.Array, cells_a_row: int = 1) -> None:
             if (at := pc.index(flags, True).as_py()) >= 0:
@@ -114,12 +116,15 @@ class ParquetShard(Shard):
             cells = cells.flatten()
         if cells.null_count:
             refuse("a gap", cells.is_null(), width)
+        if pa.types.is_decimal(cells.type):
+            cells = cells.cast(pa.float64())
         return np.from_dlpack(cells).reshape(-1, width).T
 
     def _choose(
         self, schema: pa.Schema, wanted: Sequence[str], unwanted: Sequence[str]
     ) -> list[pa.Field]:
         numeric = {field.name: field for field in schema if _number_type(field.type)}
+        wanted, unwanted = _names(wanted, schema), _names(unwanted, schema)
         for name in (*wanted, *unwanted):
             if name not in (numeric if name in wanted else schema.names):
                 raise ValueError(
@@ -130,18 +135,41 @@ class ParquetShard(Shard):
         names = wanted or [name for name in numeric if name not in stored_index]
         if not (fields := [numeric[name] for name in names if name not in unwanted]):
             raise ValueError(f"{self.location} has no columns of numbers to cluster.")
+        for field in fields:
+            if len(schema.get_all_field_indices(field.name)) > 1:
+                raise ValueError(f"{self.location} has several columns named {field.name!r}.")
+        if not wanted:
+            known = {*numeric, *unwanted, *map(str, stored_index)}
+            self.left_out = tuple(name for name in schema.names if name not in known)
         return fields
 
     def _width(self, file: ParquetFile, field: pa.Field) -> int | None:
-        if not (isinstance(field.type, _LISTS) and self.n_rows):
+        if not isinstance(_stored_type(field.type), _LISTS):
             return None
-        first = next(file.iter_batches(1, columns=[field.name]))[0][0].as_py()
-        if not first:
+        first = _stored(next(file.iter_batches(1, columns=[field.name]))[0])[0]
+        if not (first.is_valid and len(first)):
             raise ValueError(f"{self.location}: no vector at row 0, column {field.name!r}.")
         return len(first)
 
 
+def _names(entries: Sequence[str], schema: pa.Schema) -> list[str]:
+    """An entry that is no column's name is a list with commas."""
+    lists = ([it] if it in schema.names else map(str.strip, it.split(",")) for it in entries)
+    return [*dict.fromkeys(name for names in lists for name in names)]
+
+
+def _stored(cells: pa.Array) -> pa.Array:
+    """A column of tensors is stored as one of lists."""
+    return cells.storage if isinstance(cells.type, pa.FixedShapeTensorType) else cells
+
+
+def _stored_type(kind: pa.DataType) -> pa.DataType:
+    return kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind
+
+
 def _number_type(kind: pa.DataType) -> Any:
     """The type of a column's numbers, or of the entries of its vectors; else None."""
-    kind = kind.value_type if isinstance(kind, _LISTS) else kind
+    kind = kind.value_type if isinstance(_stored_type(kind), _LISTS) else kind
+    if pa.types.is_decimal(kind):
+        return pa.float64()
     return kind if pa.types.is_floating(kind) or pa.types.is_integer(kind) else None

@@ -1,7 +1,7 @@
 """One run of consecutive rows out of many, and what can be asked of it.
 
-Answers are small and on the host, so that they can be added up anywhere. A part keeps labels and
-bounds from its last Lloyd step, but only to save time: a new part gives the same answers.
+Answers are small and on the host, so that they can be added up anywhere. A new part gives the same
+answers as one that has been asked before.
 """
 
 from collections.abc import Callable
@@ -10,49 +10,35 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from zlib_ng import zlib_ng
 
-from gpukmeans.arrays import Array, to_host
+from gpukmeans.arrays import Array, dtype_name, to_host
 from gpukmeans.backends.exact import Extent
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.sources import lottery
 from gpukmeans.sources.checks import RowError, as_weights, check_values, survey_weights
-from gpukmeans.sources.memory import MemorySource, MemoryTracking
+from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
+from gpukmeans.sources.steps import Steps, TrackedSteps
 
 Answer = TypeVar("Answer")
 
 
-class Span(NamedTuple):
-    """Where a part's rows are: among all rows, and in the file that holds them."""
-
-    first_row: int
-    n_rows: int
-    file: str
-    first_row_in_file: int
-
-    @property
-    def in_file(self) -> slice:
-        return slice(self.first_row_in_file, self.first_row_in_file + self.n_rows)
-
-
 class Survey(NamedTuple):
     backend: str
+    shape: tuple[int, ...]
+    single: bool
     extent: Extent
     weight: float
     weight_facts: np.ndarray | None
 
 
-class _Steps(NamedTuple):
-    key: str
-    tracking: MemoryTracking
-    centres: np.ndarray
-    """Those of each run's last step; NaN before its first."""
-
-
 class Part:
-    def __init__(self, backend: Backend, span: Span, rows: Array, weights: Array | None) -> None:
+    """`span` is where its rows are among all rows."""
+
+    def __init__(self, backend: Backend, span: range, rows: Array, weights: Array | None) -> None:
         self.backend, self.span, self.rows, self.weights = backend, span, rows, weights
+        self.steps: Steps | None = None
+        self.new_steps: Callable[[str, Whole, int], Steps] = TrackedSteps
         self._opened: MemorySource | None = None
-        self._steps: _Steps | None = None
 
     def ask(self, question: Callable[..., Answer], *arguments: Any) -> Answer:
         """`question(self, *arguments)`, with errors that say where a bad value is."""
@@ -60,18 +46,17 @@ class Part:
             try:
                 return question(self, *arguments)
             except RowError as error:
-                raise error.within(self.span.file, self.span.first_row_in_file) from None
+                raise error.within("", self.span.start) from None
 
     def survey(self) -> Survey:
-        backend, n_rows = self.backend, self.span.n_rows
-        if self.rows.shape[0] != n_rows:
-            raise ValueError(f"A chunk has {self.rows.shape[0]} rows, but claims {n_rows}.")
+        backend, shape = self.backend, tuple(self.rows.shape)
+        facts = backend.name, shape, dtype_name(self.rows) == "float32"
         extent = check_values(backend, backend.open(self.rows, None), self.rows.shape)
         if self.weights is None:
-            return Survey(backend.name, extent, n_rows, None)
-        weights = as_weights(backend, self.weights, n_rows)
+            return Survey(*facts, extent, shape[0], None)
+        weights = as_weights(backend, self.weights, shape[0])
         total = float(backend.to_host(backend.xp.sum(weights)))
-        return Survey(backend.name, extent, total, survey_weights(backend, weights))
+        return Survey(*facts, extent, total, survey_weights(backend, weights))
 
     def survey_and_checksum(self) -> tuple[Survey, int]:
         return self.survey(), zlib_ng.crc32(np.ascontiguousarray(to_host(self.rows)).data)
@@ -98,23 +83,17 @@ class Part:
         tickets = self._tickets(whole, size, guide)
         counts = lottery.count(self.backend, tickets)
         found = lottery.holders(self.backend, tickets, counts, winners)
-        found[0] += self.span.first_row
+        found[0] += self.span.start
         return found
 
     def step(self, whole: Whole, key: str, centres: np.ndarray, active: np.ndarray) -> np.ndarray:
-        """The sums of the active runs. They are valid until the next step. Keeps `centres`."""
-        backend = self.backend
-        given = backend.asarray(centres)
-        if self._steps is None or self._steps.key != key:
-            self._steps = None  # freed before its successor takes as much
-            tracking = self._source(whole).track(given)
-            self._steps = _Steps(key, tracking, np.full((len(centres), 1, 1), np.nan))
-        steps, self._steps = self._steps, None  # an interrupted step leaves no state behind
-        sums = backend.to_host(steps.tracking.step(given, backend.asarray(active)).sums)
-        if not active.all():
-            centres = np.where(active[:, None, None], centres, steps.centres)
-        self._steps = steps._replace(centres=centres)
-        return sums if active.all() else sums[active]
+        """See `Steps.step`."""
+        steps, self.steps = self.steps, None  # an interrupted step leaves no state behind
+        if steps is None or steps.key != key:
+            steps = self.new_steps(key, whole, len(centres))
+        sums = steps.step(self._source(whole), centres, active)
+        self.steps = steps
+        return sums
 
     def labels(self, whole: Whole, centres: np.ndarray) -> np.ndarray:
         return self.backend.to_host(self._assigned(whole, centres)[1]).copy()
@@ -132,7 +111,7 @@ class Part:
 
     def _source(self, whole: Whole) -> MemorySource:
         if self._opened is None:
-            first = self.span.first_row
+            first = self.span.start
             self._opened = MemorySource(self.backend, self.rows, self.weights, whole, first)
         return self._opened
 
@@ -144,7 +123,5 @@ class Part:
     def _assigned(self, whole: Whole, centres: np.ndarray) -> tuple[Array, Array]:
         """The centres on the device, and the labels: a run's, if its last step had them."""
         given = self.backend.asarray(centres)
-        if steps := self._steps:
-            for run in np.flatnonzero((steps.centres == centres).all(axis=(1, 2))).tolist():
-                return given, steps.tracking.labels(run)
-        return given, self._source(whole).block.assign(given)
+        known = self.steps.labels_for(centres) if self.steps else None
+        return given, self._source(whole).block.assign(given) if known is None else known

@@ -14,14 +14,14 @@ from gpukmeans.backends.protocol import Backend, Step
 from gpukmeans.sources import lottery
 from gpukmeans.sources.checks import UNWEIGHTED, weight_extent
 from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
-from gpukmeans.sources.part import Answer, Part, Span, Survey
+from gpukmeans.sources.part import Answer, Part, Survey
 from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
 
 
 class Parts(Protocol):
     """Puts questions, which take a `Part` first, to parts that are never empty."""
 
-    spans: Sequence[Span]
+    spans: Sequence[range]
     n_features: int
     dtype: np.dtype
 
@@ -56,14 +56,18 @@ class PartedSource:
 
     def __init__(self, backend: Backend, parts: Parts, with_checksum: bool = False) -> None:
         self.backend, self.parts = backend, parts
-        self._sizes = np.array([span.n_rows for span in parts.spans])
+        self._sizes = np.array([*map(len, parts.spans)])
         self.n_rows = int(self._sizes.sum())
         self.row_cells = self.n_features = parts.n_features
-        self.single = str(parts.dtype).endswith("float32")
-        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
         self.checksum = 0
         surveys = self._survey_and_checksum() if with_checksum else [*ask_all(parts, Part.survey)]
 
+        # A Dask array only claims its shape and dtype.
+        for survey, span in zip(surveys, parts.spans, strict=True):
+            if survey.shape != (claimed := (len(span), self.n_features)):
+                raise ValueError(f"A chunk has the shape {survey.shape}, but claims {claimed}.")
+        self.single = all(survey.single for survey in surveys)
+        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
         self.backend_name = "+".join(sorted({survey.backend for survey in surveys}))
         extents = np.array([survey.extent for survey in surveys])
         self.extent = Extent(float(extents[:, 0].max()), float(extents[:, 1].min()))

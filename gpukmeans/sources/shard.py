@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpukmeans.sources.storage import Location
+
+if TYPE_CHECKING:
+    from gpukmeans.sources.npy import Mapped
 
 
 class Column(NamedTuple):
@@ -20,7 +23,7 @@ class Column(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What every shard of a data set must agree on."""
+    """What the rows are made of. Columns have names only in Parquet."""
 
     n_features: int
     dtype: np.dtype
@@ -34,8 +37,10 @@ class Layout(NamedTuple):
 class Shard(ABC):
     n_rows: int
     layout: Layout
-    is_mapped = False
-    """Whether `read` gives a view of a memory map."""
+    is_vector = False
+    """Whether the file has one dimension, and is read as a column."""
+    left_out: tuple[str, ...] = ()
+    """Its columns that are not numbers, if the features were not named."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -47,6 +52,10 @@ class Shard(ABC):
 
     def take(self, rows: slice, indices: np.ndarray) -> np.ndarray:
         return self.read(rows)[indices]
+
+    def mapping(self, rows: slice) -> "Mapped | None":
+        """Those rows in a memory map, if the file is local and holds them as they are used."""
+        return None
 
     def check_unchanged(self) -> None:
         if self.location.stamp() != self._stamp:

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, ClassVar, TypeAlias
 
 from gpukmeans.arrays import slabs
 from gpukmeans.files import atomic_write, remove_drafts
@@ -29,6 +29,11 @@ def redacted(text: str) -> str:
 @dataclass(frozen=True)
 class Local:
     path: Path
+    requests_at_once: ClassVar = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may have another working directory."""
+        return Local, (self.path.absolute(),)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -36,21 +41,31 @@ class Local:
     def __truediv__(self, name: str) -> "Local":
         return Local(self.path / name)
 
+    def up(self, levels: int) -> "Local":
+        return Local(self.path.parents[levels - 1])
+
     def is_file(self) -> bool:
         return self.path.is_file()
 
     def holds(self, other: "Location") -> bool:
         return isinstance(other, Local) and other.path.resolve().is_relative_to(self.path.resolve())
 
-    def names(self) -> list[str]:
-        """Of the files below this folder."""
+    def names(self, depth: int | None = None) -> list[str]:
+        """Of the files below this folder, to that depth."""
 
         def fail(error: OSError) -> None:
             raise error
 
-        found = os.walk(self.path, onerror=fail, followlinks=True)
-        paths = (Path(folder, name) for folder, _, names in found for name in names)
-        return [path.relative_to(self.path).as_posix() for path in paths]
+        found: list[str] = []
+        seen: dict[Path, str] = {}
+        for folder, folders, names in os.walk(self.path, onerror=fail, followlinks=True):
+            if (first := seen.setdefault(Path(folder).resolve(), folder)) != folder:
+                raise ValueError(f"{folder} and {first} are one folder, whose rows would repeat.")
+            below = Path(folder).relative_to(self.path).parts
+            found += ["/".join([*below, name]) for name in names]
+            if len(below) + 1 == depth:
+                folders.clear()
+        return found
 
     def stamp(self) -> tuple[int, object]:
         """The size, and something that changes when the contents do."""
@@ -98,14 +113,25 @@ class Remote:
     """Credentials are the library's business: it finds them in the environment or the URL."""
 
     fs: Any
+    url: str
+    """From which `fs` was made. It may hold a password."""
     path: str
     name: str
+    requests_at_once: ClassVar = 16
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickling `fs` would send along any keys in this process's fsspec settings."""
+        return _reopened, (self.url, self.path, self.name)
 
     def __str__(self) -> str:
         return self.name
 
     def __truediv__(self, name: str) -> "Remote":
-        return Remote(self.fs, f"{self.path}/{name}", f"{self.name}/{name}")
+        return replace(self, path=f"{self.path}/{name}", name=f"{self.name}/{name}")
+
+    def up(self, levels: int) -> "Remote":
+        path, name = (text.rsplit("/", levels)[0] for text in (self.path, self.name))
+        return replace(self, path=path, name=name)
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
@@ -132,12 +158,15 @@ class Remote:
             return False
 
     def holds(self, other: "Location") -> bool:
-        return f"{other}/".startswith(f"{self}/")
+        is_beside = isinstance(other, Remote) and other.fs == self.fs
+        return is_beside and f"{other.path}/".startswith(f"{self.path}/")
 
-    def names(self) -> list[str]:
+    def names(self, depth: int | None = None) -> list[str]:
         with self._reported():
             self.fs.info(self.path)
-            return [path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path)]
+            paths = self.fs.find(self.path, maxdepth=depth)
+        # Some tools mark a folder with an empty object whose name ends in a slash.
+        return [path.removeprefix(f"{self.path}/") for path in paths if not path.endswith("/")]
 
     def stamp(self) -> tuple[int, object]:
         with self._reported():
@@ -189,11 +218,19 @@ def locate(name: str | os.PathLike[str]) -> Location:
         return Local(Path(name))
     if str(name).startswith("file://"):
         return Local(Path(str(name).removeprefix("file://")))
-    shown = redacted(str(name)).rstrip("/")
+    fs, path = _open_url(str(name))
+    return Remote(fs, str(name), path.rstrip("/"), redacted(str(name)).rstrip("/"))
+
+
+def _reopened(url: str, path: str, name: str) -> Remote:
+    return Remote(_open_url(url)[0], url, path, name)
+
+
+def _open_url(url: str) -> tuple[Any, str]:
     try:
         from fsspec.core import url_to_fs
 
-        fs, path = url_to_fs(name, use_listings_cache=False)
+        return url_to_fs(url, use_listings_cache=False)
     except ImportError as error:
-        raise ValueError(f"{shown} needs: pip install 'gpukmeans[cloud]' ({error})") from None
-    return Remote(fs, path.rstrip("/"), shown)
+        hint = "URLs need fsspec and the store's package. For S3, run: pip install fsspec s3fs"
+        raise ValueError(f"{redacted(url)} cannot be opened ({error}). {hint}") from None

@@ -11,32 +11,26 @@ import numpy as np
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.sources.budget import Costs, Keep, plan
-from gpukmeans.sources.part import Answer, Part, Span
+from gpukmeans.sources.npy import Mapped
+from gpukmeans.sources.part import Answer, Part
 from gpukmeans.sources.parted import add_up, ask_all
+from gpukmeans.sources.steps import LabelledSteps, Steps
 
 
 class Piece(Protocol):
     """How to get the rows of a part."""
 
     @property
-    def span(self) -> Span: ...
+    def span(self) -> range: ...
 
     @property
-    def mapping(self) -> "Mapped | None":
+    def mapping(self) -> Mapped | None:
         """The memory map that `load` gives a view of, or None if it gives a copy."""
 
     def load(self) -> tuple[Array, Array | None]:
         """The rows and their weights. Pieces are loaded in order, on one thread at a time."""
 
     def take(self, indices: np.ndarray) -> np.ndarray: ...
-
-
-class Mapped(Protocol):
-    def read_ahead(self, rows: slice) -> None:
-        """Bring the rows into the page cache, without holding them."""
-
-    def release(self, rows: slice) -> None:
-        """Give their pages back. Views of them stay valid."""
 
 
 class StreamedParts:
@@ -46,21 +40,24 @@ class StreamedParts:
         self, backend: Backend, pieces: Sequence[Piece], costs: Costs, budget: int
     ) -> None:
         self._backend, self._pieces = backend, pieces
-        self.spans: Sequence[Span] = [piece.span for piece in pieces]
+        self.spans: Sequence[range] = [piece.span for piece in pieces]
         self.n_features, self.dtype = costs.n_features, costs.dtype
-        sizes = [span.n_rows for span in self.spans]
-        self.keeps = plan(backend, costs, sizes, [piece.mapping for piece in pieces], budget)
+        files = [piece.mapping and piece.mapping.file for piece in pieces]
+        self.keeps = plan(backend, costs, [*map(len, self.spans)], files, budget)
         self._kept: dict[int, Part] = {}
+        self._labelled: dict[int, Steps | None] = {}
 
     def ask(
         self, question: Callable[..., Answer], arguments: Mapping[int, tuple[Any, ...]]
     ) -> Iterator[Answer]:
         for index, part in self._open(list(arguments)):
             answer = part.ask(question, *arguments[index])
-            if self.keeps[index] is not Keep.NOTHING:
+            if self.keeps[index] is Keep.LABELS:
+                self._labelled[index] = part.steps
+            elif self.keeps[index] is not Keep.NOTHING:
                 self._kept[index] = part
             if mapping := self._paged(index):
-                mapping.release(part.span.in_file)
+                mapping.release()
             del part  # or it would live on while the next but one is read
             yield answer
 
@@ -94,5 +91,8 @@ class StreamedParts:
     def _load(self, index: int) -> Part:
         loaded = self._pieces[index].load()
         if mapping := self._paged(index):
-            mapping.read_ahead(self.spans[index].in_file)
-        return self._kept.get(index) or Part(self._backend, self.spans[index], *loaded)
+            mapping.read_ahead()
+        part = self._kept.get(index) or Part(self._backend, self.spans[index], *loaded)
+        if self.keeps[index] is Keep.LABELS:
+            part.steps, part.new_steps = self._labelled.pop(index, None), LabelledSteps
+        return part

@@ -15,6 +15,12 @@ def expected(X):
     return in_memory(X)
 
 
+@pytest.fixture(autouse=True)
+def some_shards_are_small(monkeypatch):
+    """Of `shards`, the first two are then joined, and the largest is mapped."""
+    monkeypatch.setattr("gpukmeans.sources.dataset._SMALL_BYTES", 450_000)
+
+
 @pytest.fixture
 def shards(X, tmp_path):
     return write_shards(X, tmp_path / "shards")

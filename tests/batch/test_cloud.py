@@ -1,17 +1,13 @@
 """Batch jobs against an S3 server on loopback."""
 
-import logging
-import os
+import pickle
 import secrets
-from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
-from moto.server import DomainDispatcherApplication, create_backend_app
 from pyarrow.parquet import write_table
-from werkzeug.serving import make_server
 
 from gpukmeans import batch
 from gpukmeans.sources.dataset import Dataset
@@ -27,53 +23,13 @@ from tests.batch.jobs import (
     contents,
     vectors,
 )
-
-SECRET = "dummy-secret-key"
-
-
-class Flaky:
-    """Answers 503 to the requests that `fails` picks."""
-
-    def __init__(self):
-        self.app, self.fails = DomainDispatcherApplication(create_backend_app), None
-
-    def __call__(self, request, respond):
-        if not (self.fails and self.fails(request)):
-            return self.app(request, respond)
-        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-        respond("503 Service Unavailable", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>ServiceUnavailable</Code><Message>Down</Message></Error>"]
+from tests.batch.servers import SECRET, s3_server
 
 
 @pytest.fixture(scope="module")
 def server():
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as thread:
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        http = make_server("127.0.0.1", 0, flaky := Flaky(), threaded=True)
-        thread.submit(http.serve_forever)
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        settings = {
-            "AWS_ENDPOINT_URL": (endpoint := f"http://127.0.0.1:{http.port}"),
-            "AWS_ACCESS_KEY_ID": "dummy-key-id",
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "no_proxy": "127.0.0.1",
-        }
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        retries = {"retries": {"max_attempts": 1}}
-        patch.setitem(
-            fsspec.config.conf, "s3", {"endpoint_url": endpoint, "config_kwargs": retries}
-        )
-        patch.setattr("s3fs.S3FileSystem.retries", 1)
-        try:
-            yield flaky
-        finally:
-            http.shutdown()
+    with s3_server() as flaky:
+        yield flaky
 
 
 @pytest.fixture
@@ -106,9 +62,22 @@ def test_from_a_bucket_to_a_bucket(s3, bucket, out, X, expected, tmp_path):
     assert s3.cat(f"{bucket}/new.npy") == (out / "labels.npy").read_bytes()
 
 
+def test_a_pattern_in_a_bucket(s3, bucket):
+    s3.pipe(f"{bucket}/shards/old/part-1.npy", b"not read")
+    names = [str(file) for file in Dataset(locate(f"{bucket}/sh*/part-1*.npy")).files.shards]
+    assert names == [f"{bucket}/shards/part-{number}.npy" for number in (1, 10, 11)]
+
+
+def test_keys_in_the_settings_are_not_sent_to_workers(bucket, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf["s3"], "key", "dummy-key-id")
+    monkeypatch.setitem(fsspec.config.conf["s3"], "secret", SECRET)
+    sent = pickle.dumps(locate(bucket) / "shards/part-1.npy")
+    assert SECRET.encode() not in sent and pickle.loads(sent).is_file()
+
+
 def test_long_reads_and_single_rows(bucket, X, monkeypatch):
     monkeypatch.setattr("gpukmeans.sources.storage._REQUEST_BYTES", 300_001)
-    piece = Dataset(locate(f"{bucket}/shards/part-10.npy")).pieces(10**6)[0]
+    piece = Dataset(locate(f"{bucket}/shards/part-10.npy")).pieces(lambda _: 10**6)[0]
     np.testing.assert_array_equal(piece.load()[0], X[9001:31000])
     np.testing.assert_array_equal(piece.take(np.array([5, 20_000])), X[[9006, 29_001]])
 

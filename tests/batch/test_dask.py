@@ -8,12 +8,14 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
+from scipy.sparse import csr_array
 
 from gpukmeans import KMeans, KMedians
 from gpukmeans.backends.cuda.availability import unusable_reason
 from tests import truth
 from tests.batch.jobs import K, assert_same_fit, cluster, command, in_memory
+from tests.batch.servers import dask_cluster
 
 CHUNKS = (9000, 0, 1, 14_999, 8000, 8000, 0), (5, 7)
 
@@ -21,8 +23,7 @@ CHUNKS = (9000, 0, 1, 14_999, 8000, 8000, 0), (5, 7)
 @pytest.fixture(scope="module")
 def workers(expected):
     """Asking for `expected` compiles the kernels once, for the workers to load."""
-    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(host="127.0.0.1", n_workers=2, threads_per_worker=2, **quiet) as local:
+    with dask_cluster(n_workers=2, threads_per_worker=2) as local:
         yield local
 
 
@@ -88,6 +89,18 @@ def test_bad_input(client, X, expected):
         KMedians(2).fit(chunked(X))
 
 
+def test_chunks_that_are_not_what_they_seem(X):
+    rows = da.from_array(X := X[:900], (300, -1))
+    with pytest.raises(ValueError, match="NaN at row 700, column 0"):
+        in_memory(da.ma.masked_equal(rows, X[700, 0]))
+    with pytest.raises(TypeError, match="dense chunks"):
+        in_memory(rows.map_blocks(csr_array))
+    with pytest.raises(ValueError, match=r"shape \(300, 5\), but claims \(300, 12\)"):
+        in_memory(rows.map_blocks(lambda x: x[:, :5], dtype=X.dtype))
+    wider = rows.map_blocks(lambda x: x + np.float64(1e8), dtype=np.float32)
+    assert_same(in_memory(wider), in_memory(X + np.float64(1e8)))
+
+
 def test_rows_stay_on_the_workers(client):
     def bytes_sent():
         return sum(
@@ -101,9 +114,10 @@ def test_rows_stay_on_the_workers(client):
     assert 0 < bytes_sent() - before < rows.nbytes / 2
 
 
-def test_the_commands(workers, shards, out, X, expected, tmp_path):
+def test_the_commands(workers, shards, out, X, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where the workers are not
     scheduler = f"--scheduler={workers.scheduler_address}"
-    cluster(shards, out, scheduler)
+    cluster(shards.name, out, scheduler)
     assert_same_fit(out, X, expected)
     command("predict", out, shards, "-o", tmp_path / "new.npy", scheduler)
     np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), expected.labels_)

@@ -75,24 +75,13 @@ def test_parquet_vectors(tmp_path, out, X, expected, group_rows):
         model.predict(path, missing="median")
 
 
-def test_parquet_columns_are_matched_by_name(tmp_path, out, X, expected):
-    (folder := tmp_path / "shards").mkdir()
-    names = [f"c{at}" for at in range(X.shape[1])]
-    for number, rows in enumerate(np.split(X, [15_000])):
-        table = pa.table(dict(zip(names, rows.T, strict=True)))
-        write_table(table.select(names[:: 1 - 2 * number]), folder / f"{number}.parquet")
-    assert "1.parquet has 12 float32 columns (c11" in cluster(folder, out, status=1).stderr
-    cluster(folder, out, "--scale=none", f"--columns={','.join(names)}")
-    assert_same_fit(out, X, expected)
-
-
 def test_parquet_is_read_in_any_order(tmp_path, X, monkeypatch):
     monkeypatch.setattr("gpukmeans.sources.parquet._BATCH_BYTES", 1)
     lists = vectors(X).cast(pa.list_(pa.float32()))
     write_table(pa.table({"v": lists}), tmp_path / "x.parquet", row_group_size=15_000)
-    pieces = Dataset(locate(tmp_path / "x.parquet")).pieces(3001)
+    pieces = Dataset(locate(tmp_path / "x.parquet")).pieces(lambda _: 3001)
     for index in [0, 1, 3, 2, 13, 4, 5, 6, 9]:
-        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].span.in_file])
+        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].span])
 
 
 def test_arrays_in_flight_stay_within_the_budget(tmp_path, out):
@@ -144,7 +133,6 @@ def with_nan(X):
     ("change", "message"),
     [
         (lambda X: X[:9, :5], "part-10.npy has 5 float32 columns, but"),
-        (lambda X: X[:9].astype(float), "part-10.npy has 12 float64 columns, but"),
         (lambda X: np.array([["a"]]), "part-10.npy: expected rows of real numbers"),
         (with_nan, "part-10.npy: X contains NaN at row 21000, column 3."),
     ],
@@ -167,7 +155,12 @@ def test_a_truncated_file_is_named(tmp_path, out, X, name, size):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [(None, "no vector of 2"), ([1.0], "no vector of 2"), ([1.0, None], "a gap")],
+    [
+        (None, "no vector of 2"),
+        ([1.0], "no vector of 2"),
+        ([1.0, None], "a gap"),
+        ([1.0, np.nan], "NaN"),
+    ],
 )
 def test_gaps_in_parquet_are_named(tmp_path, out, cell, message):
     write_table(pa.table({"v": [[0.0, 1.0]] * 20 + [cell]}), path := tmp_path / "x.parquet", 8)
@@ -191,7 +184,7 @@ def test_a_shard_truncated_midway_is_an_error_not_a_crash(shards, out, memory):
         (["--report", "--algorithm=kmedians"], 2, "does not take --report, --algorithm"),
         (["-k", "auto"], 2, "does not take -k auto"),
         (["--scale=z-score"], 1, "does not scale"),
-        (["-k", "50000"], 1, "should be >= n_clusters"),
+        (["-k", "50000"], 1, "40,000 row(s) are too few for 50,000 clusters"),
         (["--backend=cuda"], 1, "no GPU is usable. Because."),
     ],
 )
@@ -205,7 +198,25 @@ def test_inputs_are_never_replaced(shards, out, X):
     assert "within the input" in cluster(shards, shards / "out", "-f", status=1).stderr
     out.mkdir()
     np.save(out / "labels.npy", X)
-    assert "is an input" in cluster(out / "labels.npy", out, "-f", MEMORY, status=1).stderr
+    for source in out / "labels.npy", out / "*.npy":
+        assert "is an input" in cluster(source, out, "-f", MEMORY, status=1).stderr
+    in_memory(X[:100]).save(model := out / "model.npz")
+    words = "predict", model, out / "*.npy", "-o", out / "labels.npy", "-f"
+    assert "is the input" in command(*words, status=1).stderr
+
+
+def test_predict_keeps_a_file_that_appears_while_it_runs(shards, tmp_path, expected):
+    expected.save(tmp_path / "model.npz")
+    path = tmp_path / "labels.npy"
+    with pytest.raises(FileExistsError):
+        batch.predict(tmp_path, shards, path, report=lambda *_, **__: path.write_text("mine"))
+    assert path.read_text() == "mine"
+
+
+def test_clusters_without_rows_are_a_warning(tmp_path, out):
+    np.save(tmp_path / "x.npy", np.arange(60.0).reshape(-1, 2) % 6)
+    with pytest.warns(UserWarning, match="Only 3 of 8 clusters"):
+        batch.cluster(tmp_path / "x.npy", K, out)
 
 
 def test_the_summary_lists_the_shards_in_order(shards, out):

@@ -9,16 +9,15 @@ from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.backends.select import select_backend
 from gpukmeans.sources.budget import Costs, Keep, default_budget, plan
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.part import Span
 from gpukmeans.sources.parted import PartedSource
 from gpukmeans.sources.stream import StreamedParts
 from tests import truth
 
-NOTHING, EVERYTHING = 0, 10**12
+NOTHING, LABELS, EVERYTHING = 0, 1, 10**12
 
 
 class Slice(NamedTuple):
-    span: Span
+    span: range
     rows: np.ndarray
     weights: np.ndarray | None
     loads: list
@@ -42,9 +41,12 @@ def parted(backend, X, weights=None, budget=NOTHING, loads=None):
     loads, pieces = [] if loads is None else loads, []
     for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         own = None if weights is None else weights[start:stop]
-        pieces.append(Slice(Span(start, stop - start, "", start), X[start:stop], own, loads))
+        pieces.append(Slice(range(start, stop), X[start:stop], own, loads))
     costs = Costs(X.shape[1], X.dtype, 8, 1)
-    return PartedSource(backend, StreamedParts(backend, pieces, costs, budget))
+    parts = StreamedParts(backend, pieces, costs, budget)
+    if budget == LABELS:
+        parts.keeps = [Keep.LABELS] * len(pieces)
+    return PartedSource(backend, parts)
 
 
 def assert_same(backend, X, settings, weights=None, budget=NOTHING):
@@ -64,7 +66,7 @@ def test_on_every_backend(backend, budget):
     assert_same(backend, X, Settings(4, refine=False, max_iter=5), budget=budget)
 
 
-@pytest.mark.parametrize("budget", [NOTHING, EVERYTHING])
+@pytest.mark.parametrize("budget", [NOTHING, LABELS, EVERYTHING])
 @pytest.mark.parametrize(
     "options",
     [{}, {"refine": False, "n_init": 3}, {"init": "k-means||", "tol": 0}, {"init": "random"}],
@@ -86,10 +88,26 @@ def test_few_rows_are_seeded_whole(cpu, n_rows):
 
 
 @pytest.mark.parametrize("strategy", ["farthest", "random", "split"])
-def test_empty_clusters_get_the_same_rows(cpu, strategy):
+@pytest.mark.parametrize("budget", [NOTHING, LABELS])
+def test_empty_clusters_get_the_same_rows(cpu, strategy, budget):
     X = truth.blobs(3000, 2, 4).round(1)  # with ties between parts
     init = np.concatenate([X[:3], np.full((3, 2), 50.0)])
-    assert_same(cpu, X, Settings(6, lambda: init, refine=False, empty_clusters=strategy))
+    settings = Settings(6, lambda: init, refine=False, empty_clusters=strategy)
+    assert_same(cpu, X, settings, budget=budget)
+
+
+@pytest.mark.parametrize(("n_rows", "k"), [(900_000, 5), (20_000, 300)], ids=["threads", "2 bytes"])
+def test_kept_labels_move_only_the_rows_that_changed(cpu, n_rows, k, monkeypatch):
+    X, summed, track = truth.blobs(n_rows, 2, 3, dtype=np.float32), [], MemorySource.track
+    settings = Settings(k, lambda: X[:k].astype(float), refine=False, tol=0, max_iter=15)
+    whole = fit(MemorySource(cpu, X), settings)
+    monkeypatch.setattr(
+        MemorySource, "track", lambda *it: summed.append(it[0].n_rows) or track(*it)
+    )
+    found = fit(parted(cpu, X, budget=LABELS), settings)
+    np.testing.assert_array_equal(found.centres, whole.centres)
+    np.testing.assert_array_equal(np.concatenate([*found.labels.in_parts()]), whole.labels)
+    assert sum(summed) < len(found.history) * n_rows / 2
 
 
 def test_the_history_survives_an_offset(cpu):
@@ -123,13 +141,15 @@ def test_errors_count_rows_from_the_start(cpu, value, weight, message):
         parted(cpu, X, weights)
 
 
+@pytest.mark.parametrize("n_rows", [100_000_000, 2_500_000_000])
 @pytest.mark.parametrize("mapping", ["a map", None])
-def test_bounds_of_short_rows_stay_within_the_budget(cpu, mapping):
+def test_what_is_kept_of_short_rows_stays_within_the_budget(cpu, mapping, n_rows):
     costs, budget = Costs(2, np.dtype("float32"), 8, 1), 500_000_000
     size = costs.part_rows(budget, bool(mapping))
-    count = 2_500_000_000 // size
+    count = n_rows // size
     keeps = plan(cpu, costs, [size] * count, [mapping] * count, budget)
-    held = size * (12 * (count - keeps.count(Keep.NOTHING)) + 8 * keeps.count(Keep.ROWS))
+    bytes_a_row = {Keep.NOTHING: 0, Keep.LABELS: 1, Keep.BOUNDS: 12, Keep.ROWS: 20}
+    held = size * sum(map(bytes_a_row.get, keeps))
     assert budget / 4 < held < budget - 20 * size
 
 

@@ -91,8 +91,8 @@ def _failing(message):
     ("driver", "version", "count", "expected"),
     [
         (11, int, int, "only CUDA 11"),
-        (12, None, None, "CuPy is not installed. Run: pip install 'gpukmeans[cuda12]'"),
-        (14, None, None, "gpukmeans[cuda13]"),
+        (12, None, None, "CuPy is not installed. Run: pip install 'cupy-cuda12x[ctk]>=14'"),
+        (14, None, None, "cupy-cuda13x"),
         (13, _failing("no libnvrtc"), int, "cannot be loaded (no libnvrtc)"),
         (12, int, _failing("cudaErrorInsufficientDriver"), "newer CUDA than the driver"),
         (13, int, _failing("cudaErrorNoDevice"), "CUDA_VISIBLE_DEVICES"),

@@ -66,4 +66,4 @@ def _cupy_problem(major: int) -> str | None:
 
 
 def _install_command(major: int) -> str:
-    return f"pip install 'gpukmeans[cuda{min(major, 13)}]'"
+    return f"pip install 'cupy-cuda{min(major, 13)}x[ctk]>=14'"

@@ -1,0 +1,108 @@
+"""Which files and columns are a job's rows."""
+
+import json
+import shutil
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow.parquet import write_table
+
+from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.storage import locate
+from tests.batch.jobs import MEMORY, assert_same_fit, cluster, events, vectors
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+def rows_of(path, *columns):
+    pieces = Dataset(locate(path), columns).pieces(lambda _: 1000)
+    return np.concatenate([piece.load()[0] for piece in pieces])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "numbers"),
+    [("*.npy", [0]), ("day*/a*", [1, 3]), ("**/a*.npy", [0, 1, 4, 3]), ("day2/**", [1, 2, 4])],
+)
+def test_patterns(folder, pattern, numbers, monkeypatch):
+    names = "a", "day2/a", "day2/b", "day10/a", "day2/more/a", "day2/_temporary/a"
+    for number, name in enumerate(names):
+        (folder / name).parent.mkdir(exist_ok=True)
+        np.save(folder / name, [[number]])
+    assert rows_of(folder / pattern).ravel().tolist() == numbers
+    monkeypatch.chdir(folder)
+    assert rows_of(pattern).ravel().tolist() == numbers
+
+
+def test_many_small_shards_are_joined(folder, out, X, expected):
+    for number, rows in enumerate(np.split(X, 200)):
+        np.save(folder / f"{number}.npy", rows)
+    start = events(cluster(folder, out, MEMORY, "--progress=json"))[0]
+    assert start["shards"] == 200 and start["parts"] < 40
+    assert_same_fit(out, X, expected)
+    np.save(folder / "123.npy", np.where(np.arange(200)[:, None] == 7, np.nan, rows))
+    assert "123.npy: X contains NaN at row 7," in cluster(folder, out, "-f", status=1).stderr
+
+
+def test_dtypes_are_joined_as_numpy_joins_them(folder, X):
+    parts = [X[:3000].astype("i2"), X[:50].astype(">f4"), X[:2000].astype("f8") + 1e-12]
+    for number, rows in enumerate([*parts, np.empty((0, 0))]):
+        np.save(folder / f"{number}.npy", rows)
+    np.testing.assert_array_equal(rows_of(folder), np.concatenate(parts), strict=True)
+
+
+def test_parquet_columns_are_matched_by_name(folder):
+    tables = {"a": [1], "b,c": [0.5]}, {"b,c": [Decimal("1.25")], "a": [2.5]}, {"other": []}
+    for number, table in enumerate(tables):
+        write_table(pa.table(table), folder / f"{number}.parquet")
+    assert rows_of(folder).tolist() == [[1, 0.5], [2.5, 1.25]]
+    assert rows_of(folder, "b,c").tolist() == [[0.5], [1.25]]
+    write_table(pa.table({"a": [1], "b,c": [None]}), folder / "3.parquet")
+    with pytest.raises(ValueError, match=r"3.parquet has 1 int64 columns \(a\), but"):
+        rows_of(folder)
+
+
+def test_a_repeated_column_name_is_refused(folder):
+    write_table(pa.table([[1], [2]], names=["a", "a"]), folder / "0.parquet")
+    with pytest.raises(ValueError, match="several columns named 'a'"):
+        rows_of(folder)
+
+
+def test_a_column_of_tensors(folder, X):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(X[:99].reshape(-1, 3, 4))
+    write_table(pa.table({"v": tensors}), folder / "0.parquet")
+    np.testing.assert_array_equal(rows_of(folder), X[:99], strict=True)
+
+
+def test_what_is_left_out_is_named(folder, out, X):
+    for name in "0.parquet", "000001_0":
+        write_table(pa.table({"v": vectors(X[:99]), "paid": X[:99, 0] > 0}), folder / name)
+    result = cluster(folder, out)
+    assert "Columns: v[12]. Not numbers, so left out: paid." in result.stdout
+    assert "Left out 1 file(s)" in result.stderr and "000001_0" in result.stderr
+    assert json.loads((out / "summary.json").read_text())["rows"] == 99
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+def test_a_table_with_a_log_is_refused(shards, out, log):
+    (shards / log).parent.mkdir()
+    (shards / log).touch()
+    assert "deleted and outdated rows" in cluster(shards, out, status=1).stderr
+
+
+@pytest.mark.parametrize("target", [".", "v1"])
+def test_a_link_does_not_repeat_rows(folder, shards, out, target):
+    shutil.move(shards, folder / "v1")
+    (folder / "latest").symlink_to(target)
+    assert "whose rows would repeat" in cluster(folder, out, status=1).stderr
+
+
+def test_a_vector_in_each_file_is_not_taken_for_a_column(folder, out, X):
+    for number in range(9):
+        np.save(folder / f"{number}.npy", X[number])
+    assert "shape (1, 12) or (12, 1)" in cluster(folder, out, status=1).stderr
