@@ -1,14 +1,17 @@
 """Dithering: trading a palette's bands for grain."""
 
+from functools import partial
+
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.select import select_backend
 from gpukmeans.color.histogram import Histogram
-from gpukmeans.color.kernels.dither import BAND, RING, Neighbours, diffuse, pair
+from gpukmeans.color.kernels.dither import RING, Neighbours, diffuse, pair
 from gpukmeans.color.mapping import Mapping
 from gpukmeans.color.pixels import Pixels, open_pixels
 from gpukmeans.color.spaces import Space
+from gpukmeans.color.wavefront import in_wavefront
 
 _MOST_RINGS = 4
 _PATTERN_SIDE = 8
@@ -39,10 +42,9 @@ class Ditherer:
         indices = np.empty(shape, self._labels.dtype)
         reaches = self._spans * _REACH
         for frame, output in zip(frames, indices, strict=True):
-            errors = np.zeros((BAND + 1, shape[2] + 2, 4), np.float32)
-            diffuse(
-                frame, self._points, self._labels, reaches, self._near, strength, errors, output
-            )
+            errors = np.zeros((2, shape[2] + 2, 4), np.float32)
+            known = (frame, self._points, self._labels, reaches, self._near, strength)
+            in_wavefront(partial(diffuse, *known, errors, output), *frame.shape)
         return backend.asarray(indices)
 
     def ordered(self, pixels: Pixels, shape: tuple[int, int, int], strength: float) -> Array:

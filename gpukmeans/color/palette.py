@@ -1,13 +1,14 @@
 """Choosing a palette: weighted k-means on an image's distinct colours.
 
 Cells of colour space stand in for the colours at first. Ward's method merges a few of them into
-centres, in turns with the engine's Lloyd loop, which then goes on with finer cells. Its last run
-is on the colours themselves, with centres that may rest only on 8-bit colours.
+clusters, in turns with Hartigan's, which then goes on with finer cells. The engine's Lloyd loop
+finishes on the colours themselves, with centres that may rest only on 8-bit colours.
 
 Many palettes have almost the same squared error. The cells lean a little towards what the eye
-sees, which picks a good-looking one. The last run minimises the plain error.
+sees, which picks a good-looking one. Lloyd's loop minimises the plain error.
 """
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,17 @@ from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Backend, Means
-from gpukmeans.backends.select import select_backend
 from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.kernels import cells
+from gpukmeans.color.kernels.clusters import APART, LIGHTNESS
 from gpukmeans.color.mapping import Mapping, map_colors
+from gpukmeans.color.sheet import Sheet
 from gpukmeans.color.spaces import Space
 from gpukmeans.sources.memory import MemorySource
 
 _NEARLY_OPAQUE = 252
 """Beside opaque pixels, ones with this alpha get no entries of their own."""
-_GAP = 2048.0
+_GAP = 2 * APART
 """Added to the alpha coordinate of opaque colours: no translucent colour is then near one."""
 _PIN = 1024.0
 """The invisible colour weighs this many times all others, so its centre rounds to alpha 0."""
@@ -53,22 +55,30 @@ def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) ->
 
 def _fit_cells(rows: "_Rows", k: int) -> np.ndarray:
     """Centres for the colours. On the host: there are too few cells to keep a GPU busy."""
-    host = select_backend("cpu", rows.points, 0)
     starts = rows.cut(min(len(rows.weights), 4096 + 64 * k))
-    emphasis = np.eye(rows.points.shape[1])
-    emphasis[:3, :3] = rows.space.emphasis
+    emphasis = rows.space.emphasis.astype(np.float32)
 
-    def cells_as_seen(count: int) -> tuple[np.ndarray, np.ndarray]:
-        means, weights = rows.pool(starts[:count])
-        return (means @ emphasis).astype(np.float32), np.rint(weights**_CROWDING)
+    def cells_as_seen(count: int) -> Sheet:
+        sheet = rows.pool(starts[:count])
+        sheet.columns[:3] = emphasis @ sheet.columns[:3]
+        sheet.columns[LIGHTNESS] **= _CROWDING
+        return sheet
 
-    coarse = MemorySource(host, *cells_as_seen(1024 + 24 * k))
+    def attempt(size: int) -> tuple[float, Sheet]:
+        # Merging in steps lets the others settle before each next choice.
+        clusters = cells_as_seen(size)
+        for surplus, n_passes in ((1.5, 2), (1.25, 2), (1.1, 2), (1, 4)):
+            clusters.merge(round(surplus * k))
+            error = clusters.settle(coarse, n_passes)
+        return error, clusters
+
+    coarse = cells_as_seen(1024 + 24 * k)
     # Among few centres one in the wrong place costs much, and another attempt costs little.
-    sizes = [k + min(128 + 3 * k + 50 * attempt, 4096) for attempt in range(3 if k <= 64 else 1)]
-    attempts = [_descend(coarse, *cells_as_seen(size), k) for size in sizes]
-    _, centres = min(attempts, key=lambda attempt: attempt[0])
-    fine = MemorySource(host, *cells_as_seen(len(starts)))
-    return lloyd(fine, centres[None], 15, 1e-3 * k, Refill()).centres[0] @ np.linalg.inv(emphasis)
+    sizes = [k + min(64 + 3 * k + 50 * number, 4096) for number in range(3 if k <= 64 else 1)]
+    _, clusters = min(map(attempt, sizes), key=itemgetter(0))
+    clusters.settle(cells_as_seen(len(starts)), 8)
+    clusters.columns[:3] = np.linalg.inv(emphasis) @ clusters.columns[:3]
+    return clusters.columns[: rows.points.shape[1], :k].T.astype(np.float64)
 
 
 class _Rows:
@@ -114,13 +124,9 @@ class _Rows:
         cells.cut(self.codes, running, starts, stops, np.empty(n_cells), self.n_groups)
         return starts
 
-    def pool(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The means and weights of the cells that begin at `starts`."""
-        means = np.empty((len(starts), self.points.shape[1]), np.float32)
-        totals = np.empty(len(starts))
-        edges = np.append(np.sort(starts), len(self.codes))
-        cells.pool(self.points, self.weights, edges, means, totals)
-        return means, totals
+    def pool(self, starts: np.ndarray) -> Sheet:
+        """The cells that begin at `starts`."""
+        return Sheet(self.points, self.weights, np.append(np.sort(starts), len(self.codes)))
 
 
 class _Rounding:
@@ -142,23 +148,3 @@ class _Rounding:
         return means._replace(
             centres=moved, shift=backend.xp.sum((moved - centres) ** 2, axis=(1, 2))
         )
-
-
-def _descend(
-    source: MemorySource, centres: np.ndarray, weights: np.ndarray, k: int
-) -> tuple[float, np.ndarray]:
-    """Inertia and k centres. Merging in steps lets the others settle before each next choice."""
-    for surplus, n_iter in ((1.5, 2), (1.25, 2), (1.1, 2), (1, 6)):
-        centres = _ward(centres, weights, min(len(centres), round(surplus * k)))
-        runs = lloyd(source, centres[None], n_iter, 0.0, Refill())
-        centres, weights = runs.centres[0], np.maximum(runs.weights[0], 1.0)
-    return runs.tracking.inertia(0, centres), centres
-
-
-def _ward(means: np.ndarray, weights: np.ndarray, k: int) -> np.ndarray:
-    n, d = means.shape
-    table = np.zeros((6, n), np.float32)
-    table[:d], table[4] = means.T, 1 / weights
-    table[5] = table[3] > _GAP
-    cells.merge(table, k, *np.zeros((2, n), np.float32), np.full(n, -1, np.int32))
-    return table[:d, :k].T.astype(np.float64, order="C")

@@ -91,8 +91,9 @@ class Pixels:
 class CpuPixels(Pixels):
     def __init__(self, backend: Backend, pixels: np.ndarray) -> None:
         super().__init__(backend, np.ascontiguousarray(pixels))
-        # A small image is one task for each of a few threads, not one for the first.
-        self._tasks = list(slabs(self.n_pixels, min(_TASK_PIXELS, self.n_pixels // 2 + 32768)))
+        # An image of medium size is shared by two threads, and a small one is not worth a second.
+        size = min(max(-(-self.n_pixels // 2), _TASK_PIXELS // 4), _TASK_PIXELS)
+        self._tasks = list(slabs(self.n_pixels, size))
         self._workers = min(thread_count(), len(self._tasks))
         self._n_cubes = self.n_pixels // _PIXELS_PER_CUBE if self.channels == 3 else 0
 
@@ -100,7 +101,7 @@ class CpuPixels(Pixels):
         return Histogram.of_entries(self._count_cubes() if self._n_cubes else self._count_tables())
 
     def _count_tables(self) -> list[np.ndarray]:
-        n_slots = min(_COUNTING_SLOTS, _slots_for(self.n_pixels))
+        n_slots = min(_COUNTING_SLOTS, _slots_for(self.n_pixels // 16 + 1))
         capacity = n_slots * 3 // 8
         tables = np.zeros((self._workers, n_slots), np.uint64)
         rooms = [capacity] * self._workers

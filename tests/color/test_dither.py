@@ -74,7 +74,7 @@ def test_a_colour_out_of_the_palettes_reach_does_not_bleed():
 
 
 def test_noise_gets_little_dithering():
-    pixels = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(100, 100, 3), dtype=np.uint8)
     plain, dithered = (quantize(pixels, 64, dither=strength).indices for strength in (0, 1))
     assert 0 < np.mean(plain != dithered) < 0.1
 

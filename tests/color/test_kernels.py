@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from gpukmeans import quantize
 from gpukmeans.backends.select import select_backend
-from gpukmeans.color import palette, pixels
+from gpukmeans.color import palette, pixels, wavefront
+from gpukmeans.color.sheet import Sheet
 from gpukmeans.color.spaces import SPACES
-from tests.color.images import logo, photo, rgba
+from tests.color.images import logo, photo, psnr, rgba, shown
 
 
 def open_on_cpu(image):
@@ -59,7 +61,9 @@ def test_cells_are_disjoint_boxes_and_finest_where_the_pixels_are():
 def test_merging_is_wards_method():
     rng = np.random.default_rng(0)
     means, weights = rng.random((60, 3)).astype(np.float32) * 255, rng.integers(1, 99, 60) * 1.0
-    found = palette._ward(means, weights, 7)
+    sheet = Sheet(means, weights, np.arange(61))
+    sheet.merge(7)
+    found = sheet.columns[:3, :7].T
     while len(weights) > 7:
         costs = np.sum((means - means[:, None]) ** 2, axis=2) / (1 / weights + 1 / weights[:, None])
         np.fill_diagonal(costs, np.inf)
@@ -68,3 +72,53 @@ def test_merging_is_wards_method():
         means = np.vstack([np.delete(means, pair, axis=0), merged])
         weights = np.append(np.delete(weights, pair), weights[pair].sum())
     assert np.allclose(np.sort(found, axis=0), np.sort(means, axis=0), atol=1e-3)
+
+
+@pytest.mark.parametrize("k", [5, 70])
+def test_settling_ends_where_no_single_move_pays(k):
+    histogram = open_on_cpu(photo(25, 30)).histogram()
+    rows = palette._Rows(histogram, SPACES["rgb"])
+    points, weights = rows.points, np.random.default_rng(0).integers(1, 9, len(rows.points)) * 1.0
+    sheet = Sheet(points, weights, np.linspace(0, len(points), k + 1).astype(int))
+    error = sheet.settle(Sheet(points, weights, np.arange(len(points) + 1)), 100)
+
+    distances = np.sum((points[:, None] - sheet.columns[:3, :k].T) ** 2, axis=2)
+    labels = distances.argmin(axis=1)
+    masses, is_own = np.bincount(labels, weights), labels[:, None] == np.arange(k)
+    assert np.allclose(masses, 1 / sheet.columns[4, :k])
+    assert error == pytest.approx(weights @ distances[is_own], 1e-4)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        costs = distances / (1 / weights[:, None] + np.where(is_own, -1, 1) / masses)
+    has_company = masses[labels] > weights
+    assert np.all(costs[is_own][has_company] <= 1.0001 * costs.min(axis=1)[has_company])
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_runs_of_every_length_count_as_their_pixels(channels):
+    colors = logo()[24, :, :channels]
+    image = np.repeat(colors, np.arange(1, 65), axis=0).reshape(20, -1, channels)
+    exact, dithered = quantize(image), quantize(image, 4, dither=1)
+    assert psnr(image, shown(dithered)) == pytest.approx(dithered.psnr)
+    visible = rgba(image)[..., 3] > 0
+    assert np.array_equal(shown(exact)[visible], image[visible])
+    for result in (exact, dithered):
+        assert np.allclose(result.shares * visible.size, np.bincount(result.indices.ravel()))
+
+
+@pytest.mark.parametrize(("workers", "strip"), [(2, 8), (5, 3), (3, 11)])
+def test_a_wavefront_dithers_as_one_thread_does(monkeypatch, workers, strip):
+    image = photo(70, 203)
+    monkeypatch.setattr(wavefront, "_STRIP_ROWS", 100)
+    expected = quantize(image, 8, dither=1).indices
+    monkeypatch.setattr(wavefront, "_STRIP_ROWS", strip)
+    monkeypatch.setattr(wavefront, "thread_count", lambda: workers)
+    assert np.array_equal(quantize(image, 8, dither=1).indices, expected)
+
+
+def test_an_interrupted_strip_leaves_no_thread_waiting():
+    def tile(rows, steps):
+        if rows[0] == 64 and steps[0]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        wavefront.in_wavefront(tile, 1000, 1000)

@@ -25,8 +25,10 @@ from gpukmeans.backends.cpu.simd import (
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 
 RING = 16
-BAND = 8
+_BAND = 8
 """Rows diffused together."""
+_MASKING = float32(3)
+"""How well texture hides bands. With less, dithering adds more grain than it removes banding."""
 
 
 class Neighbours(NamedTuple):
@@ -87,26 +89,29 @@ def diffuse(
     strength: float,
     errors: np.ndarray,
     indices: np.ndarray,
+    rows: tuple[int, int],
+    steps: tuple[int, int],
 ) -> None:
-    """Floyd-Steinberg over (height, width) `colors`, which index the next three arrays.
+    """Floyd-Steinberg on a tile of (height, width) `colors`, which index the next three arrays.
 
     A colour's reach is the most error that it takes in, along any axis.
 
-    Each row of a band runs two pixels behind the one above, so their work does not wait on each
-    other and the processor overlaps it. The result is that of going row by row.
-    `errors` is (BAND + 1, width + 2, 4), and its first row is what the row above left.
+    Each row runs two pixels behind the one above, so their work does not wait on each other and
+    the processor overlaps it. A tile is a range of `rows`, and of the `steps` that the first of
+    them takes. The result is that of going row by row. `errors` is (2, width + 2, 4), for even and
+    odd rows: a pixel overwrites the error of the one two rows up, which has been used by then.
     """
-    height, width = colors.shape
+    width = colors.shape[1]
     line = 4 * (width + 2)
     share = float32(strength / 16)
-    for top in range(0, height, BAND):
-        n_rows = min(BAND, height - top)
-        for step in range(width + 2 * (n_rows - 1)):
+    for top in range(rows[0], rows[1], _BAND):
+        n_rows, lag = min(_BAND, rows[1] - top), 2 * (top - rows[0])
+        for step in range(max(steps[0] - lag, 0), min(steps[1] - lag, width + 2 * n_rows)):
             for row in range(max(0, (step - width + 2) >> 1), min(n_rows, (step >> 1) + 1)):
-                x = step - 2 * row
-                above = row * line + 4 * (x + 1)
-                here = above + line
-                color = int64(item(colors, (top + row) * width + x))
+                y, x = top + row, step - 2 * row
+                here = (y & 1) * line + 4 * (x + 1)
+                above = (~y & 1) * line + 4 * (x + 1)
+                color = int64(item(colors, y * width + x))
                 entry = home = int64(item(labels, color))
                 point = load(points, 4 * color, 4)
                 # An exact match stays, and absorbs the error: flat areas get no speckles.
@@ -115,16 +120,14 @@ def diffuse(
                     error = multiply_add(load(errors, above + 4, 4), 3, error)
                     error = multiply_add(load(errors, here - 4, 4), 7, error)
                     reach = item(reaches, color)
-                    # Texture stronger than the reach hides bands by itself, so dithering fades.
-                    texture = _texture(colors, points, top + row, x)
-                    error = error * (share * min(float32(1), reach * reach / texture))
+                    # Texture near the size of the reach hides bands by itself, so dithering fades.
+                    texture = _texture(colors, points, y, x)
+                    error = error * (share * min(float32(1), reach * reach / (texture * _MASKING)))
                     point += maximum(minimum(error, reach), -reach)
                     store(errors, here, point)
                     entry = _nearest(near, home, errors, here)
                 store(errors, here, point - load(near.points, 4 * entry, 4))
-                indices[np.uint64(top + row), np.uint64(x)] = entry
-        for at in range(0, line, 4):
-            store(errors, at, load(errors, n_rows * line + at, 4))
+                indices[np.uint64(y), np.uint64(x)] = entry
 
 
 @kernel

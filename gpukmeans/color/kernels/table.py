@@ -9,10 +9,13 @@ import numpy as np
 from numpy import uint32, uint64
 
 from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.backends.cpu.simd import bits
+from gpukmeans.backends.cpu.simd_memory import load
 
 _HALF = uint64(32)
 _LOW = uint64(0xFFFFFFFF)
 _ONE = uint64(1)
+_RUN = 16
 
 
 @helper
@@ -23,6 +26,15 @@ def _key(flat: np.ndarray, pixel: int, channels: int) -> uint64:
         return key | uint64(0xFF000000)
     alpha = uint64(flat[at + uint64(3)])
     return key | alpha << uint64(24) if alpha else uint64(0)
+
+
+@helper
+def _starts_run(flat: np.ndarray, pixel: int, channels: int) -> bool:
+    """Whether `_RUN` equal pixels start here, as they mostly do in drawings. They count as one."""
+    at = pixel * channels
+    if pixel % _RUN or at + channels + 4 * _RUN > len(flat):
+        return False
+    return bits(load(flat, at, 64) == load(flat, at + channels, 64)) == -1
 
 
 @helper
@@ -38,18 +50,19 @@ def _find(table: np.ndarray, key: uint64) -> uint64:
 @kernel
 def count(flat: np.ndarray, channels: int, table: np.ndarray, room: int) -> tuple[int, int]:
     """Count pixels until `room` new colours are in. Returns the pixels done and the room left."""
-    n_pixels = len(flat) // channels
-    for pixel in range(n_pixels):
+    pixel, n_pixels = 0, len(flat) // channels
+    while pixel < n_pixels:
         key = _key(flat, pixel, channels)
         slot = _find(table, key)
-        if table[slot]:
-            table[slot] += _ONE
-        elif room:
-            table[slot] = key << _HALF | _ONE
+        if not table[slot]:
+            if not room:
+                break
+            table[slot] = key << _HALF
             room -= 1
-        else:
-            return pixel, 0
-    return n_pixels, room
+        step = _RUN if _starts_run(flat, pixel, channels) else 1
+        table[slot] += uint64(step)
+        pixel += step
+    return pixel, room
 
 
 @kernel
@@ -72,8 +85,15 @@ def fill(table: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
 
 @kernel
 def look_up(flat: np.ndarray, channels: int, table: np.ndarray, values: np.ndarray) -> None:
-    for pixel in range(len(values)):
-        values[pixel] = (table[_find(table, _key(flat, pixel, channels))] & _LOW) - _ONE
+    pixel = 0
+    while pixel < len(values):
+        value = (table[_find(table, _key(flat, pixel, channels))] & _LOW) - _ONE
+        values[uint64(pixel)] = value
+        if _starts_run(flat, pixel, channels):
+            for _ in range(_RUN - 1):
+                pixel += 1
+                values[uint64(pixel)] = value
+        pixel += 1
 
 
 @helper
@@ -124,8 +144,8 @@ def tally(
 
     Empty `weights` mean 1 for each pixel.
     """
-    total = 0.0
-    for pixel in range(len(indices)):
+    total, pixel = 0.0, 0
+    while pixel < len(indices):
         at, entry = uint64(pixel * channels), uint64(indices[pixel])
         alpha = np.int64(flat[at + uint64(3)]) if channels == 4 else 255
         fade = 255 * (alpha - np.int64(palette[entry, 3]))
@@ -134,7 +154,10 @@ def tally(
             shown = np.int64(palette[entry, channel]) * np.int64(palette[entry, 3])
             on_black = np.int64(flat[at + uint64(channel)]) * alpha - shown
             error += on_black * on_black + (on_black - fade) * (on_black - fade)
-        weight = weights[pixel] if len(weights) else 1.0
+        is_run = not len(weights) and _starts_run(flat, pixel, channels)
+        step = _RUN if is_run and bits(load(indices, pixel, _RUN) == entry) == 0xFFFF else 1
+        weight = weights[uint64(pixel)] if len(weights) else float(step)
+        pixel += step
         counts[entry] += weight
         total += weight * error
     return total
