@@ -20,6 +20,8 @@ from gpukmeans.sources.memory import MemorySource
 STRATEGIES = ("biggest_inertia", "largest_cluster")
 _FEW_CELLS = 1 << 20
 """A sparse sample with no more cells than this is cut as a dense one."""
+_FEW_ROWS = 512
+"""A larger dense leaf is first cut on about this many of its rows."""
 _GAIN_PER_TOL = 20
 """A dense cut ends when a pass saves this many times `tol` of its inertia."""
 _MOST_AT_ONCE = 8
@@ -121,14 +123,18 @@ class _Cutter:
 
     def _attempt(self, rows: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
         """Two centres, each row's side, and each side's inertia."""
-        from gpukmeans.algorithms import halving, wide  # these import Numba
+        from gpukmeans.algorithms import settling, wide  # these import Numba
 
         settings = self._settings
         if self._dense is None:
             block = self._sample.block
             return wide.descend(block, self._weights, rows, start, settings.max_iter, settings.tol)
         tol = _GAIN_PER_TOL * settings.tol
-        return halving.halve(self._dense, self._weights, rows, start, settings.max_iter, tol)
+        for step in sorted({max(len(rows) // _FEW_ROWS, 1), 1}, reverse=True):
+            some = np.ascontiguousarray(rows[::step])
+            found = settling.settle(self._dense, self._weights, some, start, settings.max_iter, tol)
+            start = found[0]
+        return found
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
         settings, sample, weights = self._settings, self._sample, self._weights[rows]

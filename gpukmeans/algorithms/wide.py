@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.halving import move_gain
+from gpukmeans.algorithms.settling import move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
 from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, store

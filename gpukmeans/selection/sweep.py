@@ -8,7 +8,6 @@ from gpukmeans.algorithms.start import Starter
 from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.metrics.silhouette import silhouettes
-from gpukmeans.selection.borders import border_density
 from gpukmeans.selection.choice import Scores
 from gpukmeans.selection.descent import Fit, fit_each
 from gpukmeans.sources.memory import MemorySource
@@ -94,6 +93,8 @@ def _against_noise(
 
     The usual box spans the rows' range instead, which one outlier decides.
     """
+    from gpukmeans.selection.borders import border_density  # imports Numba
+
     weights = probe.host_weights()
     X = probe.backend.to_host(probe.take(np.arange(probe.n_rows)))
     X = X - np.average(X, axis=0, weights=weights)
@@ -105,6 +106,7 @@ def _against_noise(
         noise = MemorySource(probe.backend, box, probe.weights)
         noise_fits = fit_each(noise, [found.k for found in fits], rng)
         logs.append(np.log([found.variance / noise_fits[0].variance for found in noise_fits]))
+        box = box.astype(np.float64)
         borders.append([border_density(box, weights, found.partition) for found in noise_fits])
         widths.append(_mean_silhouettes(noise, noise_fits))
     return {
