@@ -97,8 +97,9 @@ def test_chunks_that_are_not_what_they_seem(X):
         in_memory(rows.map_blocks(csr_array))
     with pytest.raises(ValueError, match=r"shape \(300, 5\), but claims \(300, 12\)"):
         in_memory(rows.map_blocks(lambda x: x[:, :5], dtype=X.dtype))
-    wider = rows.map_blocks(lambda x: x + np.float64(1e8), dtype=np.float32)
-    assert_same(in_memory(wider), in_memory(X + np.float64(1e8)))
+    wider = X + np.float64(1e8)
+    claiming = da.from_delayed(dask.delayed(wider), X.shape, np.float32)
+    assert_same(in_memory(claiming), in_memory(wider))
 
 
 def test_rows_stay_on_the_workers(client):

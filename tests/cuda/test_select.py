@@ -87,25 +87,32 @@ def _failing(message):
     return fail
 
 
+def _cupy(version="14.0.0", compiles=lambda: (75, 90), count=int, capability="90"):
+    cuda = SimpleNamespace(
+        nvrtc=SimpleNamespace(getSupportedArchs=compiles),
+        runtime=SimpleNamespace(getDeviceCount=count),
+        Device=lambda: SimpleNamespace(compute_capability=capability),
+    )
+    return SimpleNamespace(__version__=version, cuda=cuda)
+
+
 @pytest.mark.parametrize(
-    ("driver", "version", "count", "expected"),
+    ("driver", "cupy", "expected"),
     [
-        (11, int, int, "only CUDA 11"),
-        (12, None, None, "CuPy is not installed. Run: pip install 'cupy-cuda12x[ctk]>=14'"),
-        (14, None, None, "cupy-cuda13x"),
-        (13, _failing("no libnvrtc"), int, "cannot be loaded (no libnvrtc)"),
-        (12, int, _failing("cudaErrorInsufficientDriver"), "newer CUDA than the driver"),
-        (13, int, _failing("cudaErrorNoDevice"), "CUDA_VISIBLE_DEVICES"),
-        (13, int, int, None),
+        (11, _cupy(), "only CUDA 11"),
+        (12, None, "CuPy is not installed. Run: pip install 'cupy-cuda12x[ctk]>=14'"),
+        (14, None, "cupy-cuda13x"),
+        (12, _cupy("13.6.0"), "CuPy 13.6.0 is too old"),
+        (13, _cupy(compiles=_failing("no libnvrtc")), "cannot be loaded (no libnvrtc)"),
+        (12, _cupy(count=_failing("cudaErrorInsufficientDriver")), "newer CUDA than the driver"),
+        (13, _cupy(count=_failing("cudaErrorNoDevice")), "CUDA_VISIBLE_DEVICES"),
+        (13, _cupy(capability="70"), "cupy-cuda12x"),
+        (13, _cupy(capability="120"), None),
     ],
 )
-def test_reasons(monkeypatch, driver, version, count, expected):
-    runtime = SimpleNamespace(getDeviceCount=count)
-    cupy = SimpleNamespace(
-        cuda=SimpleNamespace(nvrtc=SimpleNamespace(getVersion=version), runtime=runtime)
-    )
+def test_reasons(monkeypatch, driver, cupy, expected):
     monkeypatch.setattr(availability, "_driver_major", lambda: driver)
-    monkeypatch.setattr(availability, "find_spec", lambda _: version)
+    monkeypatch.setattr(availability, "find_spec", lambda _: cupy)
     monkeypatch.setattr(availability, "import_module", lambda _: cupy)
     reason = availability.unusable_reason()
     assert reason is None if expected is None else expected in reason
@@ -113,3 +120,17 @@ def test_reasons(monkeypatch, driver, version, count, expected):
     if expected is None:
         monkeypatch.setattr(os, "getpid", lambda: -1)
         assert "forked" in availability.unusable_reason()
+
+
+@pytest.mark.emulated
+def test_an_array_on_another_gpu_comes_through_the_host():
+    gpu = EmulatedGpu()
+    here = gpu.adopt(np.arange(3.0))
+
+    class Elsewhere(type(here)):
+        def __dlpack_device__(self):
+            return 2, 1
+
+    assert gpu.adopt(here) is here and gpu.cupy.card.waits == 0
+    moved = gpu.adopt(Elsewhere(here.memory, here.card))
+    assert gpu.cupy.card.waits == 1 and moved.get().tolist() == [0, 1, 2]

@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 _OLDEST_CUDA = 12
+_OLDEST_CUPY = 14
 _started_in: int | None = None
 """The process that started CUDA. Its forked children inherit a driver that they cannot use."""
 
@@ -48,22 +49,33 @@ def _driver_major() -> int | None:
 
 def _cupy_problem(major: int) -> str | None:
     global _started_in
-    reinstall = f"Remove any other CuPy package, then run: {_install_command(major)}"
+    reinstall = _reinstall(major)
     # A broken CUDA installation raises anything from ImportError to CuPy's own classes.
     try:
-        cuda = import_module("cupy").cuda
-        cuda.nvrtc.getVersion()
+        cupy = import_module("cupy")
+        if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+            return f"CuPy {cupy.__version__} is too old. {reinstall}"
+        oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
     except Exception as error:
         return f"CuPy or its compiler cannot be loaded ({str(error).strip()}). {reinstall}"
     try:
-        cuda.runtime.getDeviceCount()
+        cupy.cuda.runtime.getDeviceCount()
+        capability = int(cupy.cuda.Device().compute_capability)
     except Exception as error:
         if "InsufficientDriver" in str(error):
             return f"CuPy was built for a newer CUDA than the driver supports. {reinstall}"
         return f"CUDA finds no GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    if capability < oldest:  # a driver for CUDA 13 still runs cards that its compiler has dropped
+        return (
+            f"CuPy's compiler does not know this sm_{capability} card. {_reinstall(_OLDEST_CUDA)}"
+        )
     _started_in = os.getpid()
     return None
 
 
+def _reinstall(major: int) -> str:
+    return f"Remove any other CuPy package, then run: {_install_command(major)}"
+
+
 def _install_command(major: int) -> str:
-    return f"pip install 'cupy-cuda{min(major, 13)}x[ctk]>=14'"
+    return f"pip install 'cupy-cuda{min(major, 13)}x[ctk]>={_OLDEST_CUPY}'"

@@ -110,11 +110,12 @@ class Gpu:
 
     def adopt(self, array: Any) -> Array:
         """An array of any library on this device; the same memory if it is there already."""
-        cupy = self.cupy
-        if not isinstance(array, cupy.ndarray):
-            shared = arrays.on_gpu(array)
-            array = cupy.from_dlpack(arrays.detached(array)) if shared else arrays.to_host(array)
-        return cupy.asarray(array)
+        # CuPy imports only from the current device, and copies from another without waiting for it.
+        if not (arrays.on_gpu(array) and arrays.gpu_index(array) == self.device.id):
+            return self.cupy.asarray(arrays.to_host(array))
+        if isinstance(array, self.cupy.ndarray):
+            return array
+        return self.cupy.from_dlpack(arrays.detached(array))
 
     def dense(self, array: Array, dtype: Any) -> Array:
         """A device array as a kernel needs it; itself if it is so already."""

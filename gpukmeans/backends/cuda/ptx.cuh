@@ -1,4 +1,4 @@
-// All the inline PTX. The host emulator (tests/cuda/emulator.h) has a twin of each function.
+// All the inline PTX. The host emulator (tests/cuda/rig/cuda.h) has a twin of each function.
 #ifdef __CUDACC__
 
 DEVICE u8* shared_memory() {
