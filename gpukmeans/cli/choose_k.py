@@ -44,12 +44,11 @@ def command(
 
     INPUT is read, filled and scaled as by `gpukmeans cluster`.
     """
-    with quick_imports():
+    with quick_imports(), shared.reported_errors():
         from gpukmeans.tables import display
         from gpukmeans.tables.clustering import choose_prepared_k, prepare_source
         from gpukmeans.tables.segmentation import plain
 
-    with shared.reported_errors():
         prepared, _ = prepare_source(source, options)
         choice = choose_prepared_k(prepared, ks, seed, backend)
     for line in display.preparation(prepared, prepared.notes):

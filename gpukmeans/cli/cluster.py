@@ -8,6 +8,7 @@ import click
 from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
+from gpukmeans.tables.options import Fitting
 
 ALGORITHMS = ("kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel")
 
@@ -43,9 +44,13 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
     "--algorithm", type=click.Choice(ALGORITHMS), default="kmeans", help="[default: kmeans]"
 )
 @click.option("--n-init", metavar="N", type=click.IntRange(1), help="Keep the best of N fits.")
+@click.option(
+    "--max-iter", metavar="N", type=click.IntRange(1), help="[default: 300; 100 for minibatch]"
+)
+@click.option("--tol", metavar="X", type=click.FloatRange(0), help="0 runs until no label changes.")
 @shared.preparing_options
 @shared.reading_options
-@shared.together(*batch_jobs.running_options, *batch_jobs.fitting_options)
+@shared.together(*batch_jobs.running_options, batch_jobs.fitting_options[0])
 @shared.output_options
 @backend_option
 def command(
@@ -60,21 +65,24 @@ def command(
     A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
     streams .npy or Parquet files, writes labels.npy, and resumes when it is run again.
     """
+    # These suit any fit, so they do not make it a batch job.
+    limits = {name: it for name in ("max_iter", "tol") if (it := options.pop(name)) is not None}
     if (job := batch_jobs.take_options(options, source, output)) is not None:
-        batch_jobs.run("cluster", force, quiet, source=source, output=output, **job)
+        batch_jobs.run("cluster", force, quiet, source=source, output=output, **job, **limits)
         if force and isinstance(output, Path):  # it may have replaced a table's run
             _warn_of_leftovers([output / "labels.npy"])
         return
     if output is None and (report or quiet):
         raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
-    with quick_imports():
+    with shared.wrong_option("--tol"):
+        Fitting(**limits)
+    with quick_imports(), shared.reported_errors():
         from gpukmeans.tables.clustering import cluster_table
         from gpukmeans.tables.folder import check_folder
 
-    with shared.reported_errors():
         if output:
             check_folder(output, source, report, force)
-        result = cluster_table(source, **options)
+        result = cluster_table(source, **options, **limits)
         written = result.save(output, report=report, overwrite=force) if output else []
     if not quiet:
         files = ", ".join(map(str, written))

@@ -46,11 +46,10 @@ def command(
     if (job := batch_jobs.take_options(options, source, output, model)) is not None:
         batch_jobs.run("predict", force, quiet, model=model, source=source, output=output, **job)
         return
-    with quick_imports():
+    with quick_imports(), shared.reported_errors():
         from gpukmeans.tables.display import labelling
         from gpukmeans.tables.model import TableModel
 
-    with shared.reported_errors():
         model = model / "model.npz" if model.is_dir() else model
         loaded = TableModel.load(model)
         for path in (model, source):

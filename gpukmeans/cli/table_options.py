@@ -38,13 +38,19 @@ def missing_option(default: str | None) -> Decorator:
     )
 
 
-def _checked(_: click.Context, option: click.Parameter, value: Any) -> Any:
-    """A value that `Reading` refuses is a wrong option, not a fault of the file."""
-    value = _DELIMITERS.get(value, value) if option.name == "delimiter" else value
+@contextmanager
+def wrong_option(name: str) -> Iterator[None]:
+    """A value refused in this block is no fault of the file, and has another exit status."""
     try:
-        Reading(**{str(option.name): value})
+        yield
     except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+        raise click.BadParameter(str(error), param_hint=name) from None
+
+
+def _checked(_: click.Context, option: click.Parameter, value: Any) -> Any:
+    value = _DELIMITERS.get(value, value) if option.name == "delimiter" else value
+    with wrong_option(option.opts[0]):
+        Reading(**{str(option.name): value})
     return value
 
 

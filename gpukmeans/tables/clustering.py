@@ -12,8 +12,8 @@ import numpy as np
 
 from gpukmeans.algorithms import family
 from gpukmeans.algorithms.model import ALGORITHMS
-from gpukmeans.tables.model import Labelled, TableModel
-from gpukmeans.tables.options import AUTO_KS, Preparing, Reading, check_choice, take
+from gpukmeans.tables.model import Labelled, TableModel, nearest
+from gpukmeans.tables.options import AUTO_KS, Fitting, Preparing, Reading, check_choice, take
 from gpukmeans.tables.preparing import Prepared, prepare
 from gpukmeans.tables.reading import read_table
 from gpukmeans.tables.segmentation import Segmentation
@@ -33,6 +33,8 @@ def cluster_table(
     *,
     algorithm: str = "kmeans",
     n_init: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
     seed: int = 0,
     backend: str = "auto",
     **options: Any,
@@ -48,6 +50,9 @@ def cluster_table(
     algorithm : {"kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel"}
     n_init : int, default=None
         Restarts, of which the best is kept. None leaves it to the algorithm.
+    max_iter : int, default=None
+    tol : float, default=None
+        As in the algorithm's estimator. None is its default.
     seed : int, default=0
     backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
     **options
@@ -71,15 +76,15 @@ def cluster_table(
     check_choice("algorithm", algorithm, ALGORITHMS)
     if k != "auto" and not (isinstance(k, Integral) and int(k) >= 1):
         raise ValueError(f"k must be a whole number from 1, or 'auto', not {k!r}.")
+    fitting = Fitting(n_init, max_iter, tol)
     prepared, settings = prepare_source(source, options)
-    parameters = {"k": k, "algorithm": algorithm, "n_init": n_init, "seed": seed} | settings
+    parameters = {"k": k, "algorithm": algorithm, **vars(fitting), "seed": seed} | settings
 
     choice = choose_prepared_k(prepared, AUTO_KS, seed, backend) if k == "auto" else None
     n_clusters = choice.best_split if choice else int(k)
     X = prepared.X
     if len(X) < n_clusters:
         raise prepared.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
-    restarts: dict[str, Any] = {} if n_init is None else {"n_init": n_init}
     with ThreadPoolExecutor(1) as pool:  # hashes the file while Numba is imported
         fingerprint = pool.submit(_fingerprint, prepared.table.path)
         fitted = family.fit_member(
@@ -89,9 +94,9 @@ def cluster_table(
             sample_weight=prepared.weights,
             seed=seed,
             backend=backend,
-            **restarts,
+            **fitting.given,
         )
-    labels, distances = family.nearest(fitted.model, X, backend)
+    labels, distances = nearest(fitted.model, X, backend)
     scores = {
         "inertia": fitted.inertia,
         "silhouette": _silhouette(prepared, labels, algorithm, seed, backend),

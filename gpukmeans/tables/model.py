@@ -20,6 +20,16 @@ from gpukmeans.tables.recipe import Ingredient, Recipe
 from gpukmeans.tables.scaling import Scaling
 from gpukmeans.tables.table import Table
 
+_WORK_WORTH_NUMBA = 5e6
+"""Multiply-adds. NumPy does this many in a fraction of the time that Numba takes to load."""
+
+
+def nearest(model: Model, X: np.ndarray, backend: str) -> tuple[np.ndarray, np.ndarray]:
+    """Labels and distances. A fit finds them here too, so that `predict` repeats every digit."""
+    is_free = backend == "auto" and not os.environ.get("GPUKMEANS_BACKEND")
+    is_small = not model.kernel_centres and len(X) * model.centres.size < _WORK_WORTH_NUMBA
+    return family.nearest(model, X, "array-api" if is_free and is_small else backend)
+
 
 @dataclass(repr=False)
 class Labelled:
@@ -90,7 +100,7 @@ class TableModel:
             )
         reading = Reading(**options)
         prepared = prepare_again(read_table(source, reading), reading, self.recipe, missing)
-        return Labelled.of(prepared, *family.nearest(self.model, prepared.X, backend))
+        return Labelled.of(prepared, *nearest(self.model, prepared.X, backend))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         saved = Saved(self.model, self.features, self.recipe.to_dict())

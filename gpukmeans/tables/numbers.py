@@ -29,6 +29,8 @@ class Numbers(NamedTuple):
     unit: str = ""
     doubt: int | None = None
     """A row whose value depends on a decimal mark that nothing in the table settles."""
+    is_plain: bool = False
+    """Whether every cell is a finite number as programs write it."""
 
 
 class NumberReader:
@@ -42,10 +44,12 @@ class NumberReader:
 
     def read_all(self, columns: Iterable[int]) -> dict[int, Numbers | None]:
         columns = list(columns)
-        found = list(parallel.each(self.read, columns, len(self.table)))
+        table = self.table
+        found = dict(zip(columns, parallel.each(self.read, columns, len(table)), strict=True))
         arrow.release_memory()
-        self.table.has_decimal_commas = any(it and it.mark == "," for it in found)
-        return dict(zip(columns, found, strict=True))
+        table.has_decimal_commas = any(it and it.mark == "," for it in found.values())
+        table.plain_columns = {column for column, it in found.items() if it and it.is_plain}
+        return found
 
     def read(self, column: int) -> Numbers | None:
         """None for a column with few numbers or none."""
@@ -107,7 +111,7 @@ class NumberReader:
     def _read_text(self, cells: pa.ChunkedArray) -> Numbers | None:
         values = _cast(cells)
         if values is not None and self._points_are_decimal(cells):
-            return Numbers(values)
+            return Numbers(values, is_plain=bool(np.isfinite(values).all()))
         # After ", " a quote is not the cell's first character, and so stays in the cell.
         cells = self._trimmed(pc.ascii_trim(cells, ' "') if arrow.occurring(cells, '"') else cells)
         sample = arrow.sample(cells, _SAMPLE)
@@ -125,7 +129,8 @@ class NumberReader:
         """A quick yes for most columns that Arrow can read as they are."""
         if self.table.point_is_decimal:
             return True
-        if self._given_mark is None and _evidence(cells[:8].to_pylist()) == ".":
+        first = (notation.possible_marks(cell) for cell in cells[:8].to_pylist() if cell)
+        if self._given_mark is None and ["."] in first:
             return True
         return self._given_mark == "." or not arrow.occurring(cells, ".")
 

@@ -1,7 +1,9 @@
 """What a user can ask for. Nothing heavy is imported here, so that `--help` stays fast."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any, TypeVar
 
 SCALES = ("auto", "z-score", "min-max", "robust", "log", "none")
@@ -9,7 +11,7 @@ GAP_POLICIES = ("median", "drop", "refuse")
 GIGABYTE_LIMIT = 4.0
 AUTO_KS = range(2, 11)
 
-_Options = TypeVar("_Options", "Reading", "Preparing")
+_Options = TypeVar("_Options", "Reading", "Preparing", "Fitting")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,7 @@ class Reading:
         if not self.max_gigabytes > 0:
             raise ValueError("max_gigabytes must be positive.")
         for name in ("skip_rows", "header_rows", "skip_footer"):
-            if (getattr(self, name) or 0) < 0:
-                raise ValueError(f"{name} must not be negative.")
+            _check_count(name, getattr(self, name), 0)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,25 @@ class Preparing:
         check_choice("missing", self.missing, GAP_POLICIES)
 
 
+@dataclass(frozen=True)
+class Fitting:
+    """How hard to fit. What is None is left to the algorithm."""
+
+    n_init: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_count("n_init", self.n_init, 1)
+        _check_count("max_iter", self.max_iter, 1)
+        if not 0 <= (self.tol or 0) < math.inf:
+            raise ValueError(f"tol must be a finite number from 0, not {self.tol}.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
 def take(kind: type[_Options], options: dict[str, Any]) -> _Options:
     """Move the keywords that belong to `kind` out of `options`."""
     return kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})
@@ -68,6 +88,11 @@ def take(kind: type[_Options], options: dict[str, Any]) -> _Options:
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _check_count(name: str, value: Any, least: int) -> None:
+    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
 
 
 def _listify(options: object, *names: str) -> None:

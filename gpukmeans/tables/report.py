@@ -122,10 +122,12 @@ def _outliers(result: "Segmentation", columns: list[int]) -> list[_Outlier]:
     X, centres, features = result.prepared.X, result.model.model.centres, result.model.features
     is_alone = np.bincount(labels)[labels] == 1
     alone = np.flatnonzero(is_alone)[: _OUTLIERS // 2]
-    order = np.argsort(-distances, kind="stable")
+    least = np.sort(distances[~is_alone])[-_OUTLIERS:].min(initial=np.inf)
+    far = np.flatnonzero(~is_alone & (distances >= least))
+    order = far[np.argsort(-distances[far], kind="stable")]
     usual = centres[np.bincount(labels).argmax()]
     found = []
-    for at in [*alone, *order[~is_alone[order]][: _OUTLIERS - len(alone)]]:
+    for at in [*alone, *order[: _OUTLIERS - len(alone)]]:
         offsets = X[at] - (usual if is_alone[at] else centres[labels[at]])
         feature = np.abs(offsets).argmax()
         cause = f"{'high' if offsets[feature] > 0 else 'low'} {features[feature]}"

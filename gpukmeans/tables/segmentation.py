@@ -18,7 +18,7 @@ from gpukmeans.tables import display
 from gpukmeans.tables.columns import Decision
 from gpukmeans.tables.folder import check_folder
 from gpukmeans.tables.model import Labelled, TableModel
-from gpukmeans.tables.options import Preparing, Reading
+from gpukmeans.tables.options import Fitting, Preparing, Reading
 from gpukmeans.tables.preparing import Prepared
 from gpukmeans.tables.segments import Profile, Segment
 
@@ -87,7 +87,9 @@ class Segmentation(Labelled):
         folder = Path(folder)
         check_folder(folder, self.table.path, report, overwrite)
         texts = {"report.html": self.report()} if report else {}
-        texts["summary.json"] = json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n"
+        # Only without indentation does json use its C encoder.
+        indent = 2 if len(self.profile.means) * len(self.segments) < 5000 else None
+        texts["summary.json"] = json.dumps(self.summary, indent=indent, ensure_ascii=False) + "\n"
         names = [f"labels{self.table.suffix}", "model.npz", *texts]
 
         # The rows are the write most likely to fail. If it does, the earlier run stays whole.
@@ -114,7 +116,7 @@ class Segmentation(Labelled):
     def _command(self) -> list[str] | None:
         if self.table.path is None:
             return None
-        defaults = asdict(Reading()) | asdict(Preparing()) | {"n_init": None}
+        defaults = asdict(Reading()) | asdict(Preparing()) | asdict(Fitting())
         words = ["gpukmeans", "cluster", str(self.table.path), "-k", str(self.parameters["k"])]
         for name, value in self.parameters.items():
             if name != "k" and value != defaults.get(name):

@@ -41,6 +41,8 @@ class Table:
     """False where 1.234 might be more than a thousand."""
     has_decimal_commas: bool = False
     """Set once a column of numbers is found to use them."""
+    plain_columns: set[int] = field(default_factory=set)
+    """Those found to hold only plain numbers, which need no quotes and spell no formula."""
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     notes: list[str] = field(default_factory=list)
     """Every guess made and every line left out."""

@@ -76,12 +76,16 @@ def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> No
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     encoder = codecs.getincrementalencoder(encoding)()
 
+    plain = table.plain_columns if delimiter in ",;|\t " else set()
+    *columns, all_distances = rows.columns
+
     def lines(block: slice) -> pa.Buffer:
-        *columns, distances = (_as_text(column[block]) for column in rows.columns)
+        distances = _as_text(all_distances[block])
         if table.has_decimal_commas:
             distances = pc.replace_substring(distances, ".", ",")
         last = pc.binary_join_element_wise(_as_field(distances, delimiter), end, nothing)
-        fields = [_as_field(column, delimiter) for column in columns]
+        texts = enumerate(_as_text(column[block]) for column in columns)
+        fields = [cells if at in plain else _as_field(cells, delimiter) for at, cells in texts]
         return arrow.utf8(pc.binary_join_element_wise(*fields, last, between))
 
     header = _as_field(arrow.texts(rows.column_names), delimiter).to_pylist()
@@ -91,7 +95,7 @@ def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> No
 
 
 def _as_text(cells: pa.ChunkedArray) -> pa.Array:
-    cells = cells.cast(pa.string())
+    cells = cells if cells.type == pa.string() else cells.cast(pa.string())
     cells = pc.coalesce(cells, arrow.text("")) if cells.null_count else cells
     return cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)
 

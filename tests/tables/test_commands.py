@@ -2,6 +2,7 @@ import errno
 import hashlib
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from sklearn.metrics import adjusted_rand_score
@@ -65,6 +66,16 @@ def test_predict_gives_the_rows_that_cluster_wrote(tmp_path, source, algorithm):
     assert json.loads((out / "summary.json").read_text())["parameters"]["algorithm"] == algorithm
 
 
+def test_max_iter_and_tol_limit_the_fit_of_a_table(tmp_path):
+    np.save(source := tmp_path / "in.npy", np.random.default_rng(0).random((2000, 2)))
+
+    def iterations(*options):
+        run("cluster", source, "-k", 9, "--algorithm", "kmedians", "-o", tmp_path, "-f", *options)
+        return json.loads((tmp_path / "summary.json").read_text())["scores"]["iterations"]
+
+    assert iterations("--max-iter", 1) == 1 < iterations("--tol", 0)
+
+
 def test_choose_k(source):
     arguments = "choose-k", source, "-k", "2-5", "--exclude", "income"
     assert "k=3: picked by" in run(*arguments).stdout
@@ -116,6 +127,7 @@ def test_a_reader_that_stops_early_gets_no_message(tmp_path, source, monkeypatch
         (["-k", 2, "--encoding", "utf-9"], 2, "no text encoding called 'utf-9'"),
         (["-k", 2, "--encoding", "utf-32"], 1, "line 1: not utf-32 text"),
         (["-k", 2, "--delimiter", "::"], 2, "one ASCII character"),
+        (["-k", 2, "--tol", "inf"], 2, "tol must be a finite"),
         (["-k", 2, "--max-gigabytes", "nan"], 2, "must be positive"),
     ],
 )
@@ -144,7 +156,7 @@ def test_the_commands_import_neither_pandas_nor_scikit_learn(tmp_path):
     arguments = "cluster", source, "-k", "3", "-o", tmp_path / "out", "--one-hot", "city"
     assert modules_imported_by(*arguments) & heavy == {"pyarrow"}
     arguments = "predict", tmp_path / "out", source, "-o", tmp_path / "again.parquet"
-    assert modules_imported_by(*arguments) & heavy == {"pyarrow"}
+    assert modules_imported_by(*arguments) & {*heavy, "numba"} == {"pyarrow"}
 
 
 @pytest.mark.parametrize("model", ["a", "a/model.npz"])
