@@ -70,6 +70,20 @@ CASES = [
 ]
 
 
+SHAPES = [
+    ("200 x 5", "cluster @small.csv -k auto -o @model"),
+    ("200 x 5", "predict @model @small.csv -o @out.csv"),
+    ("200 x 5", "cluster @small.csv -k 5 -o @model --report"),
+    ("1M x 20", "cluster @long.csv -k auto -o @model --report"),
+    ("1M x 20", "predict @model @long.csv -o @out.csv"),
+    ("1M x 20", "cluster @long.parquet -k 8 -o @parquet"),
+    ("50k x 12", "cluster @sheet.xlsx -k 8 -o @sheet"),
+    ("200k x 8, 300 categories", "cluster @kinds.csv -k 8 -o @kinds --one-hot kind"),
+    ("200k x 10, free text", "cluster @text.csv -k 8 -o @text"),
+]
+"""An @ marks a name in the scratch folder."""
+
+
 def write_case(case: Case, path: Path) -> tuple[dict[str, str], list[str]]:
     """Overlapping groups on columns of unlike scales. Returns the dialect and the features."""
     rng, n, d = np.random.default_rng(0), case.rows, case.features
@@ -106,7 +120,42 @@ def measure(*arguments: object) -> tuple[float, float, list[str]]:
     return seconds, int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), words
 
 
+def write_shapes(folder: Path, n: int) -> None:
+    """Tables of up to n rows, in other formats and with other kinds of columns."""
+    write_case(CASES[0], folder / "small.csv")
+    write_case(CASES[-1]._replace(rows=n), folder / "long.csv")
+    table = pd.read_csv(folder / "long.csv", engine="pyarrow")
+    table.to_parquet(folder / "long.parquet")
+    table.iloc[: n // 20, :12].to_excel(folder / "sheet.xlsx", index=False)
+
+    rng, table = np.random.default_rng(0), table.iloc[: n // 5, :7].copy()
+    words = ["good", "café,", "late\n", '"cheap"', "-", "would", "buy", "again"]
+    reviews = np.array([" ".join(rng.choice(words, 20)) for _ in range(1000)], object)
+    table["kind"] = [f"c{code}" for code in rng.integers(300, size=len(table))]
+    table.to_csv(folder / "kinds.csv", index=False)
+    table["review"] = rng.choice(reviews, len(table))
+    table["price"] = [f"${value:,.2f}" for value in rng.uniform(0, 5000, len(table))]
+    table.to_csv(folder / "text.csv", index=False)
+
+
+def time_shapes(options: argparse.Namespace) -> None:
+    table = Table("Other commands and tables", "table", "command", "seconds", "peak MB")
+    with tempfile.TemporaryDirectory() as name:
+        write_shapes(Path(name), 2000 if options.quick else 1_000_000)
+        for shape, words in SHAPES:
+            arguments = [word.replace("@", f"{name}/") for word in words.split()]
+            seconds, peak, _ = measure("-m", "gpukmeans", *arguments, "--force")
+            table.add(shape, words.replace("@", ""), f"{seconds:.2f}", f"{peak:.0f}")
+
+
 def run(options: argparse.Namespace) -> None:
+    if options.only != "shapes":
+        compare_with_peers(options)
+    if options.only == "shapes" or not (options.only or options.quick):
+        time_shapes(options)
+
+
+def compare_with_peers(options: argparse.Namespace) -> None:
     cases = [case for case in CASES if options.only in case.name]
     if options.quick:
         cases = [CASES[1]._replace(rows=300)]
@@ -132,9 +181,7 @@ def run(options: argparse.Namespace) -> None:
                 results.append((seconds, peak))
         if case.target:
             times, peaks = zip(*results, strict=True)
-            verdicts.append(
-                (f"{case.name}, speed against pandas", min(times[:2]) / ours, case.target)
-            )
+            verdicts.append((f"{case.name}, best peer time / ours", min(times) / ours, case.target))
             verdicts.append((f"{case.name}, least peer memory / ours", min(peaks) / our_peak, 1))
     for result in verdicts:
         verdict(*result)

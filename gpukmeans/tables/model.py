@@ -57,8 +57,9 @@ class Labelled:
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the rows as .csv, .tsv or .parquet, or the labels alone as .npy."""
-        suffix = writing.check_output(self.table, Path(path))
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        suffix = writing.check_output(self.table, path := Path(path))
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, overwrite=overwrite) as file:
             writing.write_rows(file, suffix, self.table, self.labels, self.distances)
 

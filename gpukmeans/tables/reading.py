@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from gpukmeans.tables import delimited, workbook
 from gpukmeans.tables.opening import check_size, opened_as, read_bytes
 from gpukmeans.tables.options import Reading
 from gpukmeans.tables.table import Dialect, Table
-from gpukmeans.tables.wording import counted
+from gpukmeans.tables.wording import counted, listing
 
 
 def read_table(source: Any, reading: Reading) -> Table:
@@ -30,12 +31,30 @@ def read_table(source: Any, reading: Reading) -> Table:
         table = Table("the data frame", pa.table(source))
     else:
         table = _from_array("the array", np.asarray(source))
-    if reading.skip_footer and table.suffix not in (".csv", ".tsv"):  # text is cut by lines
+    if reading.skip_footer and not table.has_lines:
         table.data = table.data[: max(len(table) - reading.skip_footer, 0)]
         table.notes.append(f"Left out {counted(reading.skip_footer, 'row')} at the end.")
     if not len(table):
         raise table.error("there are no rows.")
+    table.notes += [*_idle_options(table, reading), *_repeated_names(table)]
     return table
+
+
+def _idle_options(table: Table, reading: Reading) -> list[str]:
+    is_sheet = table.path is not None and table.path.suffix.lower() in workbook.SUFFIXES
+    idle = ["encoding", "delimiter"] if is_sheet else ["sheet"]
+    if not table.has_lines:
+        idle += ["encoding", "delimiter", "skip_rows", "header_rows"]
+    given = [name.replace("_", "-") for name in idle if getattr(reading, name) is not None]
+    return [f"Ignored --{name}, which is not for this format." for name in given]
+
+
+def _repeated_names(table: Table) -> list[str]:
+    given = table.data.column_names if isinstance(table.data, pa.Table) else []
+    repeated = [name for name, count in Counter(given).items() if count > 1 and name.strip()]
+    if not repeated:
+        return []
+    return [f"Repeated names mean their first column; the next gets (2): {listing(repeated)}."]
 
 
 def _read_text(path: Path, reading: Reading) -> Table:

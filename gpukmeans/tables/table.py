@@ -50,6 +50,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.data)
 
+    @property
+    def has_lines(self) -> bool:
+        """Whether it was read as lines of text, among which its header had to be found."""
+        return self.suffix in (".csv", ".tsv")
+
     @cached_property
     def names(self) -> list[str]:
         """The header without stray spaces, blanks or repeats."""

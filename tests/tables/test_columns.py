@@ -161,7 +161,8 @@ def test_columns_are_chosen_by_name(tmp_path):
 
 def test_repeated_names_and_names_with_commas(tmp_path):
     path = save(tmp_path, 'a,a,"b, c"\n1.5,2,3\n4,5,7\n')
-    assert prepared(path, exclude="b, c").recipe.features == ["a", "a (2)"]
+    found = prepared(path, exclude="b, c")
+    assert found.recipe.features == ["a", "a (2)"] and found.notes[-1].endswith("gets (2): a.")
 
 
 def test_one_hot_joins_spellings_and_has_a_limit(tmp_path):

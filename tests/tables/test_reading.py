@@ -281,6 +281,7 @@ def test_parquet_types(tmp_path):
     roles = [decision.role for decision in found.decisions[3:]]
     assert roles == ["text", "date", "true/false", "other", "empty"]
     assert "--max-gigabytes" in refusal(path, max_gigabytes=1e-8)
+    assert "Ignored --skip-rows" in prepared(path, skip_rows=1).notes[0]
 
 
 def test_an_embedding_is_used_alone_and_unscaled(tmp_path):

@@ -118,6 +118,7 @@ def test_earlier_results_are_neither_clobbered_nor_clustered(tmp_path):
     again = cluster_table(first, 2)
     assert again.model.features == FEATURES
     written = read_back(again.save(tmp_path / "b")[0])
+    assert again.to_arrow().column_names == written[0]
     assert written[0][-2:] == ["cluster_2", "distance_2"]
     assert [row[:-2] for row in written] == read_back(first)
     assert cluster_table(pa.table({"distance": [1.5, 9]}), 2).model.features == ["distance"]
