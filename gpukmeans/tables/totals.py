@@ -12,7 +12,8 @@ _SUM = (
     "(grand |sub-?)?totals?|sum|(zwischen|gesamt)?summe|gesamt|(gesamt)?ergebnis|totaal|totale"
     "|合计|总计|小计|合計|小計|итого"
 )
-_LABEL = re.compile(f"({_SUM}|average|mean) *:?", re.IGNORECASE)
+_SUM_LABEL = re.compile(f"({_SUM}) *:?", re.IGNORECASE)
+_MEAN_LABEL = re.compile("(average|mean) *:?", re.IGNORECASE)
 _NAMES_A_SUM = re.compile(rf"({_SUM})\b.{{,30}}|.{{,30}}\b({_SUM}) *:?", re.IGNORECASE)
 
 _FOOTER_ROWS = 4
@@ -42,7 +43,10 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
         for column, cell in _texts(table, row):
             if stands_out and _NAMES_A_SUM.fullmatch(cell):
                 return True
-            if row not in subtotals and _LABEL.fullmatch(cell) and _is_rare(table, row, column):
+            if _SUM_LABEL.fullmatch(cell) and _is_rare(table, row, column):
+                return True
+            # Average is also a rating.
+            if _MEAN_LABEL.fullmatch(cell) and _is_mean(compared, row):
                 return True
         return _adds_up(columns[:_COLUMNS_SEARCHED], row)
 
@@ -75,12 +79,18 @@ def _is_sum(values: np.ndarray, value: float) -> bool:
     return bool(abs(others - value) <= 1e-4 * abs(value) and np.sum(abs(values) > 0) > 3)
 
 
+def _is_mean(columns: list[np.ndarray], row: int) -> bool:
+    given = [(it[row], it[np.isfinite(it)]) for it in columns if np.isfinite(it[row])]
+    means = sum(abs(value - known.mean()) < 0.05 * known.std() for value, known in given)
+    return 2 * means > len(given)
+
+
 def _texts(table: Table, row: int) -> list[tuple[int, str]]:
     columns = range(min(len(table.names), _COLUMNS_SEARCHED))
     return [(at, table.cell(row, at).strip()) for at in columns if table.holds_text(at)]
 
 
 def _is_rare(table: Table, row: int, column: int) -> bool:
-    """False for a category, such as a rating of Average."""
+    """False for a category, such as the fuel brand Total."""
     near = table.cells(column)[max(row - 1000, 0) : row + 1000]
     return near.to_pylist().count(table.cell(row, column)) == 1

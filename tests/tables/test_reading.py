@@ -145,6 +145,7 @@ FAULTS = {
     "totals above a note": (CLEAN + TOTALS + ",,,,,\nSource: till,,,,,\n", "--skip-footer 2"),
     "subtotals": (spliced(20, ",Oslo total,1e6,400,-60,\n") + TOTALS, "line 21: this row looks"),
     "a sum beside averages": (CLEAN + ",Total (60),3e6,20,-3,\n", "line 62: this row looks"),
+    "averages": (CLEAN + ",Average,52464,21.5,-3,\n", "line 62: this row looks like totals"),
     "JSON": ('[{"a": 1, "b": 2},\n{"a": 3, "b": 4}]', "JSON is not read"),
     "numbers for names": ("0,1,2\n5,3,1\n2,8,1\n9,9,4\n", "could be column names or data"),
     "doses for names": ("a,1,5,50\nb,0.5,3,1\nc,2,8.5,1\n", "could be column names or data"),
@@ -179,7 +180,7 @@ def test_totals_are_found_above_a_skipped_footer_and_in_a_data_frame(tmp_path):
 
 
 def test_rows_that_only_resemble_totals_are_data(tmp_path):
-    table = with_cell(rows(["Good", "Poor", "Average"]), 30, "city", "Total Energies")
+    table = with_cell(with_cell(rows(), 60, "city", "Average"), 30, "city", "Total Energies")
     assert_array_equal(unscaled(save(tmp_path, table)), NUMBERS)
     assert len(unscaled(pa.table({"flag": [1, *[0] * 20, 1]}))) == 22
 
