@@ -41,6 +41,11 @@ class Job:
         return self.source is not None and isfile(self.source)
 
     @property
+    def is_piped(self) -> bool:
+        """Whether an image goes to standard output."""
+        return self.target is None and not self.refusal
+
+    @property
     def outputs(self) -> list[Path]:
         return [path for path in (self.target, self.comparison) if path]
 
