@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.arrays import Array, slabs
+from gpukmeans.arrays import Array, read_only, slabs
 from gpukmeans.backends.cpu.threads import share, thread_count
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.color.histogram import Histogram
@@ -189,10 +189,7 @@ def tally_colors(
 
 
 def _flat(pixels: np.ndarray) -> np.ndarray:
-    """Always read-only, or Numba would compile each kernel twice."""
-    flat = pixels.reshape(-1)
-    flat.flags.writeable = False
-    return flat
+    return read_only(pixels.reshape(-1))
 
 
 def _slots_for(n_keys: int) -> int:

@@ -82,3 +82,10 @@ def test_noise_gets_little_dithering():
 def test_frames_are_dithered_apart():
     result = quantize(np.stack([photo()] * 2), 8, dither=1)
     assert np.array_equal(*result.indices)
+
+
+def test_an_area_one_level_from_an_entry_stays_clean():
+    palette = [(100,) * 3, (110,) * 3]
+    near, far = (np.full((40, 40), level, np.uint8) for level in (101, 102))
+    assert not quantize(near, palette=palette, dither=1).indices.any()
+    assert quantize(far, palette=palette, dither=1).indices.mean() == pytest.approx(0.2, abs=0.03)

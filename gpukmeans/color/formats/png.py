@@ -116,17 +116,22 @@ def _deflate(data: np.ndarray) -> bytes:
     """One zlib stream from pieces compressed side by side, each knowing the bytes before it."""
     pieces = list(slabs(len(data), _PIECE))
     packed = [b""] * len(pieces)
+    # Little memory ends blocks early, so that their codes follow the parts of a small drawing.
+    memory = 5 if len(pieces) <= 2 else 8
 
     def compress(_: int, index: int) -> None:
         piece = pieces[index]
         before = data[max(0, piece.start - _WINDOW) : piece.start].tobytes()
         ending = zlib_ng.Z_FINISH if piece.stop == len(data) else zlib_ng.Z_SYNC_FLUSH
-        # The slowest level saves much only where there are long matches to find.
-        for level in (6, 9):
-            stream = zlib_ng.compressobj(level, wbits=-15, zdict=before)
-            packed[index] = stream.compress(data[piece].data) + stream.flush(ending)
-            if 4 * len(packed[index]) > piece.stop - piece.start:
-                break
+
+        def attempt(level: int, memory: int) -> bytes:
+            stream = zlib_ng.compressobj(level, wbits=-15, memLevel=memory, zdict=before)
+            return stream.compress(data[piece].data) + stream.flush(ending)
+
+        packed[index] = attempt(6, 8)
+        # The slowest level repays its time in a small picture, or one with long matches to find.
+        if 2 * len(data) < _PIECE or 3 * len(packed[index]) < piece.stop - piece.start:
+            packed[index] = min(packed[index], attempt(9, memory), key=len)
 
     share(compress, len(pieces), thread_count())
     return b"".join([b"\x78\xda", *packed, struct.pack(">I", zlib_ng.adler32(data.data))])

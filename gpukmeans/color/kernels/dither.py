@@ -27,6 +27,8 @@ from gpukmeans.backends.cpu.simd_memory import item, load, store
 RING = 16
 _BAND = 8
 """Rows diffused together."""
+_UNSEEN = float32(3.1)
+"""A squared error of one level in each channel. Dithering so little only swells the file."""
 _MASKING = float32(3)
 """How well texture hides bands. With less, dithering adds more grain than it removes banding."""
 
@@ -114,8 +116,9 @@ def diffuse(
                 color = int64(item(colors, y * width + x))
                 entry = home = int64(item(labels, color))
                 point = load(points, 4 * color, 4)
-                # An exact match stays, and absorbs the error: flat areas get no speckles.
-                if bits(point == load(near.points, 4 * home, 4)) != 15:
+                miss = point - load(near.points, 4 * home, 4)
+                # A close match stays, and absorbs the error: flat areas get no speckles.
+                if total(miss * miss) > _UNSEEN:
                     error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
                     error = multiply_add(load(errors, above + 4, 4), 3, error)
                     error = multiply_add(load(errors, here - 4, 4), 7, error)
