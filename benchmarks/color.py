@@ -1,7 +1,8 @@
 """Colour quantization beside libimagequant, in process, and beside the pngquant command.
 
-`--data` names a folder with `kodak/` and `photos/`, and optionally `screenshots/`. The other
-inputs ship with scikit-image. `--only` takes a group of images, "command" or "sizes".
+`--data` names a folder with `kodak/` and `photos/`, and optionally `screenshots/`, `icons/`
+and `wallpapers/`. The other inputs ship with scikit-image. `--only` takes a group of images,
+"command" or "sizes".
 """
 
 import argparse
@@ -29,7 +30,7 @@ from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import quantize
 from gpukmeans.backends.cpu.threads import thread_count
 
-SETTINGS = ((16, 0.0), (256, 0.0), (256, 1.0))
+SETTINGS = ((16, 0.0), (64, 0.0), (256, 0.0), (256, 1.0))
 SAMPLES = Path(skimage.data_dir)
 OTHER_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png")
 PERCEPTUAL_PIXELS = 400_000
@@ -65,8 +66,9 @@ def _inputs(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, l
         yield "kodak", sorted(options.data.glob("kodak/*.png"))
         for path in sorted(options.data.glob("photos/*")):
             yield f"large: {path.stem}", [path]
-        if screenshots := sorted(options.data.glob("screenshots/*.png")):
-            yield "screenshots", screenshots
+        for name in ("wallpapers", "screenshots", "icons"):
+            if paths := sorted(options.data.glob(f"{name}/*.png")):
+                yield name, paths
     yield "other photos", [SAMPLES / name for name in OTHER_PHOTOS]
     # A camera at high ISO: about a million distinct colours.
     smooth = np.asarray(Image.open(SAMPLES / "astronaut.png").resize((3500, 3500)))
@@ -106,7 +108,7 @@ def _in_process(groups: dict[str, list[Path]]) -> None:
                 target = 4 if dither else 3 if name == "kodak" else 10
                 verdicts.append((f"Speed-up, {what}", speed_up, target))
                 if name == "kodak" and not dither:
-                    target = 0.25 if colors == 16 else 0.4
+                    target = 0.4 if colors == 256 else 0.25
                     verdicts.append((f"PSNR gain, {what}", gains.mean(), target))
     for each in verdicts:
         verdict(*each)
