@@ -93,13 +93,11 @@ def _on_cluster(
         spans, costs = [piece.span for piece in pieces], costs._replace(dtype=data.layout.dtype)
         parts = ClusterParts(client, loaded, spans, costs, backend, work)
         yield parts.home_backend, parts
-    except (
-        TimeoutError,
-        distributed.CancelledError,
-        distributed.KilledWorker,
-        distributed.comm.CommClosedError,
-        distributed.client.ClosedClientError,
-    ) as error:
+    except (TimeoutError, distributed.CancelledError, distributed.KilledWorker) as error:
+        raise failed(error) from None
+    except Exception as error:  # what a lost scheduler raises depends on the moment and the version
+        if client.status == "running" and not isinstance(error, distributed.comm.CommClosedError):
+            raise
         raise failed(error) from None
     finally:
         client.close()

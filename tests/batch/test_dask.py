@@ -11,10 +11,11 @@ import pytest
 from distributed import Client
 from scipy.sparse import csr_array
 
-from gpukmeans import KMeans, KMedians
+from gpukmeans import KMeans, KMedians, batch
 from gpukmeans.backends.cuda.availability import unusable_reason
+from gpukmeans.sources.storage import StorageError
 from tests import truth
-from tests.batch.jobs import K, assert_same_fit, cluster, command, in_memory
+from tests.batch.jobs import Interrupt, K, assert_same_fit, cluster, command, in_memory
 from tests.batch.servers import dask_cluster
 
 CHUNKS = (9000, 0, 1, 14_999, 8000, 8000, 0), (5, 7)
@@ -139,6 +140,18 @@ def test_a_scheduler_that_is_gone(shards, out):
         reserved.bind(("127.0.0.1", 0))
         scheduler = f"--scheduler=tcp://127.0.0.1:{reserved.getsockname()[1]}"
         assert "Dask cluster at" in cluster(shards, out, scheduler, status=75).stderr
+
+
+def test_a_scheduler_lost_midway_keeps_the_checkpoint(shards, out, X, expected):
+    with (
+        dask_cluster(n_workers=1, processes=False, protocol="tcp") as local,
+        dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
+        pytest.raises(StorageError, match="Dask cluster at"),
+    ):
+        options = {"checkpoint_every": 1, "report": Interrupt(2, local.close)}
+        batch.cluster(shards, K, out, scheduler=local.scheduler_address, **options)
+    assert "Resumed after iteration 2" in cluster(shards, out).output
+    assert_same_fit(out, X, expected)
 
 
 def test_a_worker_killed_midway(client, X, expected):

@@ -42,7 +42,7 @@ class Frame:
         for _, data in store.chunks():
             stripes, grid = stripe(gpu, *data.shape)
             gpu.launch(SURVEY, grid, self.rows(data), stripes, found)
-        bits = arrays.to_host(found)
+        bits = arrays.to_host(found).copy()
         bits[1:2] = -bits[1:2]
         largest, smallest, spread = bits.view(np.float64).tolist()
 
