@@ -5,21 +5,18 @@ landmark they reproduce the kernel, and the method is exact.
 """
 
 import math
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres
 from gpukmeans.algorithms.spectral import choose_gamma, separated_groups
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.tasks import for_each, one_blas_thread
 from gpukmeans.sources.memory import MemorySource
 
 _EXACT_ROWS, _LANDMARKS = 1024, 512
@@ -38,17 +35,6 @@ class KernelSettings(Settings):
     coef0: float = 1.0
     n_components: int | None = None
     """The number of landmarks. None is every row of a small input."""
-
-
-_controller = cache(ThreadpoolController)
-_blas_lock = threading.RLock()
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """BLAS and LAPACK round differently with more threads. The limit is the whole process's."""
-    with _blas_lock, _controller().limit(limits=1, user_api="blas"):
-        yield
 
 
 def fit_kernel(
@@ -73,14 +59,18 @@ def fit_kernel(
     def against_landmarks(rows: Array) -> np.ndarray:
         return backend.to_host(_similarities(backend, kernel, rows, backend.asarray(landmarks)))
 
-    with _one_blas_thread():
+    with one_blas_thread():
         values, vectors = np.linalg.eigh(against_landmarks(backend.asarray(landmarks)))
         kept = values > _NEGLIGIBLE * values[-1]
         basis = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else 0 * vectors[:, :1]
-        coordinates = np.empty((sample.n_rows, basis.shape[1]))
-        for rows in slabs(sample.n_rows, _SLAB_CELLS // len(landmarks)):
-            x = sample.take(np.arange(rows.start, rows.stop))
-            coordinates[rows] = against_landmarks(x) @ basis
+    coordinates = np.empty((sample.n_rows, basis.shape[1]))
+
+    def embed(rows: slice) -> None:
+        x = sample.take(np.arange(rows.start, rows.stop))
+        np.matmul(against_landmarks(x), basis, out=coordinates[rows])
+
+    parts = slabs(sample.n_rows, _SLAB_CELLS // len(landmarks))
+    for_each(backend, embed, parts, sample.n_rows * basis.size / 8, uses_blas=True)
 
     embedded, best = MemorySource(backend, coordinates, sample.weights), None
     if groups is not None and settings.refine:
@@ -113,7 +103,7 @@ def _choose_kernel(
     else:
         gaps = backend.to_host(backend.open(rows, None).pairwise(rows, backend.xp.float64))
         squares = np.where(gaps > 1e-140, gaps, 0.0) ** 2
-        with _one_blas_thread():
+        with one_blas_thread():
             groups = separated_groups(backend, squares, settings.n_clusters)
             gamma = gamma or choose_gamma(squares, groups)
     return Kernel(
@@ -150,6 +140,6 @@ def kernel_distances(source: MemorySource, centres: KernelCentres) -> Iterator[t
         own = 1.0
         if kernel.name == "poly":
             own = _polynomial(xp, kernel, xp.sum(x * x, axis=1, keepdims=True))
-        with _one_blas_thread():
+        with one_blas_thread():
             dots = _similarities(backend, kernel, x, landmarks) @ coefficients
         yield rows, xp.clip(own + (norms - 2 * dots), 0.0, None)

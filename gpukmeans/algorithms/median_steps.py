@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.manhattan.block import ManhattanBlock
 from gpukmeans.backends.protocol import Step
+from gpukmeans.backends.tasks import for_each
 from gpukmeans.sources.groups import members
 from gpukmeans.sources.memory import MemorySource, MemoryTracking
 from gpukmeans.sources.protocol import Picked, Score
@@ -91,7 +92,8 @@ class _Run:
             return
         rows = np.flatnonzero(is_stale.take(self.labels))
         groups = members(self.labels[rows], len(is_stale))
-        self._block.share(
+        for_each(
+            self._source.backend,
             lambda cluster: self._read(cluster, rows[groups[cluster]]),
             np.flatnonzero(is_stale).tolist(),
             6 * len(rows) * self._source.n_features,

@@ -9,7 +9,7 @@ import numpy as np
 from gpukmeans.arrays import slabs
 from gpukmeans.backends.protocol import Backend, Block
 from gpukmeans.backends.select import select_backend
-from gpukmeans.metrics.inputs import Partition, as_rows, checked, indicators
+from gpukmeans.metrics.inputs import Partition, checked, dense_rows, indicators
 from gpukmeans.sources.checks import LARGEST_VALUE, SMALLEST_SCALE
 
 _SLAB_CELLS = 1 << 20
@@ -40,7 +40,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, backend: str = "auto") -> fl
 def _measured(
     X: Any, labels: Any, backend_name: str, with_radii: bool
 ) -> Iterator[tuple[Backend, "Dispersion"]]:
-    X = as_rows(X)
+    X = dense_rows(X)
     partition = Partition.of(labels, X.shape[0]).scorable()
     backend = select_backend(backend_name, X, X.shape[0] * X.shape[1])
     with backend.activate():
@@ -72,14 +72,14 @@ class Dispersion(NamedTuple):
         """Each cluster's rows are measured from one of them, and if need be again from its mean."""
         to_host, xp = backend.to_host, backend.xp
         masses = partition.masses(None if block.weights is None else to_host(block.weights))
-        anchors = block.take(backend.asarray(_one_row_each(partition)))
+        anchors = block.take(backend.asarray(one_row_each(partition)))
         anchors = to_host(backend.asarray(anchors, xp.float64))
-        sums = _moments(backend, block, partition.codes, anchors, np.zeros(anchors.shape))
+        sums = moments(backend, block, partition.codes, anchors, np.zeros(anchors.shape))
         shifts = sums[:, :-2] / masses[:, None]
         squares, excess = sums[:, -1].sum(), (shifts * sums[:, :-2]).sum()
         inertia, radii = squares - excess, masses * np.nan
         if with_radii or excess > _MOST_CANCELLED * squares:
-            sums = _moments(backend, block, partition.codes, anchors, shifts)
+            sums = moments(backend, block, partition.codes, anchors, shifts)
             inertia, radii = sums[:, -1].sum(), sums[:, -2] / masses
         origin = np.sort(anchors, axis=0)[len(anchors) // 2]
         return cls(origin, anchors - origin + shifts, masses, radii, float(inertia))
@@ -103,7 +103,7 @@ class Dispersion(NamedTuple):
         return float(backend.to_host(xp.concat(worst)).mean())
 
 
-def _one_row_each(partition: Partition) -> np.ndarray:
+def one_row_each(partition: Partition) -> np.ndarray:
     """A row of each cluster. A few evenly spaced rows usually hold them all."""
     n, k = len(partition.codes), len(partition.sizes)
     found = np.full(k, -1)
@@ -114,7 +114,7 @@ def _one_row_each(partition: Partition) -> np.ndarray:
     return found
 
 
-def _moments(
+def moments(
     backend: Backend, block: Block, codes: np.ndarray, anchors: np.ndarray, shifts: np.ndarray
 ) -> np.ndarray:
     """(k, d + 2): each cluster's weighted sums of row - anchor - shift, its length and square."""

@@ -69,7 +69,7 @@ class Partition(NamedTuple):
         return self.sizes.astype(float) if weights is None else np.bincount(self.codes, weights)
 
 
-def as_rows(X: Any) -> Array:
+def dense_rows(X: Any) -> Array:
     """X as a dense 2D array of numbers, where it already lives."""
     if is_sparse(X):
         raise TypeError(

@@ -9,20 +9,23 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.arrays import Array, like, slabs, to_host
-from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.sparse import is_sparse
-from gpukmeans.metrics.distances import TILE_CELLS, Tile, dense_tile, sparse_tile, usual_name
+from gpukmeans.backends.tasks import for_each
+from gpukmeans.metrics.distances import TILE_CELLS, Tile, tile_for, usual_name
 from gpukmeans.metrics.inputs import (
     Partition,
-    as_rows,
+    dense_rows,
     indicators,
     opened,
     take_rows,
 )
+from gpukmeans.metrics.squares import cosine_sums, square_sums
 from gpukmeans.sources.memory import MemorySource
 
 _SUM_CELLS = 1 << 21
 """The most sums, of one row's distances to one cluster, that exist at a time."""
+_CACHED_SIDE = 256
+_BY_MOMENTS: dict[Any, Any] = {"sqeuclidean": square_sums, "cosine": cosine_sums}
 
 
 def silhouette_samples(
@@ -39,14 +42,18 @@ def silhouette_samples(
     """
     metric = usual_name(metric)
     if is_sparse(X):
+        if metric not in ("euclidean", "cosine"):
+            raise ValueError(f"Sparse X takes the metric 'euclidean' or 'cosine', not {metric!r}.")
+        if kwds:
+            raise TypeError(f"Sparse X takes no metric parameters, but got {', '.join(kwds)}.")
         X, backend = X.tocsr(), "cpu"
     else:
-        X = as_rows(X)
-    with opened(X, backend, X.shape[0] ** 2 * X.shape[1]) as source:
-        partition = Partition.of(labels, source.n_rows).scorable()
-        if metric == "precomputed":
-            _check_precomputed(source)
-        return like(silhouettes(source, [partition], metric, kwds)[0, :], X)
+        X = dense_rows(X)
+    partition = Partition.of(labels, X.shape[0]).scorable()
+    partners = len(partition.sizes) if metric in _BY_MOMENTS else X.shape[0]
+    with opened(X, backend, math.prod(X.shape) * partners) as source:
+        table = _Table(source, [partition])
+        return like(table.silhouettes(_sums_in(metric, kwds, source, partition, table))[0, :], X)
 
 
 def silhouette_score(
@@ -61,8 +68,9 @@ def silhouette_score(
 ) -> float:
     """The mean of `silhouette_samples`. Higher is better.
 
-    The time grows with the square of the rows. `sample_size` scores a random subset instead: for
-    the same `random_state`, the one that scikit-learn scores.
+    The time grows with the square of the rows, except for cosine and squared Euclidean distances.
+    `sample_size` scores a random subset instead: for the same `random_state`, the one that
+    scikit-learn scores.
     """
     if sample_size is not None:
         X, labels = _subset(X, labels, sample_size, random_state, metric == "precomputed")
@@ -70,41 +78,48 @@ def silhouette_score(
     return float(to_host(values).mean())
 
 
-def silhouettes(
-    source: MemorySource,
-    partitions: Sequence[Partition],
-    metric: Any = "euclidean",
-    options: dict[str, Any] | None = None,
-) -> Array:
-    """(partitions, n): the rows' silhouettes in each partition, computing each distance once."""
-    weights = None if source.weights is None else source.host_weights()
-    table = _Table(source.backend, partitions, weights)
-    if source.sparse is not None:
-        tile = sparse_tile(source.sparse.astype(np.float64), metric, options or {})
-        return table.silhouettes(partial(table.sum_tiles, tile, 1))
-    if source.backend.name == "cpu" and metric == "euclidean" and not options:
-        from gpukmeans.metrics.cpu.pairs import distance_sums  # imports Numba
+def silhouettes(source: MemorySource, partitions: Sequence[Partition]) -> Array:
+    """(partitions, n): dense weighted rows' Euclidean silhouettes, finding each distance once."""
+    table = _Table(source, partitions)
+    return table.silhouettes(table.sum_euclidean)
 
-        layout = table.order, table.codes, table.weights, table.n_clusters
-        return table.silhouettes(partial(distance_sums, source.block, *layout))
-    tile = dense_tile(source, metric, options or {})
-    return table.silhouettes(partial(table.sum_tiles, tile, source.n_features))
+
+def _sums_in(
+    metric: Any,
+    options: dict[str, Any],
+    source: MemorySource,
+    partition: Partition,
+    table: "_Table",
+) -> Callable[[slice], Array]:
+    """The quickest way to a metric's sums, for unweighted rows."""
+    if metric in _BY_MOMENTS and not options:
+        sums_of = _BY_MOMENTS[metric](source, partition)
+        return lambda rows: sums_of(table.order[rows])
+    if source.sparse is not None:
+        from gpukmeans.metrics.cpu.sparse_pairs import SparsePairs  # imports Numba
+
+        return SparsePairs(source.rows(table.order), partition.sizes).sums
+    if metric == "euclidean" and not options:
+        return table.sum_euclidean
+    if metric == "precomputed":
+        _check_precomputed(source)
+    # A caller's function may not be safe in threads.
+    return partial(table.sum_tiles, tile_for(source, metric, options), not callable(metric))
 
 
 class _Table:
     """The rows sorted by cluster, with the clusters of all partitions numbered in one sequence."""
 
-    def __init__(
-        self, backend: Backend, partitions: Sequence[Partition], weights: np.ndarray | None
-    ) -> None:
-        self._backend = backend
+    def __init__(self, source: MemorySource, partitions: Sequence[Partition]) -> None:
+        self._source, self._backend = source, source.backend
+        weights = None if source.weights is None else source.host_weights()
         counts = [len(partition.sizes) for partition in partitions]
         self._firsts = np.cumsum([0, *counts], dtype=np.int32)
         self._masses = np.concatenate([partition.masses(weights) for partition in partitions])
         self._sizes = np.concatenate([partition.sizes for partition in partitions])
         codes = np.stack([partition.codes for partition in partitions])
         self.n_clusters = sum(counts)
-        self.order = np.lexsort(codes)
+        self.order = np.lexsort(codes.astype(np.min_scalar_type(max(counts))))  # radix sorts
         self.codes = np.ascontiguousarray(codes.T[self.order] + self._firsts[:-1])
         self.weights = np.ones(len(self.order)) if weights is None else weights[self.order]
 
@@ -138,30 +153,50 @@ class _Table:
         is_defined = backend.asarray(has_company) & (larger > 0)
         return xp.where(is_defined, (b - a) / xp.where(is_defined, larger, 1.0), 0.0)
 
-    def sum_tiles(self, tile: Tile, cells_per_row: int, rows: slice) -> Array:
+    def sum_euclidean(self, rows: slice) -> Array:
+        if self._backend.name != "cpu":
+            return self.sum_tiles(tile_for(self._source, "euclidean", {}), False, rows)
+        from gpukmeans.metrics.cpu.pairs import distance_sums  # imports Numba
+
+        layout = self.order, self.codes, self.weights, self.n_clusters
+        return distance_sums(self._source.block, *layout, rows)
+
+    def sum_tiles(self, tile: Tile, in_threads: bool, rows: slice) -> Array:
         """The sums for `silhouettes`, on any backend."""
-        backend, xp = self._backend, self._backend.xp
-        side = min(math.isqrt(TILE_CELLS), 4 * TILE_CELLS // cells_per_row)
+        backend, xp, (n, d) = (
+            self._backend,
+            self._backend.xp,
+            (len(self.order), self._source.n_features),
+        )
+        side = _CACHED_SIDE if backend.name == "cpu" else math.isqrt(TILE_CELLS)
         chosen = self.order[rows]
         sums = xp.zeros((self.n_clusters, len(chosen)), dtype=xp.float64, device=backend.device)
-        for others in slabs(len(self.order), side):
-            codes = self.codes[others]
-            # Sorted rows span few clusters, however many there are.
-            span = slice(int(codes.min()), int(codes.max()) + 1)
-            adder = sum(
-                indicators(backend, backend.asarray(column.copy()), span.start, span.stop)
-                for column in codes.T
-            ) * backend.asarray(self.weights[others])
-            for some in slabs(len(chosen), side):
-                distances = tile(chosen[some], self.order[others])
+
+        def add(some: slice) -> None:
+            x = self._source.take(chosen[some])
+            for others in slabs(n, min(2 * side, max(4 * TILE_CELLS // d, 256))):
+                distances = tile(x, self.order[others])
                 shift = rows.start + some.start - others.start
-                if -side < shift < side:  # a row is at no distance from itself, in any metric
+                if -x.shape[0] < shift < 2 * side:  # a row is at no distance from itself
                     itself = xp.eye(
                         *distances.shape, k=-shift, dtype=xp.bool, device=backend.device
                     )
                     distances = xp.where(itself, 0.0, distances)
+                span, adder = self._adder(others)
                 sums[span, some] += adder @ distances
+
+        parts = slabs(len(chosen), min(side, 4 * TILE_CELLS // d))
+        for_each(backend, add, parts, in_threads * 8 * n * len(chosen), uses_blas=True)
         return sums
+
+    def _adder(self, rows: slice) -> tuple[slice, Array]:
+        """The few clusters that some sorted rows span, and the matrix that sums into them."""
+        backend, codes = self._backend, self.codes[rows]
+        first, stop = int(codes.min()), int(codes.max()) + 1
+        each = (
+            indicators(backend, backend.asarray(column.copy()), first, stop) for column in codes.T
+        )
+        return slice(first, stop), sum(each) * backend.asarray(self.weights[rows])
 
 
 def _check_square(shape: tuple[int, ...]) -> None:
@@ -173,9 +208,10 @@ def _check_precomputed(source: MemorySource) -> None:
     xp, n = source.backend.xp, source.n_rows
     _check_square((n, source.n_features))
     noise = 100 * float(np.finfo(np.float32 if source.single else np.float64).eps)
-    for rows in slabs(n, TILE_CELLS // n):
+
+    def check(rows: slice) -> None:
         distances = source.take(np.arange(rows.start, rows.stop))
-        if xp.any(distances < 0):
+        if xp.min(distances) < 0:
             raise ValueError("The precomputed distance matrix contains negative values.")
         if xp.any(xp.reshape(distances, (-1,))[rows.start :: n + 1] > noise):
             raise ValueError(
@@ -183,11 +219,13 @@ def _check_precomputed(source: MemorySource) -> None:
                 "Use np.fill_diagonal(X, 0)."
             )
 
+    for_each(source.backend, check, slabs(n, TILE_CELLS // 8 // n), n * n)
+
 
 def _subset(X: Any, labels: Any, size: int, random_state: Any, is_square: bool) -> tuple[Any, Any]:
     if not isinstance(size, Integral) or size < 1:
         raise ValueError(f"sample_size must be a positive integer or None, not {size!r}.")
-    X = X.tocsr() if is_sparse(X) else as_rows(X)
+    X = X.tocsr() if is_sparse(X) else dense_rows(X)
     codes = Partition.of(labels, X.shape[0]).codes
     if not isinstance(random_state, np.random.RandomState | np.random.Generator):
         random_state = np.random.RandomState(random_state)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from gpukmeans.arrays import to_host
-from gpukmeans.metrics.inputs import Partition, as_rows, opened
+from gpukmeans.metrics.inputs import Partition, dense_rows, opened
 from gpukmeans.plots.common import (
     MUTED,
     PLAIN,
@@ -91,7 +91,7 @@ def centre_paths(
 def _look_at(
     X: Any, features: Sequence[int | str] | None, feature_names: Sequence[object] | None
 ) -> tuple[np.ndarray, Plane]:
-    rows = as_rows(X)
+    rows = dense_rows(X)
     with opened(rows, "auto", 0) as source:
         plane = Plane.of(source, column_names(X, feature_names, source.n_features), features)
         return plane.place_rows(source), plane

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from gpukmeans.arrays import to_host
 from gpukmeans.metrics.dispersion import Dispersion
-from gpukmeans.metrics.inputs import Partition, as_rows, opened
+from gpukmeans.metrics.inputs import Partition, dense_rows, opened
 from gpukmeans.metrics.silhouette import silhouettes
 from gpukmeans.plots.common import (
     ACCENT,
@@ -36,7 +36,7 @@ def silhouette(
     `clustering` is a fitted model or the rows' labels. Larger input is represented by about
     `sample_size` rows, drawn from every cluster and weighted by its size.
     """
-    rows = as_rows(X)
+    rows = dense_rows(X)
     with opened(rows, "auto", min(rows.shape[0], sample_size) ** 2 * rows.shape[1]) as source:
         whole = partition_of(X, clustering, source.n_rows).scorable()
         chosen = _from_each_cluster(whole, sample_size)
@@ -73,7 +73,7 @@ def profiles(
     """
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, not {max_features}.")
-    rows = as_rows(X)
+    rows = dense_rows(X)
     with opened(rows, "auto", 0) as source:
         names = column_names(X, feature_names, source.n_features)
         partition = partition_of(X, clustering, source.n_rows)

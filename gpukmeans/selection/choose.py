@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.seeding import draw_seed
-from gpukmeans.metrics.inputs import as_rows, opened
+from gpukmeans.metrics.inputs import dense_rows, opened
 from gpukmeans.selection.choice import Choice
 from gpukmeans.selection.sweep import measure
 from gpukmeans.selection.verdict import recommend
@@ -57,7 +57,7 @@ def choose_k(
     >>> choose_k(X, random_state=0).k, choose_k(rng.random((600, 3)), random_state=0).k
     (3, 1)
     """
-    X = as_rows(X)
+    X = dense_rows(X)
     tried = _candidates(ks)
     _check_count("n_references", n_references, 0)
     if n_references == 1:

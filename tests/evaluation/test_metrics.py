@@ -88,10 +88,14 @@ def test_hard_numbers(backend, name):
 def test_slabs_and_tiles_do_not_show(backend, monkeypatch):
     monkeypatch.setattr("gpukmeans.metrics.silhouette._SUM_CELLS", 3 * 512)
     monkeypatch.setattr("gpukmeans.metrics.silhouette.TILE_CELLS", 300**2)
+    monkeypatch.setattr("gpukmeans.metrics.squares._SLAB_CELLS", 1000)
     monkeypatch.setattr("gpukmeans.metrics.dispersion._SLAB_CELLS", 1000)
     X, labels = clustered(1301, 2, 3)
     values = metrics.silhouette_samples(backend.asarray(X), labels)
     np.testing.assert_allclose(to_host(values), true_silhouettes(X, labels), atol=1e-12)
+    for metric in ("cosine", "manhattan"):
+        found = metrics.silhouette_score(backend.asarray(X), labels, metric=metric)
+        assert found == pytest.approx(theirs.silhouette_score(X, labels, metric=metric), rel=1e-10)
     many = np.arange(1301) % 50
     expected = theirs.davies_bouldin_score(X, many)
     assert metrics.davies_bouldin_score(backend.asarray(X), many) == pytest.approx(expected)
@@ -124,11 +128,32 @@ def test_weighted_partitions_in_one_pass(backend, ks):
 )
 def test_other_metrics(backend, metric, options):
     X, labels = clustered(40, 3, 3)
-    X[7] = 0
+    X[7:10] = 0
     X = cdist(X, X) if metric == "precomputed" else X
     values = metrics.silhouette_samples(backend.asarray(X), labels, metric=metric, **options)
     expected = theirs.silhouette_samples(X, labels, metric=metric, **options)
     np.testing.assert_allclose(to_host(values), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+@pytest.mark.parametrize(
+    "name", ["timestamps", "tiny", "far row first", "far cluster", "duplicates"]
+)
+def test_sums_from_moments_match_sums_over_pairs(backend, name, metric):
+    X, labels = hard_inputs()[name]
+    rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
+    expected = theirs.silhouette_samples(cdist(rows, rows) ** 2, labels, metric="precomputed")
+    values = metrics.silhouette_samples(backend.asarray(X), labels, metric=metric)
+    # Rounding a unit row moves it by 1e-16, and these are as close as 1e-11.
+    np.testing.assert_allclose(
+        to_host(values), expected, atol=1e-4 if metric == "cosine" else 1e-10
+    )
+
+
+def test_sparse_rows_far_from_the_origin():
+    X, labels = hard_inputs()["timestamps"]
+    values = metrics.silhouette_samples(sparse.coo_array(X), labels)
+    np.testing.assert_allclose(values, true_silhouettes(X, labels), atol=1e-10)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -175,7 +200,13 @@ def test_threads_do_not_change_a_bit():
     for threads in (1, 2):
         with threadpool_limits(threads):
             values = metrics.silhouette_samples(X[:9000], labels[:9000])
-            results.append([*values, *(getattr(metrics, s)(X, labels) for s in SCORES[1:])])
+            others = [
+                metrics.silhouette_score(X[:1500], labels[:1500], metric=metric)
+                for metric in ("cosine", "manhattan", "chebyshev")
+            ]
+            results.append(
+                [*values, *others, *(getattr(metrics, s)(X, labels) for s in SCORES[1:])]
+            )
     assert results[0] == results[1]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gpukmeans.arrays import Array, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.tasks import for_each
 
 _CACHED_CELLS = 1 << 16
 
@@ -112,18 +113,4 @@ class ManhattanBlock(ArrayApiBlock):
         size = (
             padded(_CACHED_CELLS // width + 1, 16) if is_cpu else self.backend.slab_cells // width
         )
-        self.share(fill, list(slabs(count, size)), count * self.n_features * (4 + k / 8))
-
-    def share(self, task: Callable[[Any], None], items: list[Any], cycles: float) -> None:
-        """Call `task` for each item: on the CPU side by side, if all take enough `cycles`."""
-
-        def run(_: int, start: int, stop: int) -> None:
-            for item in items[start:stop]:
-                task(item)
-
-        if self.backend.name == "cpu":
-            from gpukmeans.backends.cpu.threads import Plan
-
-            Plan.of(len(items), cycles / len(items)).run(run)
-        else:
-            run(0, 0, len(items))
+        for_each(self.backend, fill, slabs(count, size), count * self.n_features * (4 + k / 8))
