@@ -29,6 +29,10 @@ class Settings:
     empty_clusters: str = "farthest"
     seed: int = 0
 
+    def tolerance(self, source: Source) -> float:
+        """Given centres promise scikit-learn's result, so their tolerance is exact."""
+        return shift_tolerance(source, self.tol, is_exact=callable(self.init))
+
 
 class Clustering(NamedTuple):
     """Arrays are on the source's backend. Labels and inertia belong to the centres."""
@@ -89,7 +93,7 @@ def _restarts(
     source: Source, settings: Settings, callback: Callable[[Iteration], object] | None
 ) -> Iterator[Clustering]:
     backend = source.backend
-    tolerance = shift_tolerance(source, settings.tol)
+    tolerance = settings.tolerance(source)
     refill = Refill(settings.empty_clusters, settings.seed)
 
     def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:

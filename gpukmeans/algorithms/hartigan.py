@@ -4,111 +4,144 @@ Hartigan's method moves one row at a time, allowing for how both means then move
 optima that hold Lloyd's. Between descents one centre jumps to a badly served row.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.columns import LANES, as_columns, cheapest, distances_from
+from gpukmeans.arrays import padded
+from gpukmeans.backends.cpu.cross import PANEL, as_panels, as_points, distances_to_four
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import lane_numbers, total, where
-from gpukmeans.backends.cpu.simd_memory import load, store
+from gpukmeans.backends.cpu.simd import bits, lowest_bit, multiply_add, splat, where
+from gpukmeans.backends.cpu.simd_memory import load, read_row, store
 
+_MOST_WORK = 160_000
+"""Panels weighed, times the cost of each. The search then takes about as long as seeding would."""
 _MOST_PASSES = 50
+_MARGIN = 1e-6
+"""Leaving must save this much more than joining costs, which rounding could not explain."""
+
+
+class _Rows(NamedTuple):
+    """After `X`, arrays are padded with weightless rows to whole panels."""
+
+    X: ndarray
+    panels: ndarray
+    weights: ndarray
+    labels: ndarray
+    choices: ndarray
+    """Where each would rather be."""
+    costs: ndarray
+    kept_costs: ndarray
+    """In the best clustering so far."""
 
 
 def search(X: ndarray, weights: ndarray, centres: ndarray, rng: np.random.Generator) -> ndarray:
     """Better centres for float64 rows of positive weight."""
-    n, k, best = len(X), len(centres), as_columns(centres)
+    (n, d), k, best = X.shape, len(centres), as_points(centres)
+    floats, integers = np.zeros((3, padded(n, PANEL))), np.zeros((2, padded(n, PANEL)), np.int32)
+    floats[0, :n] = weights
+    rows = _Rows(X, as_panels(X, PANEL), floats[0], *integers, *floats[1:])
     jumps = rng.random(min(k * k + 4, 128))
-    scratch = best.copy(), np.empty(n, np.int64), np.zeros(best.shape[1]), np.empty((2, n))
-    _search(X, weights, best, k, jumps, *scratch)
-    return best[:, :k].T.copy()
+    _search(rows, best, best.copy(), np.empty(k), jumps, _MOST_WORK // (d + 16))
+    return best[:k, :d].copy()
 
 
 @helper
-def _add(X: ndarray, row: int, weight: float, centres: ndarray, masses: ndarray, to: int) -> None:
-    masses[to] += weight
-    share = weight / masses[to]
-    for feature in range(X.shape[1]):
-        centres[feature, to] += share * (X[row, feature] - centres[feature, to])
+def _add(rows: _Rows, row: int, sign: float, centres: ndarray, masses: ndarray) -> None:
+    """Add the row to the mean of its cluster, or take it out."""
+    cluster, weight = rows.labels[row], sign * rows.weights[row]
+    masses[cluster] += weight
+    share, width = weight / masses[cluster], centres.shape[1]
+    for feature in range(0, width, 8):
+        mean = load(centres, cluster * width + feature, 8)
+        gaps = read_row(rows.X, row, feature, 8) - mean
+        store(centres, cluster * width + feature, multiply_add(gaps, share, mean))
 
 
 @helper
-def _distance(X: ndarray, row: int, centres: ndarray, cluster: int) -> float:
-    lane = cluster % LANES
-    distances = distances_from(X, row * X.shape[1], 1, centres, cluster - lane)
-    return total(where(lane_numbers(LANES) == lane, distances, 0.0))
+def _weigh(rows: _Rows, panel: int, centres: ndarray, masses: ndarray) -> int:
+    """Fill in a panel's choices and costs, and return a bit for each row that gains by moving.
+
+    Joining costs distance * mass / (mass + weight), and leaving saves the same with -weight.
+    """
+    at = panel * PANEL
+    weights, labels = load(rows.weights, at, PANEL), load(rows.labels, at, PANEL)
+    least, choices = splat(np.inf, PANEL), labels
+    own_distances = splat(0.0, PANEL)
+    own_price = own_distances
+    for first in range(0, len(masses), 4):
+        four = distances_to_four(rows.panels, panel, centres, first)
+        for j in range(4):
+            if first + j < len(masses):
+                is_own, shares = labels == first + j, weights * (1 / masses[first + j])
+                divisors = where(is_own, 1.0 - shares, 1.0 + shares)
+                prices = where(divisors > _MARGIN, four[j] / divisors, 0.0)
+                own_distances = where(is_own, four[j], own_distances)
+                own_price = where(is_own, prices, own_price)
+                choices = where(prices < least, first + j, choices)
+                least = where(prices < least, prices, least)
+    store(rows.choices, at, choices)
+    store(rows.costs, at, own_distances * weights)
+    return bits((least < own_price * (1 - _MARGIN)) & (weights > 0.0))
 
 
 @helper
-def _descend(
-    X: ndarray, weights: ndarray, centres: ndarray, k: int, labels: ndarray, masses: ndarray
-) -> None:
-    n, d = X.shape
-    for row in range(n):
-        cost, label = np.inf, 0
-        for first in range(0, k, LANES):
-            distances = distances_from(X, row * d, 1, centres, first)
-            cost, label = cheapest(distances, first, k, cost, label)
-        labels[row] = label
-    for cluster in range(k):
-        masses[cluster] = 0.0
-    for row in range(n):
-        _add(X, row, weights[row], centres, masses, labels[row])
-
-    row = unmoved = 0
-    for _ in range(_MOST_PASSES * n):
-        new = old = labels[row]
-        weight, mass = weights[row], masses[old]
-        if weight < mass * (1 - 1e-6):
-            # Leaving must save more than joining costs, by more than rounding could.
-            cost = _distance(X, row, centres, old) * (mass / (mass - weight) * 0.999999)
-            for first in range(0, k, LANES):
-                others = load(masses, first, LANES)
-                costs = distances_from(X, row * d, 1, centres, first) * (others / (others + weight))
-                costs = where(lane_numbers(LANES) == old - first, np.inf, costs)
-                cost, new = cheapest(costs, first, k, cost, new)
-        unmoved += 1
-        if new != old:
-            _add(X, row, -weight, centres, masses, old)
-            _add(X, row, weight, centres, masses, new)
-            labels[row], unmoved = new, 0
-        if unmoved == n:
-            break
-        row = row + 1 if row + 1 < n else 0
+def _descend(rows: _Rows, centres: ndarray, masses: ndarray) -> int:
+    """Give rows their nearest centre, then move them while that pays. Counts the panels weighed."""
+    n_panels = len(rows.panels)
+    for cluster in range(len(masses)):
+        masses[cluster] = np.inf  # no row can move such a mean, so prices are distances
+    weighed = settled = 0
+    panel = 0
+    while settled < n_panels and weighed < _MOST_PASSES * len(rows.X):
+        movers = _weigh(rows, panel, centres, masses)
+        weighed += 1
+        if weighed == n_panels:
+            for cluster in range(len(masses)):
+                masses[cluster] = 0.0
+            for row in range(len(rows.X)):
+                rows.labels[row] = rows.choices[row]
+                _add(rows, row, 1.0, centres, masses)
+        elif weighed > n_panels:
+            settled = 0 if movers else settled + 1
+            if movers:
+                row = panel * PANEL + lowest_bit(movers)
+                _add(rows, row, -1.0, centres, masses)
+                rows.labels[row] = rows.choices[row]
+                _add(rows, row, 1.0, centres, masses)
+                continue
+        panel = panel + 1 if panel + 1 < n_panels else 0
+    return weighed
 
 
 @helper
 def _copy(source: ndarray, target: ndarray) -> None:
-    for at in range(0, source.size, LANES):
-        store(target, at, load(source, at, LANES))
+    for at in range(0, source.size, PANEL):
+        store(target, at, load(source, at, PANEL))
 
 
 @kernel
 def _search(
-    X: ndarray,
-    weights: ndarray,
-    best: ndarray,
-    k: int,
-    jumps: ndarray,
-    centres: ndarray,
-    labels: ndarray,
-    masses: ndarray,
-    costs: ndarray,
+    rows: _Rows, best: ndarray, centres: ndarray, masses: ndarray, jumps: ndarray, budget: int
 ) -> None:
-    """Improve `best`. The last four are scratch; `costs` holds running sums of the rows' costs."""
-    least, kept = np.inf, 0
+    """Improve `best`, until the jumps or the `budget` of panels run out. The rest is scratch."""
+    least = np.inf
     for jump in range(len(jumps)):
-        _descend(X, weights, centres, k, labels, masses)
+        budget -= _descend(rows, centres, masses)
         inertia = 0.0
-        for row in range(len(X)):
-            inertia += weights[row] * _distance(X, row, centres, labels[row])
-            costs[1 - kept, row] = inertia
+        for row in range(len(rows.X)):
+            inertia += rows.costs[row]
         if inertia < least:
-            least, kept = inertia, 1 - kept
+            least = inertia
             _copy(centres, best)
+            _copy(rows.costs, rows.kept_costs)
+        if budget < 0:
+            break
         _copy(best, centres)
-        row = 0
-        while costs[kept, row] < jumps[jump] * least:
+        row, left = 0, jumps[jump] * least
+        while row + 1 < len(rows.X) and rows.kept_costs[row] < left:
+            left -= rows.kept_costs[row]
             row += 1
-        for feature in range(X.shape[1]):
-            centres[feature, jump % k] = X[row, feature]
+        for feature in range(rows.X.shape[1]):
+            centres[jump % len(masses), feature] = rows.X[row, feature]

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpukmeans.algorithms.fit import Iteration, Settings
 from gpukmeans.algorithms.start import Starter
-from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
 
@@ -144,7 +143,7 @@ def fit_minibatch(
 ) -> tuple[Stream, float]:
     """The last state, and an estimate of its inertia from the batches."""
     stream, size = begin(source, settings), min(settings.batch_size, source.n_rows)
-    tolerance, mean_weight = shift_tolerance(source, settings.tol), _mean_weight(source)
+    tolerance, mean_weight = settings.tolerance(source), _mean_weight(source)
     is_whole, patience = size == source.n_rows, settings.max_no_improvement
     batches = None if is_whole else _batches(source, size, settings.seed)
     smoothed, least, waited = 0.0, math.inf, 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.lloyd import Runs, lloyd
-from gpukmeans.algorithms.merging import merge_cheapest, most_candidates
+from gpukmeans.algorithms.merging import cheapest_merge, merge_cheapest, most_candidates
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.sources.memory import MemorySource, coarsen
 
@@ -19,6 +19,9 @@ _WORTHWHILE = 2e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
 _SHORT_RUN, _LONG_RUN = 3, 5
 """Lloyd iterations after a split, and after a merge."""
+_CLEAR = 4.0
+"""Clusters are clear, and need no round, when any merge costs this many times the largest error
+that a split could remove. Even a perfect lattice in the plane stays below it."""
 _FAR = 16.0
 """A row is far when its squared distance is this many times the mean in its cluster."""
 
@@ -39,6 +42,10 @@ def refine(
     k, to_host = len(centres), sample.backend.to_host
     weights = sample.host_weights()
     best = _settle(sample, weights, centres, _SHORT_RUN, 0.0)
+    errors = np.bincount(best.labels, weights * best.distances, k)
+    masses = np.bincount(best.labels, weights, k)
+    if cheapest_merge(best.centres, masses) > _CLEAR * coarsen(errors.max()):
+        return best.centres
     count = min(max(k // 2, 2), most_candidates(sample.n_features) // 4 + 1)
     failures = 0
     for _ in range(rounds):

@@ -8,7 +8,6 @@ import numpy as np
 from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.fit import Clustering, Settings, best_of, check_fits, results, starts
 from gpukmeans.algorithms.lloyd import lloyd
-from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.batch.checkpoint import Progress
 from gpukmeans.batch.events import Report
@@ -20,7 +19,7 @@ CHECKPOINT_SECONDS = 60.0
 def begin(source: PartedSource, settings: Settings) -> Progress:
     check_fits(source, settings.n_clusters)
     centres = [source.backend.to_host(batch) for _, batch in starts(source, settings)]
-    none, tolerance = np.zeros(settings.n_init, np.int64), shift_tolerance(source, settings.tol)
+    none, tolerance = np.zeros(settings.n_init, np.int64), settings.tolerance(source)
     return Progress(np.concatenate(centres), none, none.astype(bool), tolerance)
 
 

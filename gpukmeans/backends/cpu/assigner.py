@@ -40,15 +40,11 @@ def _precisions(k: int, d: int) -> list[int]:
     return [p for p in available if _row_cycles(k, d, p) < 0.8 * _row_cycles(k, d, 32)] + [32]
 
 
-def aligned_zeros(*sizes: int) -> list[ndarray]:
-    """Zeroed float32 arrays that each start on a cache line."""
-    memory = np.zeros(sum(sizes) + 16 * len(sizes) + 16, np.float32)
-    start = -memory.__array_interface__["data"][0] % 64 // 4
-    arrays = []
-    for size in sizes:
-        arrays.append(memory[start : start + size])
-        start += padded(size, 16)
-    return arrays
+def aligned_empty(size: int, dtype: type) -> ndarray:
+    """An array that starts on a cache line."""
+    memory = np.empty(size + 16, dtype)
+    start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[start : start + size]
 
 
 def _new_filter(k: int, d: int, precision: int) -> Filter:
@@ -58,18 +54,19 @@ def _new_filter(k: int, d: int, precision: int) -> Filter:
 
 
 def _new_tile(k: int, d: int) -> Tile:
-    heights = padded(d, 8), k + 4, 2, 8
-    words, floors, nearest, lanes = aligned_zeros(*(height * TILE_ROWS for height in heights))
-    norms, units, residuals, labels, ceilings, firsts, seconds, lifts = lanes.reshape(8, -1)
+    height = padded(d, 8)
+    lines = aligned_empty((10 + height + k + 4) * TILE_ROWS, np.float32).reshape(-1, TILE_ROWS)
+    lines.fill(0)
+    norms, units, residuals, labels, ceilings, firsts, seconds, lifts = lines[:8]
     return Tile(
-        Codes(words.reshape(-1, TILE_ROWS), norms, units, residuals),
-        floors,
+        Codes(lines[10 : 10 + height], norms, units, residuals),
+        lines[10 + height :].ravel(),
         labels.view(np.int32),
         ceilings,
         firsts,
         seconds,
         lifts,
-        nearest.view(np.float64),
+        lines[8:10].ravel().view(np.float64),
         contests=np.empty((k + 1, 2), np.int64),
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, minimum, multiply_add, splat, sqrt, total
 from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, read_row, store, store_first
@@ -27,8 +28,16 @@ def as_panels(rows: ndarray, multiple: int) -> ndarray:
     return panels
 
 
+def as_points(rows: ndarray) -> ndarray:
+    """Float64 rows, padded with zeros to multiples of four rows and eight features."""
+    n, d = rows.shape
+    points = np.zeros((padded(n, 4), padded(d, 8)))
+    points[:n, :d] = rows
+    return points
+
+
 @helper
-def _to_four(panels: ndarray, panel: int, points: ndarray, first: int) -> Any:
+def distances_to_four(panels: ndarray, panel: int, points: ndarray, first: int) -> Any:
     """Squared distances from a panel to four consecutive float64 points."""
     d, width = panels.shape[1], points.shape[1]
     a = b = c = e = splat(0.0, PANEL)
@@ -56,7 +65,7 @@ def fill_pairwise(
                 store(points, i * points.shape[1] + feature, read_row(X, first + i, feature, 8))
         for panel in range(len(panels)):
             for i in range(0, count, 4):
-                four = _to_four(panels, panel, points, i)
+                four = distances_to_four(panels, panel, points, i)
                 for j in range(min(4, count - i)):
                     at = (first + i + j) * k + panel * PANEL
                     store_first(out, at, sqrt(four[j]), k - panel * PANEL)
@@ -84,7 +93,7 @@ def try_candidates(
         for group in range(first_group, last_group):
             for trial in range(0, trials, 4):
                 for at in range(group * GROUP, (group + 1) * GROUP, PANEL):
-                    four = _to_four(panels, at // PANEL, points, trial)
+                    four = distances_to_four(panels, at // PANEL, points, trial)
                     factors, before = load(weights, at, PANEL), load(current, run * n + at, PANEL)
                     for j in range(4):
                         if trial + j < trials:

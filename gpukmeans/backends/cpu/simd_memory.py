@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from gpukmeans.backends.cpu.processor import SMALLEST_MASKED_LOAD
 from gpukmeans.backends.cpu.simd import (
     I32,
     Vector,
@@ -128,26 +129,30 @@ def read_row(_: Any, X: Any, row: Any, feature: Any, lanes: Any) -> Any:
         left = builder.sub(builder.extract_value(array.shape, 1), args[2])
         mask = _first_lanes(builder, left, count)
 
-        # One load may run on into the next rows, but never past the array.
-        if X.layout == "C":
-            last = builder.mul(builder.sub(array.nitems, _I64(count)), size)
-            is_plain = builder.icmp_signed("<=", offset, last)
+        pointer, zeros = builder.bitcast(start, raw_type.as_pointer()), ir.Constant(raw_type, None)
+        if X.layout == "C" and size.constant >= SMALLEST_MASKED_LOAD:
+            name = f"llvm.masked.load.{suffix(raw_type)}.p0"
+            raw = call(builder, name, raw_type, pointer, I32(1), mask, zeros)
         else:
-            is_whole = builder.icmp_signed(">=", left, _I64(count))
-            is_plain = builder.and_(is_whole, builder.icmp_signed("==", stride, size))
-        with builder.if_else(is_plain, likely=X.layout == "C" or None) as (plain, scattered):
-            with plain:
-                loaded = builder.load(builder.bitcast(start, raw_type.as_pointer()), align=1)
-                loaded = builder.select(mask, loaded, ir.Constant(raw_type, None))
-                plain_block = builder.block
-            with scattered:
-                steps = ir.Constant(ir.VectorType(_I64, count), list(range(count)))
-                offsets = builder.mul(steps, repeat(builder, stride, count))
-                gathered = _gather(builder, start, offsets, mask, raw_type)
-                scattered_block = builder.block
-        raw = builder.phi(raw_type)
-        raw.add_incoming(loaded, plain_block)
-        raw.add_incoming(gathered, scattered_block)
+            # One load may run on into the next rows, but never past the array.
+            if X.layout == "C":
+                last = builder.mul(builder.sub(array.nitems, _I64(count)), size)
+                is_plain = builder.icmp_signed("<=", offset, last)
+            else:
+                is_whole = builder.icmp_signed(">=", left, _I64(count))
+                is_plain = builder.and_(is_whole, builder.icmp_signed("==", stride, size))
+            with builder.if_else(is_plain, likely=X.layout == "C" or None) as (plain, scattered):
+                with plain:
+                    loaded = builder.select(mask, builder.load(pointer, align=1), zeros)
+                    plain_block = builder.block
+                with scattered:
+                    steps = ir.Constant(ir.VectorType(_I64, count), list(range(count)))
+                    offsets = builder.mul(steps, repeat(builder, stride, count))
+                    gathered = _gather(builder, start, offsets, mask, raw_type)
+                    scattered_block = builder.block
+            raw = builder.phi(raw_type)
+            raw.add_incoming(loaded, plain_block)
+            raw.add_incoming(gathered, scattered_block)
         if is_half:
             return cast_lanes(builder, _widen_half(builder, raw), types.float32, types.float64)
         return cast_lanes(builder, raw, X.dtype, types.float64)

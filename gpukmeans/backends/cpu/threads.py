@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
-_CYCLES_WORTH_A_THREAD = 300_000
+_CYCLES_WORTH_A_THREAD = 400_000
 _CYCLES_BETWEEN_INTERRUPTS = 50_000_000
 
 _pool = cache(lambda: ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpukmeans"))

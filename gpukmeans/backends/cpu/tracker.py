@@ -9,7 +9,7 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.assigner import (
     NO_DRIFT,
     Assigner,
-    aligned_zeros,
+    aligned_empty,
     in_fours,
     reading_cycles,
     scoring_cycles,
@@ -21,6 +21,9 @@ from gpukmeans.backends.protocol import Step
 
 _PRIVATE_SUM_BYTES = 1 << 19
 """Larger sums are shared under locks: a copy for each worker would cost more to merge."""
+_GAP_LIMBS = 8
+"""Unused room after each copy. A processor that strides through one worker's limbs would otherwise
+prefetch the next worker's, and the two cores would fight over them."""
 
 
 class CpuTracker:
@@ -43,8 +46,10 @@ class CpuTracker:
         self._is_private = 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES
         copies = workers if self._is_private else 1
         locks = np.zeros(k if copies < workers else 0, np.int32)
-        (memory,) = aligned_zeros(2 * copies * runs * math.prod(shape))
-        limbs = memory.view(np.float64).reshape(copies, runs, *shape)
+        size, gap = runs * math.prod(shape), _GAP_LIMBS * math.prod(shape[1:]) * (copies > 1)
+        memory = aligned_empty(copies * (size + gap), np.float64).reshape(copies, -1)
+        limbs = memory[:, :size].reshape(copies, runs, *shape)
+        limbs.fill(0)
         rounders = np.array(grid.rounders)
         self._sums = [
             [Sums(limbs[worker % copies, run], rounders, locks) for worker in range(workers)]
