@@ -15,8 +15,8 @@ from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits, lowest_bit, multiply_add, splat, where
 from gpukmeans.backends.cpu.simd_memory import load, read_row, store
 
-_MOST_WORK = 160_000
-"""Panels weighed, times the cost of each. The search then takes about as long as seeding would."""
+_WORK_A_CENTRE = 14_000
+"""Panels weighed, times the cost of each. The search then takes about as long as seeding."""
 _MOST_PASSES = 50
 _MARGIN = 1e-6
 """Leaving must save this much more than joining costs, which rounding could not explain."""
@@ -36,14 +36,20 @@ class _Rows(NamedTuple):
     """In the best clustering so far."""
 
 
-def search(X: ndarray, weights: ndarray, centres: ndarray, rng: np.random.Generator) -> ndarray:
-    """Better centres for float64 rows of positive weight."""
+def search(
+    X: ndarray, weights: ndarray, centres: ndarray, rng: np.random.Generator, stands_for: int = 0
+) -> ndarray:
+    """Better centres for float64 rows of positive weight.
+
+    It tries harder if they stand for many rows, beside whose cost its own is small.
+    """
     (n, d), k, best = X.shape, len(centres), as_points(centres)
     floats, integers = np.zeros((3, padded(n, PANEL))), np.zeros((2, padded(n, PANEL)), np.int32)
     floats[0, :n] = weights
     rows = _Rows(X, as_panels(X, PANEL), floats[0], *integers, *floats[1:])
     jumps = rng.random(min(k * k + 4, 128))
-    _search(rows, best, best.copy(), np.empty(k), jumps, _MOST_WORK // (d + 16))
+    budget = max(_WORK_A_CENTRE * k // (d + 16), stands_for // 4)
+    _search(rows, best, best.copy(), np.empty(k), jumps, budget)
     return best[:k, :d].copy()
 
 

@@ -15,6 +15,8 @@ class Runs(NamedTuple):
     """Finished runs. `tracking` holds the labels that belong to `centres`."""
 
     centres: Array
+    means: Array
+    """Where one more iteration would take the centres."""
     weights: Array
     tracking: Tracking
     log: list[tuple[Array, Array, Array]]
@@ -64,7 +66,7 @@ def lloyd(
         running = running & ~(moving & ((means.shift <= tolerance) | (n_iter >= max_iter)))
         if watch:
             watch(tick, moving, centres, means.shift)
-    return Runs(centres, means.weights, tracking, log)
+    return Runs(centres, means.centres, means.weights, tracking, log)
 
 
 def inertia_history(source: Source, runs: Runs, run: int, inertia: float) -> np.ndarray:

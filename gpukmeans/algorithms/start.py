@@ -12,6 +12,7 @@ from gpukmeans.sources.protocol import Guide, Source
 
 _TINY_CELLS = 1 << 13
 """Problems with no more rows * clusters than this get the thorough search."""
+_FEW_CENTRES = 24
 _SAMPLE_CELLS = 1 << 23
 _MOST_ROUNDS = 8
 _CHEAP_WORK = 1e9
@@ -94,7 +95,7 @@ class Starter:
         return Guide(rough, inertia / float(probe.host_weights().sum()))
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms import hartigan, refine, wide  # these import Numba
+        from gpukmeans.algorithms import condensing, hartigan, splitting, wide  # these import Numba
 
         source, k = self._source, self._k
         if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:
@@ -114,7 +115,9 @@ class Starter:
             wanted = max(4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
             size = max(needed, min(wanted, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
+        if k <= _FEW_CENTRES:
+            return condensing.refine(self._sample, centres, rng)
         # Rounds on a large share of costly data soon take longer than the fit that they serve.
         budget = max(4 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
         rounds = min(int(budget / self._sample.n_rows), self._most_rounds)
-        return refine.refine(self._sample, centres, rounds, rng)
+        return splitting.refine(self._sample, centres, rounds, rng)

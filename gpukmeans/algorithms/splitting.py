@@ -1,63 +1,44 @@
-"""Escaping Lloyd's local optima, on a sample.
+"""Escaping Lloyd's local optima when the centres are many.
 
 A round splits the clusters with the most error, lets the extra centres settle, and merges as many
 of the cheapest pairs. Centres thus move from where they help least to where they help most. The
 round is kept if it lowers the inertia.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
-from gpukmeans.algorithms.lloyd import Runs, lloyd
-from gpukmeans.algorithms.merging import cheapest_merge, merge_cheapest, most_candidates
+from gpukmeans.algorithms.merging import merge_cheapest, most_candidates
 from gpukmeans.algorithms.seeding import TIE
+from gpukmeans.algorithms.trial import Trial, clusters_after, iterate
 from gpukmeans.sources.memory import MemorySource, coarsen
 
 _WORTHWHILE = 2e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
 _SHORT_RUN, _LONG_RUN = 3, 5
 """Lloyd iterations after a split, and after a merge."""
-_CLEAR = 4.0
-"""Clusters are clear, and need no round, when any merge costs this many times the largest error
-that a split could remove. Even a perfect lattice in the plane stays below it."""
 _FAR = 16.0
 """A row is far when its squared distance is this many times the mean in its cluster."""
-
-
-class _Solution(NamedTuple):
-    """On the host."""
-
-    centres: np.ndarray
-    labels: np.ndarray
-    distances: np.ndarray
-    inertia: float
 
 
 def refine(
     sample: MemorySource, centres: np.ndarray, rounds: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Centres with no more inertia on the sample, after at most `rounds` rounds."""
-    k, to_host = len(centres), sample.backend.to_host
-    weights = sample.host_weights()
-    best = _settle(sample, weights, centres, _SHORT_RUN, 0.0)
-    errors = np.bincount(best.labels, weights * best.distances, k)
-    masses = np.bincount(best.labels, weights, k)
-    if cheapest_merge(best.centres, masses) > _CLEAR * coarsen(errors.max()):
+    k, best = len(centres), _settle(sample, centres, _SHORT_RUN, 0.0)
+    if best.is_clear():
         return best.centres
     count = min(max(k // 2, 2), most_candidates(sample.n_features) // 4 + 1)
     failures = 0
     for _ in range(rounds):
         if best.inertia == 0 or failures >= 2:
             break
-        tolerance = 1e-3 * best.inertia / float(weights.sum())
-        grown = _iterate(sample, _split(sample, weights, best, count, rng), _SHORT_RUN, tolerance)
-        centres = to_host(grown.centres)[0]
-        centres = merge_cheapest(centres, to_host(grown.weights)[0], len(centres) - k)
-        trial = _settle(sample, weights, centres, _LONG_RUN, tolerance)
+        tolerance = 1e-3 * best.inertia / float(best.weights.sum())
+        grown = _split(sample, best, count, rng)
+        means, weights = clusters_after(sample, grown, _SHORT_RUN, tolerance)
+        merged = merge_cheapest(means, weights, len(grown) - k)
+        trial = _settle(sample, merged, _LONG_RUN, tolerance)
         if trial.inertia > best.inertia * (1 - _WORTHWHILE):
-            # A round that found its way back to the same clusters shows that they are clear.
+            # A round that found its way back to the same clusters shows that none are better.
             failures += 2 if np.mean(trial.labels == best.labels) > 0.995 else 1
             count = max(count // 2, 1)
         if trial.inertia < best.inertia * (1 - TIE):
@@ -65,40 +46,21 @@ def refine(
     return best.centres
 
 
-def _iterate(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: float) -> Runs:
-    return lloyd(sample, sample.backend.asarray(centres[None]), n_iter, tolerance, Refill("keep"))
+def _settle(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: float) -> Trial:
+    runs = iterate(sample, centres, n_iter, tolerance)
+    return Trial.of(sample, runs.centres[0, ...], runs.tracking.labels(0))
 
 
-def _settle(
-    sample: MemorySource, weights: np.ndarray, centres: np.ndarray, n_iter: int, tolerance: float
-) -> _Solution:
-    to_host = sample.backend.to_host
-    runs = _iterate(sample, centres, n_iter, tolerance)
-    settled, labels = runs.centres[0, ...], runs.tracking.labels(0)
-    distances = sample.host_distances(settled, labels)
-    return _Solution(
-        to_host(settled), to_host(labels), distances, float(np.sum(weights * distances))
-    )
-
-
-def _split(
-    sample: MemorySource,
-    weights: np.ndarray,
-    solution: _Solution,
-    count: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
+def _split(sample: MemorySource, trial: Trial, count: int, rng: np.random.Generator) -> np.ndarray:
     """The centres, and after them one more for each of `count` clusters and each far group."""
-    centres, labels, distances, inertia = solution
-    k = len(centres)
-    costs = weights * distances
-    errors = coarsen(np.bincount(labels, costs, k))
+    centres, labels, weights, distances, costs, inertia = trial
+    k, errors = len(centres), coarsen(trial.totals(costs))
     lots = costs / rng.standard_exponential(len(costs))
 
     # Two centres a hair apart cut a cluster through its mean, across the way to one of its rows.
     worst = np.argsort(-errors * rng.uniform(0.7, 1.0, k), kind="stable")[:count]
     # A far group would only tag along with one half, so it gets a centre on one of its rows.
-    is_far = distances * np.bincount(labels, weights, k)[labels] > _FAR * errors[labels]
+    is_far = distances * trial.totals(weights)[labels] > _FAR * errors[labels]
     far = np.flatnonzero(is_far)
     far_errors = coarsen(np.bincount(labels[far], costs[far], k))
     remote = np.argsort(-far_errors, kind="stable")[:count]
