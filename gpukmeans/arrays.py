@@ -12,13 +12,14 @@ import numpy as np
 Array: TypeAlias = Any
 """An array of any library that follows the array API standard."""
 
+_NUMPY_TYPES = np.ndarray, np.generic
 _DLPACK_HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
 def is_foreign(value: object) -> bool:
     """Whether `value` is an array of a library other than NumPy."""
-    return not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__dlpack_device__")
+    return not isinstance(value, _NUMPY_TYPES) and hasattr(value, "__dlpack_device__")
 
 
 def on_gpu(value: Any) -> bool:

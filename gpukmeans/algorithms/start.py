@@ -16,6 +16,8 @@ _FEW_CENTRES = 24
 _SAMPLE_CELLS = 1 << 23
 _MOST_ROUNDS = 8
 _CHEAP_WORK = 1e9
+_SETTLING_PASSES = 20
+"""On a small share of the rows, these cost less than the passes over all rows that they save."""
 
 
 def seeding_size(k: int) -> int:
@@ -95,7 +97,7 @@ class Starter:
         return Guide(rough, inertia / float(probe.host_weights().sum()))
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms import condensing, hartigan, splitting, wide  # these import Numba
+        from gpukmeans.algorithms import condensing, hartigan, splitting, trial, wide  # these import Numba
 
         source, k = self._source, self._k
         if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:
@@ -115,9 +117,14 @@ class Starter:
             wanted = max(4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
             size = max(needed, min(wanted, self._affordable(_SAMPLE_CELLS)))
             self._sample = self._draw(size, source.backend.asarray(centres))
+        sample = self._sample
         if k <= _FEW_CENTRES:
-            return condensing.refine(self._sample, centres, rng)
-        # Rounds on a large share of costly data soon take longer than the fit that they serve.
-        budget = max(4 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
-        rounds = min(int(budget / self._sample.n_rows), self._most_rounds)
-        return splitting.refine(self._sample, centres, rounds, rng)
+            centres = condensing.refine(sample, centres, rng)
+        else:
+            # Rounds on a large share of costly data soon take longer than the fit that they serve.
+            budget = max(4 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
+            rounds = min(int(budget / sample.n_rows), self._most_rounds)
+            centres = splitting.refine(sample, centres, rounds, rng)
+        if source.n_rows < 12 * sample.n_rows:
+            return centres
+        return trial.clusters_after(sample, centres, _SETTLING_PASSES)[0]

@@ -1,5 +1,6 @@
 """What every estimator shares: reading input and parameters, and applying the fitted model."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukmeans.algorithms.family import Fitted, fit_member, measuring, nearest
@@ -208,10 +209,16 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         """For the progress bar: the restarts, and the most reports from each."""
         return self._n_init, self.max_iter
 
+    def _validate_params(self) -> None:
+        """Defaults need no check, and checking them all would be an eighth of a small fit."""
+        values = ((name, getattr(self, name), default) for name, default in self._defaults())
+        chosen = {name: value for name, value, default in values if value is not default}
+        validate_parameter_constraints(self._parameter_constraints, chosen, type(self).__name__)
+
     @classmethod
-    @cache  # reading the signature anew is a tenth of a small fit
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
+    @cache
+    def _defaults(cls) -> list[tuple[str, Any]]:
+        return [(name, item.default) for name, item in inspect.signature(cls).parameters.items()]
 
     def __getstate__(self) -> dict[str, Any]:
         """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""

@@ -1,6 +1,7 @@
 """Launching the sweep kernel: its scratch memory, its threads and the filter's precision."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy import ndarray
@@ -32,6 +33,7 @@ def _row_cycles(k: int, d: int, precision: int) -> float:
     return reading_cycles(d, precision) + scoring_cycles(k, d, precision)
 
 
+@lru_cache
 def _precisions(k: int, d: int) -> list[int]:
     """Those worth trying, the fastest first. Each is more accurate than the one before."""
     available = (
@@ -138,7 +140,7 @@ class Assigner:
             cycles = 4 + _row_cycles(self._k, d, self.precision) * min(0.1 + 1.5 * scored / n, 1)
             self._plan = Plan.within(self.workers, n, cycles, GAIN_ROWS)
         if self._is_too_coarse(scored, measured):
-            del self._precisions[0]
+            self._precisions = self._precisions[1:]
             self._filter = _new_filter(self._k, centres.shape[1], self.precision)
 
     def _is_too_coarse(self, scored: int, measured: int) -> bool:

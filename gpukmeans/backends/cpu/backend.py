@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import Array, padded, read_only
+from gpukmeans.arrays import Array, padded, read_only, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
@@ -41,6 +41,9 @@ class CpuBackend(ArrayApiBackend):
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")
+
+    def asarray(self, array: Any, dtype: Any = None) -> ndarray:
+        return np.asarray(to_host(array), dtype)
 
     def open(self, X: Array, weights: Array | None) -> Block:
         return CpuBlock(self.asarray(X), weights)
