@@ -6,29 +6,70 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import cut_tree, ward
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
 
 from gpukmeans import KMeans
+from gpukmeans.algorithms import hartigan
 from gpukmeans.algorithms.merging import merge_cheapest
+from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.algorithms.trial import Trial
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Guide
 from tests import truth
 
-GRID = 8.0 * np.array(list(itertools.product(range(8), repeat=2)))
+
+def grid(side):
+    return 8.0 * np.array(list(itertools.product(range(side), repeat=2)))
 
 
-def finds_the_grid(**settings):
-    X = np.repeat(GRID, 200, axis=0) + np.random.default_rng(0).normal(size=(200 * len(GRID), 2))
-    return len(set(truth.nearest(KMeans(64, **settings).fit(X).cluster_centers_, GRID))) == 64
+def finds_the_grid(side, **settings):
+    means = grid(side)
+    X = np.repeat(means, 200, axis=0) + np.random.default_rng(0).normal(size=(200 * side**2, 2))
+    found = KMeans(side**2, n_init=1, **settings).fit(X).cluster_centers_
+    return len(set(truth.nearest(found, means))) == side**2
 
 
+@pytest.mark.parametrize("side", [4, 8], ids=["condensing", "splitting"])
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
-def test_refinement_finds_every_cluster(init):
-    assert all(finds_the_grid(init=init, n_init=1, random_state=seed) for seed in range(10))
+def test_refinement_finds_every_cluster(init, side):
+    assert all(finds_the_grid(side, init=init, random_state=seed) for seed in range(20))
     assert not all(
-        finds_the_grid(init=init, n_init=1, random_state=seed, refine=False) for seed in range(10)
+        finds_the_grid(side, init=init, random_state=seed, refine=False) for seed in range(20)
     )
+
+
+def test_clusters_are_clear_only_when_each_has_one_centre():
+    def is_clear(X, centres):
+        sample = MemorySource(ArrayApiBackend(np, "cpu"), X)
+        return Trial.of(sample, centres, truth.nearest(X, centres)).is_clear()
+
+    rng, means = np.random.default_rng(0), grid(3)
+    X = np.repeat(means, 500, axis=0) + rng.normal(size=(4500, 2))
+    assert is_clear(X, means)
+    assert not is_clear(X, np.vstack([means[:-1], means[0] + 1]))
+    assert not is_clear(np.vstack([X, [[1e3, 0]]]), means)
+    assert not is_clear(rng.uniform(-4, 20, X.shape), means)
+
+
+def test_the_tiny_search_ends_where_no_single_move_pays():
+    rng = np.random.default_rng(0)
+    for n, d, k in [(40, 1, 3), (37, 9, 6), (150, 3, 17)]:
+        X, weights = rng.normal(size=(n, d)) + 1e6, rng.exponential(size=n) + 0.01
+        centres = hartigan.search(X, weights, X[:k], rng)
+        labels, distances = truth.nearest(X, centres), cdist(X, centres, "sqeuclidean")
+        masses, own = np.bincount(labels, weights), np.eye(k, dtype=bool)[labels]
+        joining = np.where(own, np.inf, distances * masses / (masses + weights[:, None]))
+        left = masses[labels] - weights
+        assert np.all(distances[own] * masses[labels] <= joining.min(axis=1) * left * 1.001 + 1e-12)
+
+
+def test_a_few_rows_estimate_the_tolerance():
+    X = truth.blobs(50_000, 6, 10)
+    source = MemorySource(ArrayApiBackend(np, "cpu"), X)
+    assert shift_tolerance(source, 1, is_exact=True) == pytest.approx(X.var(axis=0).mean())
+    assert shift_tolerance(source, 1) == pytest.approx(X.var(axis=0).mean(), rel=0.2)
 
 
 @pytest.mark.parametrize(("k", "best_known"), [(3, 78.851441), (5, 46.446182), (8, 29.988944)])
@@ -60,16 +101,18 @@ def test_weightless_rows_are_never_seeds(init):
     [
         (200, {"n_init": 2}),
         (8500, {"max_iter": 3}),
+        (600, {"n_clusters": 26, "max_iter": 3}),
         (1200, {"init": "k-means||", "refine": False}),
         (1200, {"init": "random", "n_init": 3, "refine": False, "empty_clusters": "random"}),
     ],
 )
 def test_the_same_seed_gives_the_same_answer_on_every_backend(backend, n, settings, monkeypatch):
     X, weights = np.rint(truth.blobs(n, 3, 9) * 2), 1 + np.arange(n) % 3 / 7
-    found = KMeans(7, random_state=1, **settings).fit(X, sample_weight=weights)
+    settings = {"n_clusters": 7, "random_state": 1} | settings
+    found = KMeans(**settings).fit(X, sample_weight=weights)
     monkeypatch.undo()
     monkeypatch.setattr("gpukmeans.sources.memory.SLAB_ROWS", 500)
-    expected = KMeans(7, random_state=1, backend="cpu", **settings).fit(X, sample_weight=weights)
+    expected = KMeans(backend="cpu", **settings).fit(X, sample_weight=weights)
     assert_array_equal(found.labels_, expected.labels_)
     assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
 
@@ -90,8 +133,10 @@ def test_a_guided_sample_stands_for_all_rows():
     assert shares @ costs[indices] == pytest.approx(weights @ costs, rel=0.02)
 
 
-def test_merging_agrees_with_ward_linkage():
-    X = truth.blobs(60, 4, 5)
-    groups = cut_tree(ward(X), n_clusters=13).ravel()
-    expected = [X[groups == group].mean(axis=0) for group in range(13)]
-    assert_allclose(np.sort(merge_cheapest(X, np.ones(60), 47), axis=0), np.sort(expected, axis=0))
+@pytest.mark.parametrize(("n", "d", "k"), [(60, 4, 13), (203, 70, 9), (17, 1, 1)])
+def test_merging_agrees_with_ward_linkage(n, d, k):
+    X = truth.blobs(n, d, 5)
+    groups = cut_tree(ward(X), n_clusters=k).ravel()
+    expected = [X[groups == group].mean(axis=0) for group in range(k)]
+    found = merge_cheapest(X, np.ones(n), n - k)
+    assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0))

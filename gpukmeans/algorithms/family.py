@@ -95,10 +95,9 @@ def fit_batch(
         batch = MemorySource(chosen, X, sample_weight)
         if stream is None:
             check_fits(batch, settings.n_clusters)
-            stream = minibatch.begin(batch, settings)
-            stream.counts[:] = 0  # the rows behind these centres are about to be counted
+            stream = Stream.at(minibatch.first_centres(batch, settings))
         stream, cost = minibatch.learn(stream, batch, settings)
-        return _returned(_streamed(batch, settings, stream, cost * batch.host_weights().sum()), X)
+        return _returned(_streamed(batch, settings, stream, cost * batch.total_weight()), X)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, as_points, distances_to_four
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits, lowest_bit, multiply_add, splat, where
-from gpukmeans.backends.cpu.simd_memory import load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
 
 _WORK_A_CENTRE = 14_000
 """Panels weighed, times the cost of each. The search then takes about as long as seeding."""
@@ -56,7 +56,7 @@ def search(
 @helper
 def _add(rows: _Rows, row: int, sign: float, centres: ndarray, masses: ndarray) -> None:
     """Add the row to the mean of its cluster, or take it out."""
-    cluster, weight = rows.labels[row], sign * rows.weights[row]
+    cluster, weight = np.uint32(item(rows.labels, row)), sign * item(rows.weights, row)
     masses[cluster] += weight
     share, width = weight / masses[cluster], centres.shape[1]
     for feature in range(0, width, 8):
@@ -66,30 +66,38 @@ def _add(rows: _Rows, row: int, sign: float, centres: ndarray, masses: ndarray) 
 
 
 @helper
+def _join(rows: _Rows, row: int, centres: ndarray, masses: ndarray) -> None:
+    rows.labels[row] = rows.choices[row]
+    _add(rows, row, 1.0, centres, masses)
+
+
+@helper
 def _weigh(rows: _Rows, panel: int, centres: ndarray, masses: ndarray) -> int:
     """Fill in a panel's choices and costs, and return a bit for each row that gains by moving.
 
     Joining costs distance * mass / (mass + weight), and leaving saves the same with -weight.
+    These fractions are compared without dividing, which is slow.
     """
     at = panel * PANEL
     weights, labels = load(rows.weights, at, PANEL), load(rows.labels, at, PANEL)
-    least, choices = splat(np.inf, PANEL), labels
-    own_distances = splat(0.0, PANEL)
-    own_price = own_distances
+    price, divisor, choices = splat(1.0, PANEL), splat(0.0, PANEL), labels
+    own_distance = own_mass = splat(0.0, PANEL)
     for first in range(0, len(masses), 4):
         four = distances_to_four(rows.panels, panel, centres, first)
         for j in range(4):
             if first + j < len(masses):
-                is_own, shares = labels == first + j, weights * (1 / masses[first + j])
-                divisors = where(is_own, 1.0 - shares, 1.0 + shares)
-                prices = where(divisors > _MARGIN, four[j] / divisors, 0.0)
-                own_distances = where(is_own, four[j], own_distances)
-                own_price = where(is_own, prices, own_price)
-                choices = where(prices < least, first + j, choices)
-                least = where(prices < least, prices, least)
+                is_own, mass = labels == first + j, item(masses, first + j)
+                own_distance = where(is_own, four[j], own_distance)
+                own_mass = where(is_own, mass, own_mass)
+                offer, spread = four[j] * mass, where(is_own, 0.0, weights + mass)
+                is_cheaper = offer * divisor < price * spread
+                price, divisor = where(is_cheaper, offer, price), where(is_cheaper, spread, divisor)
+                choices = where(is_cheaper, first + j, choices)
     store(rows.choices, at, choices)
-    store(rows.costs, at, own_distances * weights)
-    return bits((least < own_price * (1 - _MARGIN)) & (weights > 0.0))
+    store(rows.costs, at, own_distance * weights)
+    left = own_mass - weights
+    pays = price * left < own_distance * own_mass * divisor * (1 - _MARGIN)
+    return bits(pays & (left > own_mass * _MARGIN) & (weights > 0.0))
 
 
 @helper
@@ -97,27 +105,26 @@ def _descend(rows: _Rows, centres: ndarray, masses: ndarray) -> int:
     """Give rows their nearest centre, then move them while that pays. Counts the panels weighed."""
     n_panels = len(rows.panels)
     for cluster in range(len(masses)):
-        masses[cluster] = np.inf  # no row can move such a mean, so prices are distances
-    weighed = settled = 0
-    panel = 0
+        masses[cluster] = 1.0  # among equal masses, the cheapest to join is the nearest
+    for panel in range(n_panels):
+        store(rows.labels, panel * PANEL, splat(np.int32(-1), PANEL))
+        _weigh(rows, panel, centres, masses)
+    for cluster in range(len(masses)):
+        masses[cluster] = 0.0
+    for row in range(len(rows.X)):
+        _join(rows, row, centres, masses)
+
+    weighed, settled, panel = n_panels, 0, 0
     while settled < n_panels and weighed < _MOST_PASSES * len(rows.X):
-        movers = _weigh(rows, panel, centres, masses)
         weighed += 1
-        if weighed == n_panels:
-            for cluster in range(len(masses)):
-                masses[cluster] = 0.0
-            for row in range(len(rows.X)):
-                rows.labels[row] = rows.choices[row]
-                _add(rows, row, 1.0, centres, masses)
-        elif weighed > n_panels:
-            settled = 0 if movers else settled + 1
-            if movers:
-                row = panel * PANEL + lowest_bit(movers)
-                _add(rows, row, -1.0, centres, masses)
-                rows.labels[row] = rows.choices[row]
-                _add(rows, row, 1.0, centres, masses)
-                continue
-        panel = panel + 1 if panel + 1 < n_panels else 0
+        movers = _weigh(rows, panel, centres, masses)
+        if movers != 0:
+            row, settled = panel * PANEL + lowest_bit(movers), 0
+            _add(rows, row, -1.0, centres, masses)
+            _join(rows, row, centres, masses)
+        else:
+            settled += 1
+            panel = panel + 1 if panel + 1 < n_panels else 0
     return weighed
 
 

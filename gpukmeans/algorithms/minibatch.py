@@ -38,32 +38,54 @@ class Stream(NamedTuple):
     """Each centre's share of the weight at the start, which may be too small for batches to see."""
     n_steps: int
 
+    @classmethod
+    def at(cls, centres: np.ndarray) -> "Stream":
+        """Centres with no weight behind them."""
+        return cls(centres, np.zeros(len(centres)), np.zeros(len(centres)), 0)
 
-def begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
+
+def first_centres(source: MemorySource, settings: MiniBatchSettings) -> np.ndarray:
     """The best of `n_init` starts, judged on a sample."""
-    backend, k, rng = source.backend, settings.n_clusters, np.random.default_rng(settings.seed)
-    seeding = probe = source
+    k, rng = settings.n_clusters, np.random.default_rng(settings.seed)
+    seeding = source
     if settings.init_size and settings.init_size < source.n_rows:
         seeding = source.subset(*source.draw(settings.init_size, rng))
-    if source.n_rows > 2 * max(_PROBE_ROWS, 16 * k):
-        probe = source.subset(*source.draw(max(_PROBE_ROWS, 16 * k), rng))
     # Refinement gets few rounds, or it would outlast the batches.
     rounds = 4 if k * source.n_features <= 1024 < source.n_rows // 32 else 1
     starter = Starter(seeding, k, settings.init, settings.refine, rng, rounds)
-    starts = starter.centres(rng.spawn(settings.n_init))
-    tried = [
-        (starts[run, ...], probe.block.assign(starts[run, ...])) for run in range(settings.n_init)
-    ]
-    inertias = [probe.inertia(*start) for start in tried] if len(tried) > 1 else [0.0]
-    centres, labels = tried[int(np.argmin(coarsen(np.array(inertias))))]
-    weights = cluster_weights(probe, labels, k)
+    starts, best = starter.centres(rng.spawn(settings.n_init)), 0
+    if settings.n_init > 1:
+        probe = _probe(source, settings)
+        each = (starts[run, ...] for run in range(settings.n_init))
+        inertias = [probe.inertia(centres, probe.block.assign(centres)) for centres in each]
+        best = int(np.argmin(coarsen(np.array(inertias))))
+    return source.backend.to_host(starts[best, ...]).copy()
+
+
+def _probe(source: MemorySource, settings: MiniBatchSettings) -> MemorySource:
+    size = max(_PROBE_ROWS, 16 * settings.n_clusters)
+    if source.n_rows <= 2 * size:
+        return source
+    return source.subset(*source.draw(size, np.random.default_rng([settings.seed, 1])))
+
+
+def _begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
+    """A stream for batches that will be drawn from the source."""
+    k, probe, centres = (
+        settings.n_clusters,
+        _probe(source, settings),
+        first_centres(source, settings),
+    )
+    on_device = source.backend.asarray(centres)
+    weights = cluster_weights(probe, probe.block.assign(on_device), k)
     if probe is not source and not weights.all():  # a rare cluster, or an empty one?
-        weights = cluster_weights(source, source.block.assign(centres), k)
+        weights = cluster_weights(source, source.block.assign(on_device), k)
     shares = weights / weights.sum()
     # Refined centres are means of many rows already, which a first batch must not wipe out.
-    rows_behind = min(seeding.n_rows, max(_PROBE_ROWS, 16 * k)) if settings.refine else 0
-    counts = shares * rows_behind * _mean_weight(source)
-    return Stream(backend.to_host(centres).copy(), counts, shares, 0)
+    rows_behind = min(settings.init_size or source.n_rows, probe.n_rows) * settings.refine
+    return Stream(
+        centres, shares * (rows_behind * source.total_weight() / source.n_rows), shares, 0
+    )
 
 
 def learn(
@@ -74,8 +96,9 @@ def learn(
     stream = Stream(centres, counts, stream.first_shares, stream.n_steps + 1)
     if stream.n_steps % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
         stream = _reassign(stream, batch, costs, settings)
-    weights = batch.host_weights()
-    return stream, float(np.sum(weights * costs) / weights.sum())
+    if batch.weights is None:
+        return stream, float(costs.sum() / len(costs))
+    return stream, float(np.average(costs, weights=batch.host_weights()))
 
 
 def _blend(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:
@@ -142,10 +165,13 @@ def fit_minibatch(
     callback: Callable[[Iteration], object] | None,
 ) -> tuple[Stream, float]:
     """The last state, and an estimate of its inertia from the batches."""
-    stream, size = begin(source, settings), min(settings.batch_size, source.n_rows)
-    tolerance, mean_weight = settings.tolerance(source), _mean_weight(source)
-    is_whole, patience = size == source.n_rows, settings.max_no_improvement
-    batches = None if is_whole else _batches(source, size, settings.seed)
+    stream, size = _begin(source, settings), min(settings.batch_size, source.n_rows)
+    tolerance, mean_weight = settings.tolerance(source), source.total_weight() / source.n_rows
+    batches, patience, progress = None, settings.max_no_improvement, 1e-4
+    if size < source.n_rows:
+        batches, progress = _batches(source, size, settings.seed), 1e-6
+    elif patience:  # a batch of all rows has no noise to wait out
+        patience = 1
     smoothed, least, waited = 0.0, math.inf, 0
     for number in range(1, settings.max_iter * source.n_rows // size + 1):
         before = stream.centres
@@ -153,11 +179,11 @@ def fit_minibatch(
         stream, cost = learn(stream, batch, settings, unit)
         # A plain mean until half a pass is behind it, so that no single batch sets the bar.
         smoothed += (cost - smoothed) * min(max(2 * size / (source.n_rows + 1), 1 / number), 1.0)
-        least, waited = (smoothed, 0) if smoothed < least * (1 - 1e-6) else (least, waited + 1)
+        least, waited = (smoothed, 0) if smoothed < least * (1 - progress) else (least, waited + 1)
         shift = float(np.sum((stream.centres - before) ** 2)) if tolerance or callback else math.inf
         if callback:
             callback(Iteration(0, number, stream.centres.copy(), shift))
-        is_stalled = patience is not None and waited >= (min(patience, 1) if is_whole else patience)
+        is_stalled = patience is not None and waited >= patience
         if number > 1 and (is_stalled or (tolerance and shift <= tolerance)):
             break
     return stream, smoothed * mean_weight * source.n_rows
@@ -175,7 +201,3 @@ def _batches(source: MemorySource, size: int, seed: int) -> Iterator[MemorySourc
         else:
             indices = running.searchsorted(places * running[-1], side="right")
         yield MemorySource(source.backend, source.rows(indices))
-
-
-def _mean_weight(source: MemorySource) -> float:
-    return 1.0 if source.weights is None else float(source.host_weights().mean())

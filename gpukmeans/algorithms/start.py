@@ -94,10 +94,16 @@ class Starter:
         # Not the pilot: its own rows are among the centres.
         probe = self._draw(max(512, self._k))
         inertia = probe.inertia(rough, probe.block.assign(rough))
-        return Guide(rough, inertia / float(probe.host_weights().sum()))
+        return Guide(rough, inertia / probe.total_weight())
 
     def _refine(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms import condensing, hartigan, splitting, trial, wide  # these import Numba
+        from gpukmeans.algorithms import (
+            condensing,
+            hartigan,
+            splitting,
+            trial,
+            wide,
+        )  # these import Numba
 
         source, k = self._source, self._k
         if source.n_rows * k * (1 + source.n_features // 32) <= _TINY_CELLS:

@@ -115,8 +115,7 @@ class MiniBatchKMeans(Clusterer):
 
     def _resume(self) -> Stream:
         shown = to_host(self.cluster_centers_)
-        zeros = np.zeros(len(shown))
-        stream = getattr(self, "_stream", Stream(shown.astype(np.float64), zeros, zeros, 0))
+        stream = getattr(self, "_stream", None) or Stream.at(shown.astype(np.float64))
         # The stream keeps float64 centres, whose small steps float32 would swallow.
         if np.array_equal(stream.centres.astype(shown.dtype, copy=False), shown):
             return stream

@@ -121,6 +121,9 @@ class MemorySource:
         """Every row's weight. Like `host_distances`, it is meant for samples."""
         return np.ones(self.n_rows) if self.weights is None else self.backend.to_host(self.weights)
 
+    def total_weight(self) -> float:
+        return self.n_rows if self.weights is None else float(self.host_weights().sum())
+
     def host_distances(self, centres: Array, labels: Array) -> np.ndarray:
         return self.backend.to_host(self.block.distances(centres, labels, slice(0, self.n_rows)))
 

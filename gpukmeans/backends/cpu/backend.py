@@ -28,8 +28,7 @@ from gpukmeans.backends.protocol import Block, Means
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
-_FEW_ROWS, _LITTLE_WORK = 8, 400_000
-"""Up to either, measuring every distance is quicker than setting up the filter."""
+_FEW_ROWS = 8
 _MOMENT_CELLS = 1 << 18
 
 _NO_FLOATS = np.empty(0, np.float32)
@@ -140,9 +139,10 @@ class CpuBlock:
         return Assigner(self._X, self._weights, centres.shape[-2], frame)
 
     def assign(self, centres: ndarray) -> ndarray:
-        n = len(self._X)
+        n, d = self._X.shape
         labels = np.empty(padded(n, GAIN_ROWS), np.int32)
-        if n <= _FEW_ROWS or n * len(centres) * (self._X.shape[1] + 24) <= _LITTLE_WORK:
+        # Measuring every distance may be quicker than setting up the filter.
+        if n <= _FEW_ROWS or n * len(centres) * (d + 24) <= 1000 * (d + 400):
             assign_directly(self._X, _usual(centres), labels)
             return labels[:n]
         rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
