@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, as_points, distances_to_four
 from gpukmeans.backends.cpu.jit import helper, kernel
@@ -145,7 +146,7 @@ def _search(
         inertia = 0.0
         for row in range(len(rows.X)):
             inertia += rows.costs[row]
-        if inertia < least:
+        if inertia < least * (1 - TIE):
             least = inertia
             _copy(centres, best)
             _copy(rows.costs, rows.kept_costs)

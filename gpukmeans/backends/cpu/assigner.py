@@ -44,7 +44,7 @@ def _precisions(k: int, d: int) -> list[int]:
 
 def aligned_empty(size: int, dtype: type) -> ndarray:
     """An array that starts on a cache line."""
-    memory = np.empty(size + 16, dtype)
+    memory: ndarray = np.empty(size + 16, dtype)
     start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
     return memory[start : start + size]
 

@@ -28,7 +28,8 @@ from gpukmeans.backends.protocol import Block, Means
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
-_FEW_ROWS = 8
+_FEW_ROWS, _LITTLE_WORK = 8, 400_000
+"""Up to either, measuring every distance is quicker than setting up the filter."""
 _MOMENT_CELLS = 1 << 18
 
 _NO_FLOATS = np.empty(0, np.float32)
@@ -141,8 +142,7 @@ class CpuBlock:
     def assign(self, centres: ndarray) -> ndarray:
         n, d = self._X.shape
         labels = np.empty(padded(n, GAIN_ROWS), np.int32)
-        # Measuring every distance may be quicker than setting up the filter.
-        if n <= _FEW_ROWS or n * len(centres) * (d + 24) <= 1000 * (d + 400):
+        if n <= _FEW_ROWS or n * len(centres) * (d + 24) <= _LITTLE_WORK * (1 + d / 400):
             assign_directly(self._X, _usual(centres), labels)
             return labels[:n]
         rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
