@@ -7,7 +7,7 @@ which Hartigan's search tries a hundred arrangements in the time of a few passes
 import numpy as np
 
 from gpukmeans.algorithms import hartigan
-from gpukmeans.algorithms.trial import Trial, clusters_after
+from gpukmeans.algorithms.trial import Trial, clusters_after, iterate
 from gpukmeans.sources.memory import MemorySource
 
 _GROUPS_A_CENTRE, _FEWEST_GROUPS = 6, 64
@@ -15,15 +15,15 @@ _PASSES = 2
 
 
 def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    backend, k = sample.backend, len(centres)
-    on_device = backend.asarray(centres)
-    seeded = Trial.of(sample, on_device, sample.block.assign(on_device))
+    first = iterate(sample, centres, 0, 0.0)
+    seeded = Trial.of(sample, first.means[0, ...], first.tracking.labels(0))
+    centres, k = seeded.centres, len(centres)
     if seeded.inertia == 0 or seeded.is_clear():
         return centres
     # Half the groups start where the rows are, and half where the error is, as in far clusters.
     running = np.cumsum(seeded.weights / seeded.weights.sum() + seeded.costs / seeded.inertia)
     count = max(_GROUPS_A_CENTRE * k, _FEWEST_GROUPS) - k
     places = (np.arange(count) + rng.random(count)) * (running[-1] / count)
-    rows = backend.to_host(sample.take(np.unique(running[:-1].searchsorted(places))))
+    rows = sample.backend.to_host(sample.take(np.unique(running[:-1].searchsorted(places))))
     means, weights = clusters_after(sample, np.concatenate([centres, rows]), _PASSES)
     return hartigan.search(means[weights > 0], weights[weights > 0], centres, rng, sample.n_rows)

@@ -66,3 +66,9 @@ def test_tol_and_patience_each_stop_a_fit():
     assert model.fit(X).n_steps_ == 200
     assert model.set_params(tol=1e-2).fit(X).n_steps_ < 20
     assert 3 < model.set_params(tol=0, max_no_improvement=3).fit(X).n_steps_ < 50
+
+
+@pytest.mark.parametrize("k", [5, 30])
+def test_clear_clusters_get_their_means(k):
+    X = truth.blobs(9000, 20, k, spread=100)
+    assert MiniBatchKMeans(k, random_state=0).fit(X).inertia_ < 1.02 * X.size
