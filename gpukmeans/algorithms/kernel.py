@@ -60,7 +60,9 @@ def fit_kernel(
         return backend.to_host(_similarities(backend, kernel, rows, backend.asarray(landmarks)))
 
     with one_blas_thread():
-        values, vectors = np.linalg.eigh(against_landmarks(backend.asarray(landmarks)))
+        gram = against_landmarks(backend.asarray(landmarks))
+        _check_resolved(gram, landmarks)
+        values, vectors = np.linalg.eigh(gram)
         kept = values > _NEGLIGIBLE * values[-1]
         basis = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else 0 * vectors[:, :1]
     coordinates = np.empty((sample.n_rows, basis.shape[1]))
@@ -83,6 +85,15 @@ def fit_kernel(
     centres = backend.to_host(best.centres)
     coefficients = np.einsum("mr,kr->mk", basis, centres)
     return KernelCentres(kernel, landmarks, coefficients, np.sum(centres**2, axis=1)), best
+
+
+def _check_resolved(gram: np.ndarray, landmarks: np.ndarray) -> None:
+    """Rounding would choose the clusters if the rows' images were nearly one point."""
+    is_blurred = gram.mean() > (1 - 100 * _NEGLIGIBLE) * gram.diagonal().mean()
+    if is_blurred and np.ptp(landmarks, axis=0).any():
+        raise ValueError(
+            "The kernel cannot tell these rows apart. Raise gamma, or centre and scale X."
+        )
 
 
 def _some_rows(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -18,7 +18,9 @@ _CLEAN_CUT = 0.015
 
 def _gamma_reaching(squares: np.ndarray, share: float) -> float:
     """A kernel that reaches about that share of the other rows."""
-    return 1 / float(np.quantile(squares[squares > 0], share))
+    apart = squares[squares > 0]
+    rank = int(share * len(apart))
+    return 1 / float(np.partition(apart, rank)[rank])
 
 
 def _rbf(squares: np.ndarray, gamma: float) -> np.ndarray:
@@ -56,15 +58,15 @@ def choose_gamma(squares: np.ndarray, groups: np.ndarray | None) -> float:
     if not squares.any():
         return 1.0
     if groups is None:
-        return 1 / float(np.median(squares[squares > 0]))
+        return _gamma_reaching(squares, 0.5)
     is_own = groups[:, None] == np.arange(groups.max() + 1)
     shares = is_own / is_own.sum(axis=0)
 
-    def margin(gamma: float) -> float:
+    def margins(gamma: float) -> np.ndarray:
         dots = _rbf(squares, gamma) @ shares
         scores = np.sum(shares * dots, axis=0) - 2 * dots
-        others = np.where(is_own, np.inf, scores).min(axis=1)
-        return float(np.quantile(others - scores[is_own], 0.005))
+        return np.where(is_own, np.inf, scores).min(axis=1) - scores[is_own]
 
     gammas = _gamma_reaching(squares, _REACHES[-1] / is_own.shape[1]) * 0.5 ** np.arange(12)
-    return float(gammas[coarsen(np.array([margin(gamma) for gamma in gammas])).argmax()])
+    weakest = np.quantile([margins(gamma) for gamma in gammas], 0.005, axis=1)
+    return float(gammas[coarsen(weakest).argmax()])

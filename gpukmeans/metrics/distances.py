@@ -20,6 +20,8 @@ TILE_CELLS = 1 << 20
 
 _ALIASES = {"l2": "euclidean", "l1": "cityblock", "manhattan": "cityblock"}
 _NEEDS_ALL_ROWS = {"seuclidean": "V", "mahalanobis": "VI"}
+_OF_BOOLEANS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+"""SciPy gives some of these another meaning for numbers."""
 
 
 def usual_name(metric: Any) -> Any:
@@ -70,7 +72,10 @@ def _through_scipy(
 ) -> Array:
     from scipy.spatial.distance import cdist
 
-    distances = cdist(backend.to_host(some), backend.to_host(others), metric, **options)
+    pair = [
+        backend.to_host(rows != 0 if metric in _OF_BOOLEANS else rows) for rows in (some, others)
+    ]
+    distances = cdist(*pair, metric, **options)
     if not np.isfinite(distances).all():
         raise ValueError(f"metric={metric!r} is not a finite number for some pair of rows.")
     return backend.asarray(distances.T)

@@ -70,7 +70,10 @@ class Partition(NamedTuple):
 
 
 def dense_rows(X: Any) -> Array:
-    """X as a dense 2D array of numbers, where it already lives."""
+    """X as a dense 2D array of numbers, where it already lives.
+
+    The estimators use scikit-learn's checks instead, which the command line must not import.
+    """
     if is_sparse(X):
         raise TypeError(
             "X is sparse, and dense rows are needed here. Use X.toarray(), or reduce it first."

@@ -38,9 +38,10 @@ def silhouette_samples(
 
     `metric` is "precomputed", or a name or function that `scipy.spatial.distance.cdist` takes,
     with `kwds` as its parameters. Euclidean, squared Euclidean, cosine and Manhattan distances
-    stay on the device. Sparse X takes "euclidean" or "cosine".
+    stay on the device. Sparse X takes "euclidean" or "cosine". scikit-learn's `n_jobs` is ignored.
     """
     metric = usual_name(metric)
+    kwds.pop("n_jobs", None)
     if is_sparse(X):
         if metric not in ("euclidean", "cosine"):
             raise ValueError(f"Sparse X takes the metric 'euclidean' or 'cosine', not {metric!r}.")

@@ -40,7 +40,7 @@ class Plane(NamedTuple):
         rng = np.random.default_rng(0)
         rows = source.backend.to_host(source.take(source.draw(size, rng)[0]))
         # A far row would claim a component for itself.
-        lengths = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
+        lengths = np.linalg.norm(rows - np.median(rows[:: 1 + len(rows) // 256], axis=0), axis=1)
         rows = rows[lengths <= (_FAR * np.quantile(lengths, 0.98) or np.inf)]
         origin = rows.mean(axis=0)
         rows = np.vstack([rows - origin, np.zeros_like(origin)])  # so that there are two at least

@@ -22,7 +22,10 @@ def planted(centres, sizes, spreads=1.0):
     return centres[labels] + noise * np.broadcast_to(spreads, len(centres))[labels, None], labels
 
 
-def test_the_table_holds_the_true_scores(backend):
+@pytest.mark.parametrize("shortcuts", [True, False])
+def test_the_table_holds_the_true_scores(backend, shortcuts, monkeypatch):
+    for limit in () if shortcuts else ("_WARD_WORK", "_HOST_WORK"):
+        monkeypatch.setattr(f"gpukmeans.selection.descent.{limit}", 0)
     X, labels = planted(12 * np.eye(3), 40)
     choice = choose_k(backend.asarray(X), [2, 3, 4], n_references=2, n_seeds=1, random_state=0)
     assert (choice.k, choice.has_clusters, choice.best_split) == (3, True, 3)
@@ -100,8 +103,9 @@ def test_weights_count():
 
 
 @pytest.mark.parametrize("distinct", [1, 2, 5])
-def test_few_distinct_rows(distinct):
-    X = np.random.default_rng(0).normal(size=(distinct, 3)).repeat(30, axis=0)
+@pytest.mark.parametrize("copies", [30, 1000])
+def test_few_distinct_rows(distinct, copies):
+    X = np.random.default_rng(0).normal(size=(distinct, 3)).repeat(copies, axis=0)
     choice = choose_k(X, random_state=0)
     assert choice.k == choice.table[-1].k == distinct
     assert choice.table[-1].inertia == 0

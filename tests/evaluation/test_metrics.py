@@ -135,6 +135,12 @@ def test_other_metrics(backend, metric, options):
     np.testing.assert_allclose(to_host(values), expected, atol=1e-12)
 
 
+def test_boolean_metrics_read_numbers_as_true_or_false():
+    X, labels = np.random.default_rng(0).integers(4, size=(40, 8)), np.arange(40) % 3
+    expected = theirs.silhouette_score(X > 0, labels, metric="dice")
+    assert metrics.silhouette_score(X, labels, metric="dice", n_jobs=2) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
 @pytest.mark.parametrize(
     "name", ["timestamps", "tiny", "far row first", "far cluster", "duplicates"]

@@ -117,6 +117,14 @@ def test_an_overflowing_polynomial_is_refused():
         KernelKMeans(2, kernel="poly", gamma=1.0).fit(truth.blobs(20, 2, 2) * 1e60)
 
 
+@pytest.mark.parametrize(
+    ("options", "offset"), [({"gamma": 1e-13}, 0), ({"kernel": "poly"}, 1.7e9)]
+)
+def test_a_kernel_that_blurs_all_rows_together_is_refused(options, offset):
+    with pytest.raises(ValueError, match="cannot tell these rows apart"):
+        KernelKMeans(2, **options).fit(truth.blobs(20, 2, 2) + offset)
+
+
 def test_bisecting_strategies_cut_different_clusters_and_keep_tree_order():
     rng = np.random.default_rng(0)
     X = np.concatenate([rng.normal(0, 0.1, (300, 1)), rng.normal(1000, 10, (30, 1))])
