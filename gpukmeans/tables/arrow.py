@@ -33,6 +33,20 @@ def null_where(mask: Cells, cells: Cells) -> Cells:
     return pc.if_else(mask, pa.nulls(1, cells.type)[0], cells)
 
 
+def null_if_empty(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """For text. Only a mask is made: the bytes are shared."""
+
+    def masked(chunk: pa.Array) -> pa.Array:
+        _, offsets, data = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
+        if chunk.null_count or (is_filled := starts[1:] > starts[:-1]).all():
+            return chunk
+        buffers = [np.packbits(is_filled, bitorder="little"), starts]
+        return pa.Array.from_buffers(pa.string(), len(chunk), [*map(pa.py_buffer, buffers), data])
+
+    return pa.chunked_array(map(masked, filter(len, cells.chunks)), pa.string())
+
+
 def from_numpy(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
     """A vector of numbers or truth values, null where it is not `valid`."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values

@@ -25,7 +25,9 @@ def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Diale
     bom = False
     if encoding or not data.isascii():  # ASCII is UTF-8 already
         text, encoding = decode_text(data, source, encoding)
-        bom, data = text.startswith("\ufeff"), text.removeprefix("\ufeff").encode()
+        bom = text.startswith("\ufeff")
+        if bom or encoding != "utf-8":
+            data = text.removeprefix("\ufeff").encode()
     end = _LINE_END.search(data)
     return data, Dialect(
         ",", encoding or "utf-8", bom, "\r\n" if end and end[0] == b"\r\n" else "\n"

@@ -1,6 +1,6 @@
 """Rows with gaps: which of them are clustered, and what the user is told."""
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 
 import numpy as np
@@ -49,7 +49,8 @@ def describe(table: Table, parts: list[Values], kept: np.ndarray | None) -> list
 def _rows_without_numbers(table: Table, parts: list[Values]) -> list[str]:
     """Often notes and section headings."""
     gaps = [part.gaps for part in parts if part.ingredient.kind == "number"]
-    if len(gaps) < 2 or not len(rows := reduce(np.intersect1d, gaps)):
+    common = partial(np.intersect1d, assume_unique=True)
+    if len(gaps) < 2 or not len(rows := reduce(common, gaps)):
         return []
     return [
         f"No number at all in {counted(len(rows), 'row')}, first at {table.locate(rows[0])}. "

@@ -30,7 +30,7 @@ class Numbers(NamedTuple):
     doubt: int | None = None
     """A row whose value depends on a decimal mark that nothing in the table settles."""
     is_plain: bool = False
-    """Whether every cell is a finite number as programs write it."""
+    """Whether every cell is empty, or a finite number as programs write it."""
 
 
 class NumberReader:
@@ -109,14 +109,13 @@ class NumberReader:
         return arrow.null_where(pc.is_in(cells, value_set=self._gaps), cells)
 
     def _read_text(self, cells: pa.ChunkedArray) -> Numbers | None:
-        values = _cast(cells)
-        if values is not None and self._points_are_decimal(cells):
-            return Numbers(values, is_plain=bool(np.isfinite(values).all()))
+        if plain := self._read_plain(cells):
+            return plain
         # After ", " a quote is not the cell's first character, and so stays in the cell.
         cells = self._trimmed(pc.ascii_trim(cells, ' "') if arrow.occurring(cells, '"') else cells)
         sample = arrow.sample(cells, _SAMPLE)
         numbers = [cell for cell in sample if notation.is_number(cell)]
-        if values is None and 4 * len(numbers) < len(sample):
+        if 4 * len(numbers) < len(sample):
             return None
         mark, doubt = self._mark(cells, numbers)
         if OTHER_MARK[mark] not in arrow.occurring(cells, ".,"):
@@ -125,14 +124,22 @@ class NumberReader:
                 return Numbers(values, mark=mark, doubt=doubt)
         return _read_formatted(cells, mark, _usual_unit(numbers))._replace(doubt=doubt)
 
-    def _points_are_decimal(self, cells: pa.ChunkedArray) -> bool:
-        """A quick yes for most columns that Arrow can read as they are."""
-        if self.table.point_is_decimal:
-            return True
+    def _read_plain(self, cells: pa.ChunkedArray) -> Numbers | None:
+        """The quick way, for bare numbers and empty cells whose first rows settle the mark."""
         first = (notation.possible_marks(cell) for cell in cells[:8].to_pylist() if cell)
-        if self._given_mark is None and ["."] in first:
-            return True
-        return self._given_mark == "." or not arrow.occurring(cells, ".")
+        insisted = next((marks[0] for marks in first if len(marks) == 1), None)
+        mark = self._given_mark or insisted
+        if mark != "." and arrow.occurring(cells, "."):
+            if not self.table.point_is_decimal:
+                return None
+            mark = "."
+        mark = "," if mark == "," and arrow.occurring(cells, ",") else "."
+        cells = arrow.null_if_empty(cells)
+        values = _cast(cells if mark == "." else pc.replace_substring(cells, ",", "."))
+        if values is None:
+            return None
+        is_finite = np.count_nonzero(np.isfinite(values)) + cells.null_count == len(values)
+        return Numbers(values, mark=mark, is_plain=bool(is_finite))
 
     def _mark(self, cells: pa.ChunkedArray, numbers: list[str]) -> tuple[str, int | None]:
         """The decimal mark by the column's own evidence, else by the rest of the table."""

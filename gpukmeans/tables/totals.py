@@ -43,10 +43,8 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
         for column, cell in _texts(table, row):
             if stands_out and _NAMES_A_SUM.fullmatch(cell):
                 return True
-            if _SUM_LABEL.fullmatch(cell) and _is_rare(table, row, column):
-                return True
-            # Average is also a rating.
-            if _MEAN_LABEL.fullmatch(cell) and _is_mean(compared, row):
+            is_mean = _MEAN_LABEL.fullmatch(cell) and _is_mean(compared, row)
+            if (is_mean or _SUM_LABEL.fullmatch(cell)) and _is_rare(table, row, column):
                 return True
         return _adds_up(columns[:_COLUMNS_SEARCHED], row)
 
@@ -91,6 +89,6 @@ def _texts(table: Table, row: int) -> list[tuple[int, str]]:
 
 
 def _is_rare(table: Table, row: int, column: int) -> bool:
-    """False for a category, such as the fuel brand Total."""
+    """False for a category, such as a rating of Average."""
     near = table.cells(column)[max(row - 1000, 0) : row + 1000]
     return near.to_pylist().count(table.cell(row, column)) == 1

@@ -76,7 +76,8 @@ def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> No
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     encoder = codecs.getincrementalencoder(encoding)()
 
-    plain = table.plain_columns if delimiter in ",;|\t " else set()
+    is_in_numbers = delimiter in "+-.0123456789Ee" + "," * table.has_decimal_commas
+    plain = set() if is_in_numbers else table.plain_columns
     *columns, all_distances = rows.columns
 
     def lines(block: slice) -> pa.Buffer:

@@ -91,6 +91,14 @@ def test_rows_come_back_unchanged_in_their_own_dialect(tmp_path):
     assert "." not in written[0][-1]
 
 
+def test_decimal_commas_are_quoted_when_commas_separate_the_output(tmp_path):
+    source = save(tmp_path, "a;b\n1,5;-inf\n;2\n-7,25;3\n", "in.tsv")
+    result = cluster_table(source, 2, na_values="-inf", scale="none")
+    assert result.prepared.X[:, 0].tolist() == [1.5, -2.875, -7.25]
+    result.write(path := tmp_path / "out.csv")
+    assert [row[:2] for row in read_back(path)[1:]] == [["1,5", "'-inf"], ["", "2"], ["-7,25", "3"]]
+
+
 def test_many_blocks_stay_in_order(tmp_path):
     n = 350_000
     lines = (f"{at},{at % 2 * 50 + at % 7}.5,{at % 3}\n" for at in range(n))
