@@ -23,6 +23,12 @@ PAIR_SHAPES = [
     (8_000, 768, 10, "float32"),
     (8_000, 768, 10, "float64"),
 ]
+METRIC_SHAPES = {
+    "cosine": (8_000, 768, 10, "float32"),
+    "sqeuclidean": (8_000, 32, 10, "float64"),
+    "manhattan": (8_000, 32, 10, "float64"),
+    "chebyshev": (4_000, 32, 10, "float64"),
+}
 ROW_SHAPES = [
     (300, 4, 3, "float64"),
     (5_000, 2, 15, "float64"),
@@ -45,6 +51,8 @@ AGREEMENT = 1e-9
 
 def run(options) -> None:
     _score(options, "silhouette_score", PAIR_SHAPES)
+    for metric, shape in METRIC_SHAPES.items():
+        _score(options, "silhouette_score", [shape], metric=metric)
     _score(options, "davies_bouldin_score", ROW_SHAPES)
     _score(options, "calinski_harabasz_score", ROW_SHAPES)
     _sweep(options)
@@ -58,8 +66,9 @@ def _cases(options, title: str, shapes) -> Iterator[datasets.Case]:
             yield datasets.Case(name, datasets.overlapping(n, d, k).astype(dtype), k)
 
 
-def _score(options, title: str, shapes) -> None:
-    ours, peer, table, ratios = getattr(metrics, title), getattr(theirs, title), None, []
+def _score(options, score_name: str, shapes, **settings) -> None:
+    ours, peer = (partial(getattr(each, score_name), **settings) for each in (metrics, theirs))
+    title, table, ratios = " ".join([score_name, *settings.values()]), None, []
     for name, X, k in _cases(options, title, shapes):
         table = table or Table(f"{title}, ms", "data", "gpukmeans", "scikit-learn", "ratio")
         labels = gpukmeans.KMeans(k, max_iter=5, refine=False, random_state=0).fit_predict(X)

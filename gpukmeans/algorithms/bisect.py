@@ -72,7 +72,9 @@ def fit_bisecting(
     centres = np.array([leaf.centre for leaf in leaves], np.float64)
     # Copies of one row must get that row for a centre, whatever the moves have rounded.
     firsts = source.backend.to_host(sample.take(np.array([leaf.rows[0] for leaf in leaves])))
-    centres = np.where(np.abs(centres - firsts) <= 1e-13 * np.abs(firsts), firsts, centres)
+    stored = np.flatnonzero(firsts != 0)
+    found, exact = centres.take(stored), firsts.take(stored)
+    centres.put(stored, np.where(np.abs(found - exact) <= 1e-13 * np.abs(exact), exact, found))
     return fit(source, Settings(k, centres.copy, max_iter=1, tol=0, refine=False))
 
 

@@ -119,12 +119,12 @@ def _descend(
     tol: float,
     work: tuple,
 ) -> None:
-    labels, sums, masses, squares, _, _ = work
+    labels, sums, masses, _, _, _ = work
     (k, d), unit = centres.shape, masses[0]
-    for feature in range(d):
+    for tile in range(0, d, 256):
         for cluster in range(k):
-            sums[feature, cluster] = term = unit * centres[cluster, feature]
-            squares[cluster] += term * term
+            for feature in range(tile, min(tile + 256, d)):
+                sums[np.uint64(feature), cluster] = unit * item(centres, cluster * d + feature)
     for number in range(max_iter + 1):
         saved, inertia = _pass_over(X, weights, rows, work)
         if number and saved <= tol * inertia:
@@ -135,9 +135,12 @@ def _descend(
         masses[labels[at]] += weights[rows[at]]
     for tile in range(0, d, 256):
         for cluster in range(k):
-            for feature in range(tile, min(tile + 256, d) if masses[cluster] else 0):
-                own = sums[feature, cluster] - unit * centres[cluster, feature]
-                centres[cluster, feature] = own / masses[cluster]
+            mass = masses[cluster]
+            for feature in range(tile, min(tile + 256, d) if mass else 0):
+                own = item(sums, feature * k + cluster) - unit * item(
+                    centres, cluster * d + feature
+                )
+                centres[cluster, np.uint64(feature)] = own * (1 / mass)
 
 
 def descend(
@@ -151,7 +154,8 @@ def descend(
     (k, d), centres = start.shape, np.array(start, np.float64, order="C")
     sums = np.zeros(k * d + _MOST_LANES)[: k * d].reshape(d, k)  # with room to read past the end
     labels, masses, errors = np.full(len(rows), -1), np.full(k, weights[rows].mean()), np.zeros(k)
-    work = labels, sums, masses, np.zeros(k), np.empty(k + _MOST_LANES), errors
+    squares = np.einsum("kd,kd->k", centres, centres) * masses**2
+    work = labels, sums, masses, squares, np.empty(k + _MOST_LANES), errors
     values, columns, starts, stops = block.csr
     X = values[None], columns[None], starts, stops  # `prefetch` takes 2D arrays
     _descend(X, weights, rows, centres, int(max_iter), float(tol), work)

@@ -97,15 +97,39 @@ def _sums_in(
         sums_of = _BY_MOMENTS[metric](source, partition)
         return lambda rows: sums_of(table.order[rows])
     if source.sparse is not None:
-        from gpukmeans.metrics.cpu.sparse_pairs import SparsePairs  # imports Numba
-
-        return SparsePairs(source.rows(table.order), partition.sizes).sums
+        return _sparse_sums(source, table.order, partition.sizes)
     if metric == "euclidean" and not options:
         return table.sum_euclidean
     if metric == "precomputed":
         _check_precomputed(source)
     # A caller's function may not be safe in threads.
     return partial(table.sum_tiles, tile_for(source, metric, options), not callable(metric))
+
+
+def _sparse_sums(
+    source: MemorySource, order: np.ndarray, sizes: np.ndarray
+) -> Callable[[slice], Array]:
+    from gpukmeans.backends.sparse.pairs import Pairs  # imports Numba
+
+    pairs, starts, n = Pairs(source.rows(order)), sizes.cumsum() - sizes, len(order)
+
+    def sums(rows: slice) -> np.ndarray:
+        indices = np.arange(rows.start, rows.stop)
+        result = np.empty((len(indices), len(sizes)))
+
+        def fill(some: slice) -> None:
+            squares = pairs.squares(indices[some])
+            result[some] = np.add.reduceat(np.sqrt(squares, out=squares), starts, axis=1)
+
+        for_each(
+            source.backend,
+            fill,
+            slabs(len(indices), max(_CACHED_SIDE**2 // n, 16)),
+            8 * n * len(indices),
+        )
+        return result.T
+
+    return sums
 
 
 class _Table:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.arrays import padded
-from gpukmeans.backends.array_api import ArrayApiBlock
+from gpukmeans.backends.array_api import ArrayApiBlock, ArrayApiPotentials
+from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.exact import Extent, Grid
 from gpukmeans.backends.protocol import Step
 from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
+from gpukmeans.backends.sparse.pairs import Pairs
 from gpukmeans.backends.sparse.rows import Csr, checked
 
 _NO_LISTS = Csr.of(np.empty(0), np.empty(0, np.int64), np.zeros(1))
@@ -31,9 +33,8 @@ class _Centres:
 
     def across(self, width: int, dtype: type) -> ndarray:
         """The transpose, padded to `width` columns, and starting on a cache line."""
-        height, size = padded(self.rows.shape[1], 8), np.dtype(dtype).itemsize
-        memory: ndarray = np.empty(height * width + 64 // size, dtype)
-        across = memory[-memory.ctypes.data % 64 // size :][: height * width].reshape(-1, width)
+        height = padded(self.rows.shape[1], 8)
+        across = aligned_empty(height * width, dtype).reshape(height, width)
         Plan.of(height, width, 8).run(
             lambda _, start, stop: kernels.lay_across(self.rows, start, stop, across)
         )
@@ -53,9 +54,6 @@ class SparseBlock(ArrayApiBlock):
         X, self.csr, self._is_sorted = checked(X)
         super().__init__(backend, X, weights)
         self.row_cells = 1 + len(self.csr.values) // self.n_rows
-
-    def slabs(self, cells_per_row: int) -> Any:
-        return [slice(0, self.n_rows)]
 
     def extent(self) -> Extent:
         values = self.csr.values
@@ -87,23 +85,15 @@ class SparseBlock(ArrayApiBlock):
 
         return self._settled(fill, centres, slice(None), k / 16, np.empty(self.n_rows, np.int32))
 
-    def to_points(self, points: ndarray, rows: slice) -> ndarray:
-        return self._table(_Centres(points), rows, False, np.float64).T
-
     def pairwise(self, centres: ndarray, dtype: Any) -> ndarray:
-        return self._table(_Centres(centres), slice(0, self.n_rows), True, dtype)
-
-    def _table(self, centres: _Centres, some: slice, rooted: bool, dtype: Any) -> ndarray:
-        k = len(centres.rows)
-        across = centres.across(padded(k, NARROW), np.float64)
-        norms = np.append(centres.norms, np.zeros(NARROW))
+        prepared, k = _Centres(centres), len(centres)
+        across = prepared.across(padded(k, NARROW), np.float64)
+        norms = np.append(prepared.norms, np.zeros(NARROW))
 
         def fill(rows: Csr, _: Any, lists: Csr, out: ndarray) -> bool:
-            return kernels.fill_table(rows, across, norms, rooted, lists, out)
+            return kernels.fill_table(rows, across, norms, lists, out)
 
-        return self._settled(
-            fill, centres, some, k / 4, np.empty((some.stop - some.start, k), dtype)
-        )
+        return self._settled(fill, prepared, slice(None), k / 4, np.empty((self.n_rows, k), dtype))
 
     def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
         return self.measure(_Centres(centres), labels, rows)
@@ -161,6 +151,19 @@ class SparseBlock(ArrayApiBlock):
 
     def track(self, grid: Grid, centres: ndarray) -> "SparseTracker":
         return SparseTracker(self, grid, centres)
+
+    def potentials(self, first: ndarray) -> "SparsePotentials":
+        return SparsePotentials(self, first)
+
+
+class SparsePotentials(ArrayApiPotentials):
+    def __init__(self, block: SparseBlock, first: ndarray) -> None:
+        self._pairs = Pairs(block.X)
+        super().__init__(block, first)
+
+    def _to_rows(self, indices: ndarray) -> ndarray:
+        squares = self._pairs.squares(indices.flatten())
+        return self._block.weigh(squares, slice(None)).reshape(*indices.shape, -1)
 
 
 class SparseTracker:

@@ -36,7 +36,7 @@ from gpukmeans.backends.sparse.rows import Csr
 UNSURE = -1
 NARROW, WIDE = 8, 32
 """The fewest and the most centres that one pass over a row serves."""
-_TRUSTED = 2.0**-10
+TRUSTED = 2.0**-10
 """An expanded distance above this share of |x|^2 + |c|^2 has lost at most ten bits."""
 _FLOAT32_SQUARES = 1e-30, 1e36
 """Between these, float32 neither overflows nor loses anything that matters to underflow."""
@@ -223,7 +223,6 @@ def _tabulate(
     across: ndarray,
     norms: ndarray,
     first: int,
-    rooted: bool,
     out: ndarray,
     lanes: int,
 ) -> int:
@@ -231,31 +230,28 @@ def _tabulate(
     dots, length = _dots(rows, row, across, first, lanes)
     squares = load(norms, first, lanes) + length
     found, k = multiply_add(dots, -2.0, squares), out.shape[1]
-    store_first(out, row * k + first, sqrt(found) if rooted else found, k - first)
-    return bits(found < squares * _TRUSTED) & ((1 << min(k - first, lanes)) - 1)
+    store_first(out, row * k + first, sqrt(found), k - first)
+    return bits(found < squares * TRUSTED) & ((1 << min(k - first, lanes)) - 1)
 
 
 @kernel
-def fill_table(
-    rows: Csr, across: ndarray, norms: ndarray, rooted: bool, lists: Csr, out: ndarray
-) -> bool:
-    """Squared distances, or with `rooted` plain ones. `norms` is as long as `across` is wide."""
+def fill_table(rows: Csr, across: ndarray, norms: ndarray, lists: Csr, out: ndarray) -> bool:
+    """Euclidean distances. `norms` is at least as long as `across` is wide."""
     is_unsure = False
     for row in range(len(out)):
         first = 0
         while first < across.shape[1]:
             left = across.shape[1] - first
             if left >= WIDE:
-                doubts, step = _tabulate(rows, row, across, norms, first, rooted, out, WIDE), WIDE
+                doubts, step = _tabulate(rows, row, across, norms, first, out, WIDE), WIDE
             elif left >= 16:
-                doubts, step = _tabulate(rows, row, across, norms, first, rooted, out, 16), 16
+                doubts, step = _tabulate(rows, row, across, norms, first, out, 16), 16
             else:
-                doubts, step = _tabulate(rows, row, across, norms, first, rooted, out, 8), 8
+                doubts, step = _tabulate(rows, row, across, norms, first, out, 8), 8
             while doubts:
                 centre, doubts = first + lowest_bit(doubts), doubts & (doubts - 1)
                 if len(lists.starts):
-                    found = _deciding_distance(rows, row, lists, centre)
-                    out[row, centre] = np.sqrt(found) if rooted else found
+                    out[row, centre] = np.sqrt(_deciding_distance(rows, row, lists, centre))
                 else:
                     out[row, 0], is_unsure = UNSURE, True
             first += step
@@ -271,7 +267,7 @@ def fill_distances(
         dot, length = _dot(rows, row, centres, labels[row])
         squares = length + item(norms, labels[row])
         found = squares - 2 * dot
-        if found < _TRUSTED * squares:
+        if found < TRUSTED * squares:
             found = (
                 _deciding_distance(rows, row, lists, labels[row]) if len(lists.starts) else UNSURE
             )

@@ -15,6 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.arrays import padded, slabs
+from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.distance import prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
@@ -70,9 +71,9 @@ def distance_sums(
 
 def _aligned(shape: tuple[int, ...]) -> ndarray:
     """Zeros that start on a cache line: a vector that straddles two costs two loads."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
+    array = aligned_empty(math.prod(shape), np.float64).reshape(shape)
+    array.fill(0)
+    return array
 
 
 @helper
