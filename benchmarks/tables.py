@@ -144,7 +144,10 @@ def time_shapes(options: argparse.Namespace) -> None:
         write_shapes(Path(name), 2000 if options.quick else 1_000_000)
         for shape, words in SHAPES:
             arguments = [word.replace("@", f"{name}/") for word in words.split()]
-            seconds, peak, _ = measure("-m", "gpukmeans", *arguments, "--force")
+            command = "-m", "gpukmeans", *arguments, "--force"
+            # The first run ever compiles kernels.
+            subprocess.run([sys.executable, *command, "--quiet"], check=True)
+            seconds, peak, _ = measure(*command)
             table.add(shape, words.replace("@", ""), f"{seconds:.2f}", f"{peak:.0f}")
 
 
