@@ -13,7 +13,6 @@ import numpy as np
 
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres
-from gpukmeans.algorithms.spectral import choose_gamma, separated_groups
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.tasks import for_each, one_blas_thread
@@ -23,7 +22,7 @@ _EXACT_ROWS, _LANDMARKS = 1024, 512
 _SAMPLE_ROWS, _PROBE_ROWS = 1 << 14, 512
 _SLAB_CELLS = 1 << 19
 _NEGLIGIBLE = 1e-11
-"""An eigenvalue below this share of the largest is rounding noise."""
+"""A squared length below this share of the largest is rounding noise."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,9 @@ def fit_kernel(
 
     with one_blas_thread():
         gram = against_landmarks(backend.asarray(landmarks))
-        _check_resolved(gram, landmarks)
-        values, vectors = np.linalg.eigh(gram)
-        kept = values > _NEGLIGIBLE * values[-1]
-        basis = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else 0 * vectors[:, :1]
+    _check_resolved(gram, landmarks)
+    needed, basis = _orthonormal_basis(gram)
+    landmarks = landmarks[needed]
     coordinates = np.empty((sample.n_rows, basis.shape[1]))
 
     def embed(rows: slice) -> None:
@@ -87,6 +85,17 @@ def fit_kernel(
     return KernelCentres(kernel, landmarks, coefficients, np.sum(centres**2, axis=1)), best
 
 
+def _orthonormal_basis(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The landmarks that span the rest, and the mixes of them that are orthonormal."""
+    from scipy.linalg import lapack
+
+    with one_blas_thread():
+        factor, pivots, rank, _ = lapack.dpstrf(gram, _NEGLIGIBLE * gram.diagonal().max())
+        if not rank:
+            return np.zeros(1, np.intp), np.zeros((1, 1))
+        return pivots[:rank] - 1, np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
+
+
 def _check_resolved(gram: np.ndarray, landmarks: np.ndarray) -> None:
     """Rounding would choose the clusters if the rows' images were nearly one point."""
     is_blurred = gram.mean() > (1 - 100 * _NEGLIGIBLE) * gram.diagonal().mean()
@@ -106,6 +115,8 @@ def _choose_kernel(
     backend: Backend, rows: Array, settings: KernelSettings
 ) -> tuple[Kernel, np.ndarray | None]:
     """The kernel, and the rows' groups if they lie clearly apart."""
+    from gpukmeans.algorithms.spectral import choose_gamma, separated_groups  # imports SciPy
+
     if settings.kernel not in KERNELS:
         raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {settings.kernel!r}.")
     gamma, groups = settings.gamma, None

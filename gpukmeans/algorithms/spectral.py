@@ -4,7 +4,10 @@ Kernel k-means can hold rings and moons apart, but seldom finds them from seeds:
 have countless local optima. Spectral clustering finds them, and says which RBF width holds them.
 """
 
+from contextlib import suppress
+
 import numpy as np
+from scipy.linalg import eigh
 
 from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.backends.protocol import Backend
@@ -38,12 +41,21 @@ def separated_groups(backend: Backend, squares: np.ndarray, k: int) -> np.ndarra
     return None
 
 
+def _leading_vectors(matrix: np.ndarray, k: int) -> np.ndarray:
+    """Asking for only k takes half the time, but LAPACK may miss some among equal eigenvalues."""
+    with suppress(np.linalg.LinAlgError):
+        vectors = eigh(matrix, subset_by_index=(len(matrix) - k, len(matrix) - 1))[1]
+        if vectors.shape[1] == k:
+            return vectors
+    return np.linalg.eigh(matrix)[1][:, -k:]
+
+
 def _cut_cleanly(backend: Backend, links: np.ndarray, k: int) -> np.ndarray | None:
     np.fill_diagonal(links, 0.0)
     degrees = links.sum(axis=1)
     # The floor keeps a few stray rows from passing for a group.
     scales = np.maximum(degrees, 0.2 * np.median(degrees)) ** -0.5
-    leading = np.linalg.eigh(links * scales * scales[:, None])[1][:, -k:]
+    leading = _leading_vectors(links * scales * scales[:, None], k)
     leading /= np.maximum(np.linalg.norm(leading, axis=1, keepdims=True), 1e-100)
     labels = backend.to_host(fit(MemorySource(backend, leading), Settings(k)).labels)
     if np.bincount(labels, minlength=k).min() < 5:

@@ -1,5 +1,6 @@
 """Sharing array code among threads on the CPU, with the same bits for any number of them."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,14 +11,19 @@ from threadpoolctl import ThreadpoolController
 
 from gpukmeans.backends.protocol import Backend
 
-_controller = cache(ThreadpoolController)
 _blas_lock = threading.RLock()
+
+
+@cache
+def _controller(has_scipy: bool) -> ThreadpoolController:
+    """Looking takes milliseconds, so it is repeated only once SciPy has brought its own BLAS."""
+    return ThreadpoolController()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS and LAPACK round differently with more threads. The limit is the whole process's."""
-    with _blas_lock, _controller().limit(limits=1, user_api="blas"):
+    with _blas_lock, _controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
         yield
 
 

@@ -112,6 +112,11 @@ def test_small_kernel_fits_match_the_kernel_trick(kernel, backend):
     np.testing.assert_allclose(model.cluster_centers_, shares.T @ X)
 
 
+def test_kernel_splits_rows_that_are_all_equally_far_apart():
+    for n in range(20, 40):
+        assert set(KernelKMeans(2, random_state=0).fit_predict(np.eye(n))) == {0, 1}
+
+
 def test_an_overflowing_polynomial_is_refused():
     with pytest.raises(ValueError, match="overflows"):
         KernelKMeans(2, kernel="poly", gamma=1.0).fit(truth.blobs(20, 2, 2) * 1e60)
