@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukmeans.algorithms import minibatch
 from gpukmeans.algorithms.bisect import BisectSettings, fit_bisecting
+from gpukmeans.algorithms.feature_weights import check_feature_weights, fit_weighted
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, check_fits, expected_work, fit
 from gpukmeans.algorithms.kernel import KernelSettings, fit_kernel
 from gpukmeans.algorithms.measures import Measured, open_rows
@@ -17,14 +18,13 @@ from gpukmeans.algorithms.medians import fit_medians
 from gpukmeans.algorithms.minibatch import MiniBatchSettings, Stream
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.spherical import directions, fit_spherical
-from gpukmeans.arrays import Array, like, to_host
+from gpukmeans.arrays import Array, like
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
 from gpukmeans.backends.sparse import is_sparse
-from gpukmeans.sources.checks import LARGEST_WEIGHT, SMALLEST_WEIGHT_SCALE, check_shape
+from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.groups import cluster_means, cluster_weights
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.scaling import scaled_copy
 
 Callback = Callable[[Iteration], object] | None
 
@@ -150,32 +150,11 @@ def _kmeans(source: MemorySource, settings: Settings, callback: Callback) -> Fit
 
 
 def _weighted(source: MemorySource, settings: Settings, callback: Callback, given: Any) -> Fitted:
-    """K-means on a copy of the rows with each column times the root of its weight."""
-    backend, init, weights = source.backend, settings.init, np.array(to_host(given), np.float64)
-    if weights.shape != (source.n_features,):
-        raise ValueError(f"feature_weights has shape {weights.shape}, not {(source.n_features,)}.")
-    for column in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))[:1]:
-        raise ValueError(f"feature_weights contains {weights[column]} at column {column}.")
-    if weights.max() < SMALLEST_WEIGHT_SCALE:
-        raise ValueError("feature_weights is all zero.")
-    factors = np.sqrt(weights / weights.max())  # at most 1, so that no float32 value overflows
-
-    def unscaled(centres: np.ndarray) -> np.ndarray:
-        return centres / np.where(factors > 0, factors, 1.0)
-
-    def report(iteration: Iteration) -> None:
-        assert callback
-        callback(iteration._replace(centres=unscaled(iteration.centres)))
-
-    if callable(init):
-        settings = replace(settings, init=lambda: init() * factors)
-    scaled = MemorySource(backend, scaled_copy(source, backend.asarray(factors), 1), source.weights)
-    found = fit(scaled, settings, report if callback else None)
-    # From the rows themselves: the copy is rounded, and has nothing of a weightless column.
-    centres = cluster_means(source, found.labels, unscaled(backend.to_host(found.centres)))
-    model = _model("kmeans", source, centres, feature_weights=weights)
+    weights = check_feature_weights(given, source.n_features)
+    found = fit_weighted(source, settings, callback, weights)
+    model = _model("kmeans", source, found.centres, feature_weights=weights)
     result = _relabelled(model, source, len(found.history))
-    return result._replace(history=np.append(found.history[:-1] * weights.max(), result.inertia))
+    return result._replace(history=np.append(found.history[:-1], result.inertia))
 
 
 def _minibatch(source: MemorySource, settings: MiniBatchSettings, callback: Callback) -> Fitted:

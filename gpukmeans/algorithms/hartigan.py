@@ -14,7 +14,8 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, as_points, distances_to_four
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits, lowest_bit, multiply_add, splat, where
-from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.backends.cpu.simd_rows import read_row
 
 _WORK_A_CENTRE = 14_000
 """Panels weighed, times the cost of each. The search then takes about as long as seeding."""

@@ -10,7 +10,8 @@ from numpy import ndarray
 from gpukmeans.backends.cpu.distance import distance, prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import multiply_add
-from gpukmeans.backends.cpu.simd_memory import read_row, store_first
+from gpukmeans.backends.cpu.simd_memory import store_first
+from gpukmeans.backends.cpu.simd_rows import read_row
 
 
 @helper

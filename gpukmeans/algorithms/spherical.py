@@ -12,7 +12,7 @@ from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Step
 from gpukmeans.sources.memory import MemorySource, MemoryTracking
-from gpukmeans.sources.scaling import scaled_copy
+from gpukmeans.sources.scaling import scaled_rows
 
 _SHORTEST_SQUARE = 1e-290
 """A shorter row has lost its direction to underflow, and counts as zero."""
@@ -39,14 +39,14 @@ def directions(centres: np.ndarray) -> np.ndarray:
 def fit_spherical(
     source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None
 ) -> Clustering:
-    """The clustering of a copy of the rows at unit length. Rows of zeros get no weight in it."""
+    """The clustering of the rows at unit length. Rows of zeros get no weight in it."""
     backend, xp = source.backend, source.backend.xp
     factors, weights = inverse_lengths(source), source.weights
     if not xp.all(factors > 0):
         weights = xp.astype(factors > 0, xp.float64) * (1.0 if weights is None else weights)
         if not xp.any(weights > 0):
             raise ValueError("Every row of X that has weight is zero, and so has no direction.")
-    return fit(_Sphere(backend, scaled_copy(source, factors, 0), weights), settings, callback)
+    return fit(_Sphere(backend, scaled_rows(source, factors, 0), weights), settings, callback)
 
 
 class _Sphere(MemorySource):

@@ -13,7 +13,8 @@ from numpy import ndarray
 from gpukmeans.algorithms.settling import move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
-from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, store
+from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.backends.cpu.simd_rows import prefetch
 
 _MOST_LANES = 32
 

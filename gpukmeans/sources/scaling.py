@@ -1,6 +1,7 @@
 """Rows multiplied by a factor for each row or for each column."""
 
 from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,12 +11,21 @@ from gpukmeans.sources.memory import MemorySource
 _SLAB_CELLS = 1 << 21
 
 
+def _scales_in_place(source: MemorySource) -> bool:
+    """The CPU's kernels can, but for a small input a copy is quicker than compiling them."""
+    is_large = source.n_rows * source.n_features > _SLAB_CELLS
+    return is_large and hasattr(source.block, "scaled")
+
+
 def scaled_slabs(source: MemorySource, factors: Array, axis: int) -> Iterator[tuple[slice, Array]]:
-    """Float64 rows, a slab at a time. `factors` runs along `axis`, and is on the backend."""
+    """Float64 rows for a `MemorySource`, a slab at a time. `factors` run along `axis`."""
     if (X := source.sparse) is not None:
         each = factors[X.indices] if axis else np.repeat(factors, np.diff(X.indptr))
         scaled = type(X)((X.data * each, X.indices, X.indptr), shape=X.shape)
         yield slice(0, source.n_rows), scaled
+        return
+    if _scales_in_place(source):
+        yield slice(0, source.n_rows), cast(Any, source.block).scaled(factors, axis, False)
         return
     for rows in slabs(source.n_rows, _SLAB_CELLS // source.n_features):
         x = source.take(np.arange(rows.start, rows.stop))
@@ -23,8 +33,10 @@ def scaled_slabs(source: MemorySource, factors: Array, axis: int) -> Iterator[tu
         yield rows, x
 
 
-def scaled_copy(source: MemorySource, factors: Array, axis: int) -> Array:
-    """All scaled rows, in float32 if the source's are."""
+def scaled_rows(source: MemorySource, factors: Array, axis: int) -> Array:
+    """All scaled rows, for a `MemorySource`. They are float32 if the source's are."""
+    if _scales_in_place(source):
+        return cast(Any, source.block).scaled(factors, axis, source.single)
     backend, parts = source.backend, scaled_slabs(source, factors, axis)
     if source.sparse is not None:
         return next(parts)[1].astype(source.dtype, copy=False)

@@ -1,9 +1,12 @@
 """What each variant is for."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -167,3 +170,23 @@ def test_the_entry_point_names_what_it_cannot_do():
         fit_member("dbscan", X, 2)
     with pytest.raises(ValueError, match="1 features, but the model has 2"):
         nearest(fit_member("kmeans", X, 2).model, X[:, :1])
+
+
+def test_large_rows_are_scaled_without_a_copy(monkeypatch):
+    X, new = np.float32(truth.blobs(60_000, 83, 6, spread=1)), slice(0, 40_000)
+    X[5] = 0
+    for model in SphericalKMeans(6), KMeans(6, feature_weights=np.arange(83.0)):
+        model.set_params(random_state=0, backend="cpu").fit(X)
+        tracemalloc.start()
+        model.fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 3 * X.size
+
+        with monkeypatch.context() as patch:
+            patch.setattr("gpukmeans.sources.scaling._scales_in_place", lambda _: False)
+            copying = clone(model).fit(X)
+            distances = copying.transform(X[new])
+        np.testing.assert_array_equal(model.cluster_centers_, copying.cluster_centers_)
+        np.testing.assert_array_equal(model.labels_, copying.labels_)
+        np.testing.assert_array_equal(model.transform(X[new]), distances)

@@ -94,10 +94,10 @@ class Assigner:
         self._to_encode = np.arange(k + QUEUE_SLACK, dtype=np.uint32) % k
         self._precisions = _precisions(k, X.shape[1])
         cycles = _row_cycles(k, X.shape[1], self.precision)
-        self._plan = Plan.of(len(X), cycles, GAIN_ROWS)
+        self._plan = Plan.of(X.shape[0], cycles, GAIN_ROWS)
         self.workers = self._plan.workers
-        index_type = np.uint32 if len(X) < 2**32 else np.int64
-        longest = min(len(X), QUEUE_ROWS) + QUEUE_SLACK
+        index_type = np.uint32 if X.shape[0] < 2**32 else np.int64
+        longest = min(X.shape[0], QUEUE_ROWS) + QUEUE_SLACK
         self._queues = np.empty((self.workers, longest), index_type)
         self._tiles = [_new_tile(k, X.shape[1]) for _ in self._queues]
         self._filter = _new_filter(k, X.shape[1], self.precision)

@@ -1,5 +1,6 @@
 """The CPU backend's side of the seam."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,8 @@ from gpukmeans.backends.cpu.distance import (
 )
 from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.potentials import CpuPotentials
-from gpukmeans.backends.cpu.simd_memory import HALF
+from gpukmeans.backends.cpu.scaled import Scaled
+from gpukmeans.backends.cpu.simd_rows import HALF
 from gpukmeans.backends.cpu.sums import Sums, fill_means
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
@@ -46,6 +48,8 @@ class CpuBackend(ArrayApiBackend):
         return np.asarray(to_host(array), dtype)
 
     def open(self, X: Array, weights: Array | None) -> Block:
+        if isinstance(X, Scaled):
+            return ScaledBlock(X, weights)
         return CpuBlock(self.asarray(X), weights)
 
     def means(self, sums: ndarray, centres: ndarray, single: bool) -> Means:
@@ -86,8 +90,8 @@ def _for_kernels(X: ndarray) -> ndarray:
 class CpuBlock:
     def __init__(self, X: ndarray, weights: ndarray | None) -> None:
         self.weights = weights
-        self._original = X
-        self._X = _for_kernels(X)
+        self._original, self._dtype = X, X.dtype
+        self._X: Any = _for_kernels(X)
         self._weights = read_only(np.ascontiguousarray(np.empty(0) if weights is None else weights))
         self._cycles_per_row = 4 + X.shape[1] / 3
 
@@ -100,18 +104,23 @@ class CpuBlock:
     @cached_property
     def _extent(self) -> Extent:
         found = []
-        X = self._X
-        if X.flags.forc:  # one long row wastes no lanes
-            X = X.ravel(order="K")
-        Plan.of(len(X), X[0].size / 4).run(
-            lambda _, start, stop: found.append(find_extent(np.atleast_2d(X[start:stop])))
+        cut, count, cells_each = self._pieces()
+        Plan.of(count, cells_each / 4).run(
+            lambda _, start, stop: found.append(find_extent(cut(slice(start, stop))))
         )
         sizes = np.array(found)
         largest, smallest = float(sizes[:, 0].max()), float(sizes[:, 1].min())
-        dtype = self._original.dtype
+        dtype = self._dtype
         if dtype.kind != "f":
             return Extent(largest, 1.0)
         return Extent.of_floats(largest, smallest, max(float(np.finfo(dtype).eps), 2.0**-52))
+
+    def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
+        """How to cut out a range of the values, the length of that range, and the values a step."""
+        X = self._X
+        if X.flags.forc:  # one long row wastes no lanes
+            return lambda cells: np.atleast_2d(X.ravel(order="K")[cells]), X.size, 1
+        return X.__getitem__, *X.shape
 
     def take(self, indices: ndarray) -> ndarray:
         X = self._original
@@ -170,7 +179,28 @@ class CpuBlock:
         return result
 
     def track(self, grid: Grid, centres: ndarray) -> CpuTracker:
-        return CpuTracker(self._assigner(centres), len(self._X), grid, centres)
+        return CpuTracker(self._assigner(centres), self._X.shape[0], grid, centres)
 
     def potentials(self, first: ndarray) -> CpuPotentials:
         return CpuPotentials(self._original, self.weights, first)
+
+    def scaled(self, factors: ndarray, axis: int, single: bool) -> Scaled:
+        """The rows times factors along an axis, for `open`."""
+        return Scaled.of(self._X, factors, axis, single)
+
+
+class ScaledBlock(CpuBlock):
+    def __init__(self, X: Scaled, weights: ndarray | None) -> None:
+        super().__init__(X.values.view(np.float16) if X.values.dtype == HALF else X.values, weights)
+        self._X, self._dtype = X, X.dtype
+
+    def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
+        return self._X.part, *self._X.shape
+
+    def take(self, indices: ndarray) -> ndarray:
+        X = self._X
+        factors = X.row_factors_at(indices)[:, None] * X.column_factors[: X.shape[1]]
+        return (super().take(indices) * factors).astype(X.dtype, copy=False)
+
+    def potentials(self, first: ndarray) -> CpuPotentials:
+        return CpuPotentials(self.take(np.arange(self._X.shape[0])), self.weights, first)

@@ -8,7 +8,8 @@ from numpy import ndarray
 from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, minimum, multiply_add, splat, sqrt, total
-from gpukmeans.backends.cpu.simd_memory import item, load, prefetch, read_row, store, store_first
+from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first
+from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 PANEL = 16
 """One set lies across the vector lanes, in panels of this many."""

@@ -15,7 +15,8 @@ from gpukmeans.backends.cpu.simd import (
     total,
     where,
 )
-from gpukmeans.backends.cpu.simd_memory import load, prefetch, read_row, store
+from gpukmeans.backends.cpu.simd_memory import load, store
+from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 
 @helper
@@ -76,7 +77,7 @@ def beats(
 @kernel
 def assign_directly(X: ndarray, centres: ndarray, labels: ndarray) -> None:
     """For so few rows that setting up the filter would take longer."""
-    for row in range(len(X)):
+    for row in range(X.shape[0]):
         holder, best = 0, np.inf
         for centre in range(len(centres)):
             found = distance(X, row, centres, centre)
@@ -97,7 +98,7 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
 def find_extent(X: ndarray) -> tuple[float, float]:
     """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
     largest, smallest, poison = splat(0.0, 16), splat(np.inf, 16), splat(0.0, 16)
-    for row in range(len(X)):
+    for row in range(X.shape[0]):
         for feature in range(0, X.shape[1], 16):
             prefetch(X, row, feature + 2048)
             prefetch(X, row, feature + 2056)

@@ -23,7 +23,8 @@ from gpukmeans.backends.cpu.simd import (
     splat,
     sqrt,
 )
-from gpukmeans.backends.cpu.simd_memory import load, prefetch, read_row, store, store_transposed
+from gpukmeans.backends.cpu.simd_memory import load, store, store_transposed
+from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 ROUNDING = 2.0**-24
 BYTE_SIGNS = np.int32(-0x7F7F7F80)

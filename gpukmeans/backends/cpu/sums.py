@@ -7,7 +7,8 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits, convert, lane_numbers, magnitude, splat, total, where
-from gpukmeans.backends.cpu.simd_memory import exchange, item, load, read_row, store, store_first
+from gpukmeans.backends.cpu.simd_memory import exchange, item, load, store, store_first
+from gpukmeans.backends.cpu.simd_rows import read_row
 from gpukmeans.backends.protocol import MEAN_NOISE
 
 

@@ -8,7 +8,8 @@ from numpy import ndarray
 from gpukmeans.backends.cpu.cross import PANEL, as_panels
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import magnitude, maximum, minimum, splat, total, where
-from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store_first
+from gpukmeans.backends.cpu.simd_memory import item, load, store_first
+from gpukmeans.backends.cpu.simd_rows import read_row
 
 
 def table(x: ndarray, centres: ndarray) -> ndarray:

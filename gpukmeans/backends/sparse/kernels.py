@@ -23,14 +23,8 @@ from gpukmeans.backends.cpu.simd import (
     sqrt,
     total,
 )
-from gpukmeans.backends.cpu.simd_memory import (
-    item,
-    load,
-    read_row,
-    store,
-    store_first,
-    store_transposed,
-)
+from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first, store_transposed
+from gpukmeans.backends.cpu.simd_rows import read_row
 from gpukmeans.backends.sparse.rows import Csr
 
 UNSURE = -1

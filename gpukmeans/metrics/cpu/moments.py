@@ -9,7 +9,8 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.distance import prefetch_row, rows_ahead
 from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.simd import multiply_add, splat, total
-from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.backends.cpu.simd_rows import read_row
 from gpukmeans.backends.cpu.threads import Plan
 
 _MOST_PARTS = 64

@@ -20,7 +20,8 @@ from gpukmeans.backends.cpu.distance import prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.simd import bits, multiply_add, splat, sqrt, total, where
-from gpukmeans.backends.cpu.simd_memory import item, load, read_row, store
+from gpukmeans.backends.cpu.simd_memory import item, load, store
+from gpukmeans.backends.cpu.simd_rows import read_row
 from gpukmeans.backends.cpu.threads import Plan, share
 from gpukmeans.metrics.distances import CANCELLED
 

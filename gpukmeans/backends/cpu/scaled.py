@@ -1,0 +1,42 @@
+"""Rows that kernels multiply by factors as they read them, which spares a scaled copy."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+_WIDEST_READ = 32
+
+
+class Scaled(NamedTuple):
+    """Kernels take it in place of an array, as `read_row` knows its fields."""
+
+    values: ndarray
+    row_factors: ndarray
+    """One for each row, or one for all."""
+    column_factors: ndarray
+    """Padded, so that no read passes their end."""
+    single: bool
+    """Whether products are rounded to float32."""
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, values: ndarray, factors: ndarray, axis: int, single: bool) -> "Scaled":
+        """Float64 `factors` run along `axis`."""
+        columns = np.ones(values.shape[1] + _WIDEST_READ)
+        if axis:
+            columns[: len(factors)], factors = factors, np.ones(1)
+        return cls(values, factors, columns, single, values.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.single else np.float64)
+
+    def row_factors_at(self, rows: slice | ndarray) -> ndarray:
+        return self.row_factors if len(self.row_factors) == 1 else self.row_factors[rows]
+
+    def part(self, rows: slice) -> "Scaled":
+        values = self.values[rows]
+        return self._replace(
+            values=values, row_factors=self.row_factors_at(rows), shape=values.shape
+        )
