@@ -12,6 +12,7 @@ from gpukmeans.sources.memory import MemorySource
 
 _GROUPS_A_CENTRE, _FEWEST_GROUPS = 6, 64
 _PASSES = 2
+_STEP = 0.25
 
 
 def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -24,6 +25,10 @@ def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) 
     running = np.cumsum(seeded.weights / seeded.weights.sum() + seeded.costs / seeded.inertia)
     count = max(_GROUPS_A_CENTRE * k, _FEWEST_GROUPS) - k
     places = (np.arange(count) + rng.random(count)) * (running[-1] / count)
-    rows = sample.backend.to_host(sample.take(np.unique(running[:-1].searchsorted(places))))
+    drawn = np.unique(running[:-1].searchsorted(places))
+    rows, own = sample.backend.to_host(sample.take(drawn)), centres[seeded.labels[drawn]]
+    # With many features, a mean is nearer to every row than another row is, so a group that
+    # started on a row would stay that row alone. Only far rows are worth that.
+    rows = np.where(seeded.far()[drawn, None], rows, own + _STEP * (rows - own))
     means, weights = clusters_after(sample, np.concatenate([centres, rows]), _PASSES)
     return hartigan.search(means[weights > 0], weights[weights > 0], centres, rng, sample.n_rows)

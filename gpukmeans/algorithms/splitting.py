@@ -16,8 +16,6 @@ _WORTHWHILE = 2e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
 _SHORT_RUN, _LONG_RUN = 3, 5
 """Lloyd iterations after a split, and after a merge."""
-_FAR = 16.0
-"""A row is far when its squared distance is this many times the mean in its cluster."""
 
 
 def refine(
@@ -53,14 +51,14 @@ def _settle(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: f
 
 def _split(sample: MemorySource, trial: Trial, count: int, rng: np.random.Generator) -> np.ndarray:
     """The centres, and after them one more for each of `count` clusters and each far group."""
-    centres, labels, weights, distances, costs, inertia = trial
+    centres, labels, _, _, costs, inertia = trial
     k, errors = len(centres), coarsen(trial.totals(costs))
     lots = costs / rng.standard_exponential(len(costs))
 
     # Two centres a hair apart cut a cluster through its mean, across the way to one of its rows.
     worst = np.argsort(-errors * rng.uniform(0.7, 1.0, k), kind="stable")[:count]
     # A far group would only tag along with one half, so it gets a centre on one of its rows.
-    is_far = distances * trial.totals(weights)[labels] > _FAR * errors[labels]
+    is_far = trial.far()
     far = np.flatnonzero(is_far)
     far_errors = coarsen(np.bincount(labels[far], costs[far], k))
     remote = np.argsort(-far_errors, kind="stable")[:count]

@@ -10,6 +10,8 @@ from gpukmeans.algorithms.merging import cheapest_merge
 from gpukmeans.arrays import Array
 from gpukmeans.sources.memory import MemorySource, coarsen
 
+_FAR = 16.0
+"""A row is far when its squared distance is this many times the mean in its cluster."""
 _CLEAR = 4.0
 """A little above the 3.6 of a perfect lattice in the plane, which has no clusters at all."""
 
@@ -32,6 +34,11 @@ class Trial(NamedTuple):
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sum of the rows' `values` in each cluster."""
         return np.bincount(self.labels, values, len(self.centres))
+
+    def far(self) -> np.ndarray:
+        """Which rows lie far outside their cluster."""
+        masses, errors = self.totals(self.weights), coarsen(self.totals(self.costs))
+        return self.distances * masses[self.labels] > _FAR * errors[self.labels]
 
     def is_clear(self) -> bool:
         """Whether any merge would cost far more than any split could gain."""
