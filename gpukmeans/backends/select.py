@@ -60,7 +60,8 @@ def _automatic(X: Array, work: float) -> str:
         return "array-api" if reason else "cuda"
     if is_foreign(X) and not on_host(X):
         return "array-api"
-    return "cuda" if _gpu_pays(X, work) and not availability.unusable_reason() else "cpu"
+    moves = _gpu_pays(X, work) and not availability.unusable_reason() and availability.takes_work()
+    return "cuda" if moves else "cpu"
 
 
 def _gpu_pays(X: Array, work: float) -> bool:

@@ -27,5 +27,6 @@ def usable(monkeypatch):
     """An emulated GPU that `select_backend` takes for a real one."""
     gpu = EmulatedGpu()
     monkeypatch.setattr(availability, "unusable_reason", lambda: None)
+    monkeypatch.setattr(availability, "import_module", lambda _: gpu.cupy)
     monkeypatch.setattr("gpukmeans.backends.cuda.gpu.open_gpu", lambda index: gpu)
     return gpu

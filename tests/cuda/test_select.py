@@ -43,6 +43,11 @@ def test_a_host_job_moves_only_when_that_pays(usable, monkeypatch, X, work, star
     assert select_backend("auto", X, work).name == expected
 
 
+def test_a_host_job_stays_off_a_gpu_that_is_taken(usable, monkeypatch):
+    monkeypatch.setattr(usable.cupy.cuda.runtime, "memGetInfo", _failing("DevicesUnavailable"))
+    assert select_backend("auto", LARGE, 1e18).name == "cpu"
+
+
 def test_a_device_array_stays_on_its_device(usable):
     assert select_backend("auto", usable.adopt(SMALL), 1).name == "cuda"
 

@@ -32,6 +32,15 @@ def unusable_reason() -> str | None:
     return _cupy_problem(major)
 
 
+def takes_work() -> bool:
+    """Whether a usable GPU grants a context, which a full or reserved one does not."""
+    try:
+        import_module("cupy").cuda.runtime.memGetInfo()
+    except RuntimeError:
+        return False
+    return True
+
+
 def has_started() -> bool:
     """Whether this process has already paid for importing CuPy and starting the driver."""
     return _started_in == os.getpid()

@@ -1,0 +1,219 @@
+"""The sweep's jobs: each public call, its input, and what a user would run in its place."""
+
+import io
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from operator import methodcaller
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import sklearn.cluster
+import sklearn.metrics
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn.datasets import load_digits, load_iris, load_sample_image, make_blobs
+from sklearn.kernel_approximation import Nystroem
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
+
+import gpukmeans
+from benchmarks import peers
+
+SIZES = {"tiny": (150, 4, 3), "medium": (20_000, 20, 12), "large": (400_000, 24, 40)}
+IMAGE_SIZES = {"tiny": (96, 64), "medium": (640, 427), "large": (3000, 2000)}
+
+
+class Job(NamedTuple):
+    call: str
+    data: str
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]]
+
+
+def blobs(n: int, d: int, k: int) -> np.ndarray:
+    """Clusters of unequal width, half as many again as are asked for."""
+    widths = np.linspace(1, 5, k + k // 2)
+    return make_blobs(n, d, centers=len(widths), cluster_std=widths, random_state=1)[0]
+
+
+def photo(size: str) -> Image.Image:
+    flower = Image.fromarray(load_sample_image("flower.jpg"))
+    return flower.resize(IMAGE_SIZES[size], Image.Resampling.LANCZOS)
+
+
+def jobs(options) -> Iterator[Job]:
+    for size, (n, d, k) in list(SIZES.items())[: 1 if options.quick else None]:
+        X = blobs(n, d, k)
+        yield from _methods(size, X, k)
+        yield from _family(size, X, k)
+        yield from _evaluation(size, X, k)
+        yield from _tables(size, X, k)
+        yield from _images(size)
+    yield from _plots(*SIZES["tiny" if options.quick else "medium"])
+    if not options.quick:
+        yield from _kinds()
+
+
+def _both(call: str, data: str, job: Callable[[Any], Any], ours: Any, theirs: Any) -> Job:
+    return Job(call, data, partial(job, ours), {"scikit-learn": partial(job, theirs)})
+
+
+def _fit(data: str, X: Any, k: int, **settings: Any) -> Job:
+    """Beside the peers whose default fit is as good as scikit-learn's."""
+    rivals = {"scikit-learn": partial(peers.estimator, sklearn.cluster.KMeans)}
+    rivals |= {
+        name: fit for name, fit in peers.installed(np.empty(0), k).items() if name == "intelex"
+    }
+    jobs = {name: partial(fit, X, k, random_state=0, **settings) for name, fit in rivals.items()}
+    return Job("KMeans.fit", data, partial(peers.ours, X, k, random_state=0, **settings), jobs)
+
+
+def _fitted(X: Any, k: int) -> list[Any]:
+    centres = gpukmeans.kmeans_plusplus(X, k, random_state=0)[0]
+    libraries = gpukmeans, sklearn.cluster
+    return [library.KMeans(k, init=centres, max_iter=2).fit(X) for library in libraries]
+
+
+def _methods(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
+    yield _fit(size, X, k)
+    ours, theirs = _fitted(X, k)
+    for method in "predict", "transform", "score":
+        job = partial(lambda method, model: getattr(model, method)(X), method)
+        yield _both(f"KMeans.{method}", size, job, ours, theirs)
+    for method in "fit_predict", "fit_transform":
+        job = partial(_fit_new, "KMeans", X, k, method=method)
+        if size == "medium":
+            yield _both(f"KMeans.{method}", size, job, gpukmeans, sklearn.cluster)
+    distances = {"scikit-learn": lambda: theirs.transform(X).min(axis=1)}
+    yield Job("KMeans.anomaly_scores", size, partial(ours.anomaly_scores, X), distances)
+    for name in "k_means", "kmeans_plusplus":
+        job = partial(lambda name, library: getattr(library, name)(X, k, random_state=0), name)
+        yield _both(name, size, job, gpukmeans, sklearn.cluster)
+    if size == "tiny":
+        yield _both("KMeans.predict", "one row", lambda model: model.predict(X[:1]), ours, theirs)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.npz"
+            yield Job("save, load", size, lambda: (ours.save(path), gpukmeans.load(path)), {})
+
+
+def _fit_new(name: str, X: np.ndarray, k: int, library: Any, method: str = "fit") -> Any:
+    return getattr(getattr(library, name)(k, random_state=0), method)(X)
+
+
+def _family(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
+    def fit(name: str, library: Any, method: str = "fit") -> Any:
+        return _fit_new(name, X, k, library, method)
+
+    libraries = gpukmeans, sklearn.cluster
+    for name in "MiniBatchKMeans", "BisectingKMeans":
+        yield _both(f"{name}.fit", size, partial(fit, name), *libraries)
+    start = partial(fit, "MiniBatchKMeans", method="partial_fit")
+    yield _both("MiniBatchKMeans.partial_fit", f"{size}, first batch", start, *libraries)
+    step = methodcaller("partial_fit", X)
+    yield _both("MiniBatchKMeans.partial_fit", f"{size}, later batch", step, *map(start, libraries))
+    yield Job("KMedians.fit", size, partial(fit, "KMedians", gpukmeans), {})
+    landmarks = Nystroem(n_components=min(len(X), 512), random_state=0)  # as many as ours
+    steps = {"SphericalKMeans": Normalizer(), "KernelKMeans": landmarks}
+    for name, first in steps.items():
+        pipeline = make_pipeline(first, sklearn.cluster.KMeans(k, random_state=0))
+        peer = {f"{type(first).__name__}, KMeans": partial(pipeline.fit, X)}
+        if size != "large" or name != "KernelKMeans":
+            yield Job(f"{name}.fit", size, partial(fit, name, gpukmeans), peer)
+        if size == "medium":
+            peer = {label: partial(pipeline.fit(X).predict, X) for label in peer}
+            yield Job(f"{name}.predict", size, partial(fit(name, gpukmeans).predict, X), peer)
+    if size == "medium":
+        job = methodcaller("predict", X)
+        trees = (fit("BisectingKMeans", library) for library in libraries)
+        yield _both("BisectingKMeans.predict", size, job, *trees)
+        medians = fit("KMedians", gpukmeans)
+        search = partial(sklearn.metrics.pairwise_distances_argmin, X, medians.cluster_centers_)
+        peer = {"pairwise_distances_argmin": partial(search, metric="manhattan")}
+        yield Job("KMedians.predict", size, partial(medians.predict, X), peer)
+
+
+def _evaluation(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
+    labels = gpukmeans.KMeans(k, random_state=0).fit_predict(X)
+    names = ["davies_bouldin_score", "calinski_harabasz_score"]
+    for name in names + {"tiny": ["silhouette_score"], "medium": ["silhouette_samples"]}.get(
+        size, []
+    ):
+        job = partial(lambda name, library: getattr(library, name)(X, labels), name)
+        yield _both(name, size, job, gpukmeans.metrics, sklearn.metrics)
+
+    def by_silhouette() -> list[float]:
+        fits = (sklearn.cluster.KMeans(n, random_state=0).fit_predict(X) for n in range(2, 11))
+        return [sklearn.metrics.silhouette_score(X, fit, sample_size=5000) for fit in fits]
+
+    choose = partial(gpukmeans.choose_k, X, random_state=0)
+    yield Job("choose_k", size, choose, {"KMeans, silhouette": by_silhouette})
+
+
+def _tables(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
+    frame = pd.DataFrame(X).add_prefix("x")
+    pipeline = make_pipeline(StandardScaler(), sklearn.cluster.KMeans(k, random_state=0))
+    cluster, peer = partial(gpukmeans.cluster_table, frame, k), "StandardScaler, KMeans"
+    yield Job("cluster_table", size, cluster, {peer: lambda: pipeline.fit_transform(frame).min(1)})
+    predict = partial(cluster().model.predict, frame)
+    yield Job(
+        "TableModel.predict", size, predict, {peer: partial(pipeline.fit(frame).predict, frame)}
+    )
+
+
+def _images(size: str) -> Iterator[Job]:
+    image, rivals = photo(size), {}
+    if find_spec("imagequant"):
+        from imagequant import quantize_raw_rgba_bytes
+
+        rgba = image.convert("RGBA").tobytes()
+        rivals["libimagequant"] = partial(quantize_raw_rgba_bytes, rgba, *image.size, 0.0, 256)
+    yield Job("quantize", size, partial(gpukmeans.quantize, image), rivals)
+    if size == "medium":
+        yield Job("shared_palette", size, partial(gpukmeans.shared_palette, [image] * 4), {})
+
+
+def _plots(n: int, d: int, k: int) -> Iterator[Job]:
+    X, steps = blobs(n, d, k), []
+    model = gpukmeans.KMeans(k, random_state=0, refine=False, callback=steps.append).fit(X)
+    choice = gpukmeans.choose_k(X, random_state=0)
+    arguments = {"centre_paths": (X, steps), "inertia_curve": (model,)}
+    arguments |= dict.fromkeys(["clusters", "silhouette", "profiles"], (X, model))
+    arguments |= dict.fromkeys(["elbow", "gap", "silhouette_by_k"], (choice,))
+    for name, given in arguments.items():
+        yield Job(f"plots.{name}", "medium", partial(_draw, name, *given), {})
+
+
+def _draw(name: str, *arguments: Any) -> None:
+    figure = Figure()
+    getattr(gpukmeans.plots, name)(*arguments, ax=figure.subplots())
+    figure.savefig(io.BytesIO())
+
+
+def _kinds() -> Iterator[Job]:
+    n, d, k = SIZES["large"]
+    X, rng = blobs(n, d, k), np.random.default_rng(1)
+    forms = {
+        "float32": lambda: X.astype(np.float32),
+        "uint8": lambda: np.clip(X * 5 + 128, 0, 255).astype(np.uint8),
+        "Fortran order": lambda: np.asfortranarray(X),
+        "DataFrame": lambda: pd.DataFrame(X).add_prefix("x"),
+        "sparse": lambda: scipy.sparse.csr_array(np.where(X[: n // 4] > 8, X[: n // 4], 0)),
+    }
+    for form, make in forms.items():
+        rows = make()
+        yield _fit(f"large, {form}", rows, k)
+        job = partial(lambda rows, model: model.predict(rows), rows)
+        yield _both("KMeans.predict", f"large, {form}", job, *_fitted(rows, k))
+    yield _fit("Iris, k=8", load_iris().data, 8)
+    yield _fit("digits, 1,797 x 64, k=10", load_digits().data, 10)
+    yield _fit("3,000 x 2, k=20", blobs(3000, 2, 20), 20)
+    yield _fit("300 x 5,000, k=4", blobs(300, 5000, 4), 4)
+    yield _fit("no structure, 100,000 x 10, k=30", rng.normal(size=(100_000, 10)), 30)
+    yield _fit("large, 500 distinct rows", X[rng.integers(500, size=n)], k)
+    yield _fit("large, k=2", X, 2)
+    yield _fit("50,000 x 8, k=10,000", X[:50_000, :8].astype(np.float32), 10_000)
