@@ -25,8 +25,8 @@ LARGE_BYTES = 10**9
 """A larger .npy file makes a batch job by itself."""
 
 _TRY_AGAIN, _INTERRUPTED, _TERMINATED = 75, 128 + signal.SIGINT, 128 + signal.SIGTERM
-_OWN = ("memory", "scheduler", "progress", "checkpoint_every", "max_iter", "tol")
-_SHARED = ("k", "n_init", "seed", "columns", "exclude", "scale", "backend")
+_OWN = ("memory", "scheduler", "progress", "checkpoint_every")
+_SHARED = ("k", "n_init", "max_iter", "tol", "seed", "columns", "exclude", "scale", "backend")
 _PLACES = ("source", "model", "output", "force", "quiet")
 _MESSAGES = {
     "checked": "Checked the rows. Backend: {backend}.",
@@ -70,16 +70,12 @@ running_options = [
         help="Batch: how to print each event. [default: text]",
     ),
 ]
-fitting_options = [
-    click.option(
-        "--checkpoint-every",
-        metavar="N",
-        type=click.IntRange(1),
-        help="Batch: iterations between checkpoints. [default: a minute's worth]",
-    ),
-    click.option("--max-iter", metavar="N", type=click.IntRange(1), help="Batch. [default: 300]"),
-    click.option("--tol", metavar="X", type=click.FloatRange(0), help="Batch. [default: 1e-4]"),
-]
+checkpoint_option = click.option(
+    "--checkpoint-every",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Batch: iterations between checkpoints. [default: a minute's worth]",
+)
 
 
 def take_options(options: dict[str, Any], source: Any, *others: Any) -> dict[str, Any] | None:

@@ -50,7 +50,7 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
 @click.option("--tol", metavar="X", type=click.FloatRange(0), help="0 runs until no label changes.")
 @shared.preparing_options
 @shared.reading_options
-@shared.together(*batch_jobs.running_options, batch_jobs.fitting_options[0])
+@shared.together(*batch_jobs.running_options, batch_jobs.checkpoint_option)
 @shared.output_options
 @backend_option
 def command(
@@ -62,27 +62,25 @@ def command(
     features; IDs, constants, dates and text are carried along. Every guess is printed, and an
     option overrides it.
 
-    A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
-    streams .npy or Parquet files, writes labels.npy, and resumes when it is run again.
+    A folder of shards, a quoted pattern, a URL, a .npy file over 1 GB or any batch option makes a
+    batch job: it streams .npy or Parquet files, writes labels.npy, and resumes when run again.
     """
-    # These suit any fit, so they do not make it a batch job.
-    limits = {name: it for name in ("max_iter", "tol") if (it := options.pop(name)) is not None}
+    with shared.wrong_option("--tol"):
+        Fitting(tol=options["tol"])
     if (job := batch_jobs.take_options(options, source, output)) is not None:
-        batch_jobs.run("cluster", force, quiet, source=source, output=output, **job, **limits)
+        batch_jobs.run("cluster", force, quiet, source=source, output=output, **job)
         if force and isinstance(output, Path):  # it may have replaced a table's run
             _warn_of_leftovers([output / "labels.npy"])
         return
     if output is None and (report or quiet):
         raise click.UsageError(f"--{'report' if report else 'quiet'} needs -o DIR.")
-    with shared.wrong_option("--tol"):
-        Fitting(**limits)
     with quick_imports(), shared.reported_errors():
         from gpukmeans.tables.clustering import cluster_table
         from gpukmeans.tables.folder import check_folder
 
         if output:
             check_folder(output, source, report, force)
-        result = cluster_table(source, **options, **limits)
+        result = cluster_table(source, **options)
         written = result.save(output, report=report, overwrite=force) if output else []
     if not quiet:
         files = ", ".join(map(str, written))

@@ -37,8 +37,8 @@ def command(
     MODEL is a model.npz, or the folder that holds it. Columns are matched by name, then filled and
     scaled as in the fit.
 
-    A folder of shards, a URL, a .npy file over 1 GB or any batch option makes a batch job: it
-    streams .npy or Parquet files, and writes the labels alone as .npy.
+    A folder of shards, a quoted pattern, a URL, a .npy file over 1 GB or any batch option makes a
+    batch job: it streams .npy or Parquet files, and writes the labels alone as .npy.
     """
     is_local = isinstance(model, Path) and isinstance(source, Path)
     if is_local and model.suffix.lower() in _TABLE_SUFFIXES and _is_model(source):

@@ -246,4 +246,4 @@ def test_labels_left_by_a_replaced_run_are_pointed_out(shards, out):
 
 @pytest.mark.parametrize("tol", ["inf", "nan"])
 def test_a_tolerance_that_json_cannot_hold_is_refused(shards, out, tol):
-    assert "tol must be a finite" in cluster(shards, out, "--tol", tol, status=1).stderr
+    assert "tol must be a finite" in cluster(shards, out, "--tol", tol, status=2).stderr
