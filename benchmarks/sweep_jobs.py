@@ -158,7 +158,14 @@ def _tables(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
     frame = pd.DataFrame(X).add_prefix("x")
     pipeline = make_pipeline(StandardScaler(), sklearn.cluster.KMeans(k, random_state=0))
     cluster, peer = partial(gpukmeans.cluster_table, frame, k), "StandardScaler, KMeans"
-    yield Job("cluster_table", size, cluster, {peer: lambda: pipeline.fit_transform(frame).min(1)})
+
+    def script() -> tuple[Any, ...]:
+        """What `cluster_table` reports too: distances, profiles and a silhouette."""
+        distances, labels = pipeline.fit_transform(frame).min(axis=1), pipeline[-1].labels_
+        silhouette = sklearn.metrics.silhouette_score(X, labels, sample_size=2000)
+        return distances, frame.groupby(labels).mean(), silhouette
+
+    yield Job("cluster_table", size, cluster, {f"{peer}, silhouette": script})
     predict = partial(cluster().model.predict, frame)
     yield Job(
         "TableModel.predict", size, predict, {peer: partial(pipeline.fit(frame).predict, frame)}

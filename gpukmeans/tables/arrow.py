@@ -66,6 +66,12 @@ def to_numpy(cells: Cells, null: float = np.nan) -> np.ndarray:
     return np.concatenate([np.from_dlpack(part) for part in parts])[: len(cells)]
 
 
+def view_floats(cells: Cells) -> np.ndarray:
+    """`to_numpy` for values that are only read, which may then need no copy."""
+    parts = chunks(cells)
+    return np.from_dlpack(parts[0]) if len(parts) == 1 and not cells.null_count else to_numpy(cells)
+
+
 def utf8(chunk: pa.Array) -> pa.Buffer:
     """The bytes of an array of text, cell after cell."""
     _, offsets, data = chunk.buffers()

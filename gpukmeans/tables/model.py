@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gpukmeans.algorithms import family
 from gpukmeans.algorithms.model import Model
+from gpukmeans.arrays import to_host
 from gpukmeans.files import atomic_write
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from gpukmeans.tables import writing
@@ -82,9 +83,13 @@ class TableModel:
         """(k, features) in the table's own units."""
         return self.recipe.scaling.undo(self.model.centres)
 
-    def predict(self, source: Any, **options: Any) -> np.ndarray:
+    def predict(
+        self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
+    ) -> np.ndarray:
         """The cluster of each row. It takes what `label` takes."""
-        return self.label(source, **options).labels
+        prepared = self._prepare(source, missing, options)
+        with family.measuring(self.model, prepared.X, backend=backend) as measured:
+            return prepared.spread(to_host(measured.labels()), -1)
 
     def label(
         self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
@@ -93,6 +98,10 @@ class TableModel:
 
         `options` say how to read it, as for `cluster_table`. `missing` is the fit's unless given.
         """
+        prepared = self._prepare(source, missing, options)
+        return Labelled.of(prepared, *nearest(self.model, prepared.X, backend))
+
+    def _prepare(self, source: Any, missing: str | None, options: dict[str, Any]) -> Prepared:
         missing = missing or self.recipe.missing
         check_choice("missing", missing, GAP_POLICIES)
         if missing == "median" and not self.has_medians:
@@ -100,8 +109,7 @@ class TableModel:
                 "The model is an estimator's or a batch job's: it has no medians for gaps."
             )
         reading = Reading(**options)
-        prepared = prepare_again(read_table(source, reading), reading, self.recipe, missing)
-        return Labelled.of(prepared, *nearest(self.model, prepared.X, backend))
+        return prepare_again(read_table(source, reading), reading, self.recipe, missing)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         saved = Saved(self.model, self.features, self.recipe.to_dict())

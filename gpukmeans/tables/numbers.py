@@ -37,15 +37,20 @@ class NumberReader:
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table = table
         self._given_mark = reading.decimal
-        self._gaps = arrow.texts(notation.gap_words(reading.na_values))
+        self._gap_words = reading.na_values
         # Codes such as -999 are gaps however they are stored.
         codes = (_cast(arrow.texts([word.strip()])) for word in reading.na_values)
         self._gap_codes = [code[0] for code in codes if code is not None]
 
+    @cached_property
+    def _gaps(self) -> pa.Array:
+        return arrow.texts(notation.gap_words(self._gap_words))
+
     def read_all(self, columns: Iterable[int]) -> dict[int, Numbers | None]:
         columns = list(columns)
         table = self.table
-        found = dict(zip(columns, parallel.each(self.read, columns, len(table)), strict=True))
+        work = len(table) * any(map(table.holds_text, columns))  # numbers are read as they lie
+        found = dict(zip(columns, parallel.each(self.read, columns, work), strict=True))
         arrow.release_memory()
         table.has_decimal_commas = any(it and it.mark == "," for it in found.values())
         table.plain_columns = {column for column, it in found.items() if it and it.is_plain}
@@ -58,7 +63,7 @@ class NumberReader:
         elif pa.types.is_string((cells := self.table.cells(column)).type):
             found = self._read_text(cells)
         elif _is_numeric(cells.type):
-            found = Numbers(arrow.to_numpy(cells.cast(pa.float64(), safe=False)))
+            found = Numbers(arrow.view_floats(cells.cast(pa.float64(), safe=False)))
         else:
             found = self._read_vectors(column, cells) if is_vector(cells.type) else None
         if found and self._gap_codes:

@@ -104,7 +104,8 @@ class Table:
         return (self.data.schema.pandas_metadata or {}).get("index_columns", [])
 
     def holds_text(self, column: int) -> bool:
-        assert isinstance(self.data, pa.Table)
+        if isinstance(self.data, np.ndarray):
+            return False
         kind = self.data.field(column).type
         return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
 

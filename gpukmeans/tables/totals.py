@@ -2,6 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from itertools import islice
+from math import isfinite
 
 import numpy as np
 
@@ -37,6 +41,12 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
     # A subtotal is among the rows, but unlike a firm called Total it tops many columns.
     subtotals = [row for row, count in Counter(peaks).items() if 3 * count >= len(compared)]
 
+    @cache
+    def total(column: int) -> float:
+        with np.errstate(invalid="ignore", over="ignore"):
+            plain = columns[column].sum()
+            return float(np.nansum(columns[column]) if np.isnan(plain) else plain)
+
     def is_totals(row: int) -> bool:
         pairs = [(it[row], it[peak]) for it, peak in zip(compared, peaks, strict=True)]
         stands_out = row in subtotals or any(value > 1.5 * abs(peak) for value, peak in pairs)
@@ -46,7 +56,7 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
             is_mean = _MEAN_LABEL.fullmatch(cell) and _is_mean(compared, row)
             if (is_mean or _SUM_LABEL.fullmatch(cell)) and _is_rare(table, row, column):
                 return True
-        return _adds_up(columns[:_COLUMNS_SEARCHED], row)
+        return _adds_up(columns[:_COLUMNS_SEARCHED], total, row)
 
     for row in filter(is_totals, [0, *sorted(subtotals), *footer]):
         fix = "Remove it, and any like it"
@@ -61,18 +71,15 @@ def _peak(values: np.ndarray, start: int, stop: int) -> int:
     return start + int((part == np.fmax.reduce(part)).argmax())
 
 
-def _adds_up(columns: list[np.ndarray], row: int) -> bool:
-    given = [values for values in columns if np.isfinite(values[row]) and values[row]]
-    given = given[:_COLUMNS_COMPARED]
-    sums = sum(_is_sum(values, values[row]) for values in given)
+def _adds_up(columns: list[np.ndarray], total: Callable[[int], float], row: int) -> bool:
+    values = enumerate(float(it[row]) for it in columns)
+    given = list(islice(((at, it) for at, it in values if it and isfinite(it)), _COLUMNS_COMPARED))
+    sums = sum(_is_sum(columns[at], value, total(at) - value) for at, value in given)
     # In a few short columns, a sum can be chance.
     return 2 * sums > len(given) and sums * (len(columns[0]) - 1) >= 10
 
 
-def _is_sum(values: np.ndarray, value: float) -> bool:
-    with np.errstate(invalid="ignore", over="ignore"):
-        total = values.sum()
-        others = (np.nansum(values) if np.isnan(total) else total) - value
+def _is_sum(values: np.ndarray, value: float, others: float) -> bool:
     # In a column of flags, one 1 is the sum of the only other.
     return bool(abs(others - value) <= 1e-4 * abs(value) and np.sum(abs(values) > 0) > 3)
 
