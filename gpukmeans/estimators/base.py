@@ -218,7 +218,8 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     @classmethod
     @cache
     def _defaults(cls) -> list[tuple[str, Any]]:
-        return [(name, item.default) for name, item in inspect.signature(cls).parameters.items()]
+        parameters = inspect.signature(cls).parameters
+        return [(name, parameters[name].default) for name in cls._get_param_names()]
 
     def __getstate__(self) -> dict[str, Any]:
         """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""
