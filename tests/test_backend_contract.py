@@ -18,7 +18,7 @@ DTYPES = [np.uint8, np.float32, np.float64]
 @pytest.fixture(autouse=True)
 def filter_small_inputs(monkeypatch):
     """The CPU would skip its filter on inputs as small as these, unless they have a row or two."""
-    monkeypatch.setattr("gpukmeans.backends.cpu.backend._LITTLE_WORK", 0)
+    monkeypatch.setattr("gpukmeans.backends.cpu.block._LITTLE_WORK", 0)
 
 
 def make_rows(n, d, dtype, seed=0):

@@ -103,7 +103,7 @@ def test_a_large_unusual_array_is_read_where_it_lies(monkeypatch):
     X = np.asfortranarray(truth.blobs(2000, 19, 6) * 100, dtype=np.float16)
     X[0, :3] = 6e-8, -65504, -0.0
     expected = KMeans(6, init=X[:6]).fit(X.astype(np.float64))
-    monkeypatch.setattr("gpukmeans.backends.cpu.backend._CONVERT_CELLS", 0)
+    monkeypatch.setattr("gpukmeans.backends.cpu.block._CONVERT_CELLS", 0)
     model = KMeans(6, init=X[:6], backend="cpu").fit(X)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     X[1999, 18] = np.inf
@@ -137,7 +137,7 @@ def run_python(code, folder=ROOT, **environment):
 
 ASSIGN = """
 import numpy as np
-from gpukmeans.backends.cpu.backend import CpuBlock
+from gpukmeans.backends.cpu.block import CpuBlock
 from tests import truth
 for d, k in (3, 21), (70, 130):
     X = truth.blobs(999, d, k)
@@ -166,7 +166,7 @@ def test_a_fit_may_outlive_the_main_thread():
 
 EXTENT = """
 import numpy as np
-from gpukmeans.backends.cpu.backend import CpuBlock
+from gpukmeans.backends.cpu.block import CpuBlock
 assert CpuBlock(np.eye(3) * 7, None).extent().largest == 7
 """
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
 
 from gpukmeans import KMeans
-from gpukmeans.algorithms import hartigan
+from gpukmeans.algorithms.hartigan.search import search
 from gpukmeans.algorithms.merging import merge_cheapest
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.algorithms.trial import Trial
@@ -57,7 +57,7 @@ def test_the_tiny_search_ends_where_no_single_move_pays():
     rng = np.random.default_rng(0)
     for n, d, k in [(40, 1, 3), (37, 9, 6), (150, 3, 17)]:
         X, weights = rng.normal(size=(n, d)) + 1e6, rng.exponential(size=n) + 0.01
-        centres = hartigan.search(X, weights, X[:k], rng)
+        centres = search(X, weights, X[:k], rng)
         labels, distances = truth.nearest(X, centres), cdist(X, centres, "sqeuclidean")
         masses, own = np.bincount(labels, weights), np.eye(k, dtype=bool)[labels]
         joining = np.where(own, np.inf, distances * masses / (masses + weights[:, None]))

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
+from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
-from gpukmeans.algorithms.start import Starter
 from gpukmeans.arrays import Array
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.sources.memory import MemorySource
@@ -51,7 +51,7 @@ def fit_bisecting(
     k, rng = settings.n_clusters, np.random.default_rng(settings.seed)
     # A mean of sparse rows needs many of them to see each feature.
     size = max(8192, 128 * k, source.n_features * source.is_wide)
-    sample = Starter(source, k, "k-means++", False, rng).summary(size)
+    sample = Sampler(source, k, rng).summary(size)
     cutter = _Cutter(sample, settings, rng)
     leaves = [cutter.root()]
     while len(leaves) < k:
@@ -125,7 +125,7 @@ class _Cutter:
 
     def _attempt(self, rows: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
         """Two centres, each row's side, and each side's inertia."""
-        from gpukmeans.algorithms import settling, wide  # these import Numba
+        from gpukmeans.algorithms.hartigan import settling, wide  # these import Numba
 
         settings = self._settings
         if self._dense is None:

@@ -6,7 +6,7 @@ which Hartigan's search tries a hundred arrangements in the time of a few passes
 
 import numpy as np
 
-from gpukmeans.algorithms import hartigan
+from gpukmeans.algorithms.hartigan.search import search
 from gpukmeans.algorithms.trial import Trial, clusters_after, iterate
 from gpukmeans.sources.memory import MemorySource
 
@@ -31,4 +31,4 @@ def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) 
     # started on a row would stay that row alone. Only far rows are worth that.
     rows = np.where(seeded.far()[drawn, None], rows, own + _STEP * (rows - own))
     means, weights = clusters_after(sample, np.concatenate([centres, rows]), _PASSES)
-    return hartigan.search(means[weights > 0], weights[weights > 0], centres, rng, sample.n_rows)
+    return search(means[weights > 0], weights[weights > 0], centres, rng, sample.n_rows)

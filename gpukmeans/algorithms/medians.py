@@ -9,8 +9,8 @@ from gpukmeans.algorithms.empty import Refill
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.median_steps import MedianTracking
+from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
-from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.backends.manhattan.block import ManhattanBlock
@@ -40,7 +40,7 @@ def fit_medians(
     if not settings.refine or k == 1:
         return fit(source, replace(settings, refine=False), callback)
     size = max(min(max(2048, 32 * k), _SWAP_CELLS // k), 2 * k)
-    sample = Starter(source, k, init, False, rng).summary(size)
+    sample = Sampler(source, k, rng, init).summary(size)
 
     def next_centres() -> np.ndarray:
         seeds = init() if callable(init) else SEEDERS[init](sample, k, [rng])[0, ...]

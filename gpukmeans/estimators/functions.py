@@ -7,8 +7,8 @@ from sklearn.utils._param_validation import validate_params
 
 from gpukmeans.algorithms.family import choose_backend
 from gpukmeans.algorithms.fit import check_fits
+from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
-from gpukmeans.algorithms.start import Starter, seeding_size
 from gpukmeans.arrays import Array, like
 from gpukmeans.estimators.base import COUNT, RANDOM_STATE
 from gpukmeans.estimators.inputs import as_rows
@@ -67,7 +67,7 @@ def kmeans_plusplus(
         check_fits(source, n_clusters)
         sample, rows, size = source, None, seeding_size(n_clusters)
         if source.n_rows > 2 * size:
-            rows, weights = Starter(source, n_clusters, "k-means++", False, rng).summary_rows(size)
+            rows, weights = Sampler(source, n_clusters, rng).summary_rows(size)
             sample = source.subset(rows, weights)
         indices = plusplus_rows(sample, n_clusters, [rng], n_local_trials)[0, :]
         if rows is not None:

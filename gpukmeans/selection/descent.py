@@ -47,7 +47,7 @@ def fit_each(rows: MemorySource, ks: list[int], rng: np.random.Generator) -> lis
     from gpukmeans.algorithms.merging import merge_cheapest, most_candidates  # imports Numba
 
     fitter = _Fitter(rows, Settings(min(ks[-1], rows.n_rows), seed=draw_seed(rng)))
-    found, fits, mass = fitter.first(), [], rows.host_weights().sum()
+    found, fits, mass = fitter.first(), [], rows.total_weight()
     for k in reversed(ks):
         while (count := int((kept := found.weights > 0).sum())) > k:
             # A long way down has a stop, and merging takes only so many clusters at once.
@@ -84,7 +84,7 @@ class _Fitter:
         return _Solution(centres, runs.tracking.labels(0), weights, inertia)
 
     def _by_hartigan(self, start: np.ndarray, passes: int) -> _Solution:
-        from gpukmeans.algorithms.settling import settle  # imports Numba
+        from gpukmeans.algorithms.hartigan.settling import settle  # imports Numba
 
         centres, labels, errors = settle(*self._on_host, start, passes, _HARTIGAN_TOL)
         return _Solution(

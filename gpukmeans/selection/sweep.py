@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpukmeans.algorithms.start import Starter
+from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.metrics.silhouette import silhouettes
@@ -55,7 +55,7 @@ def measure(
 
 def _draw(source: MemorySource, size: int, k: int, rng: np.random.Generator) -> MemorySource:
     """About `size` rows of positive weight that stand for all, or all if they are few."""
-    rows = Starter(source, k, "k-means++", False, rng).summary(size)
+    rows = Sampler(source, k, rng).summary(size)
     counted = np.flatnonzero(weights := rows.host_weights())
     return rows if len(counted) == rows.n_rows else rows.subset(counted, weights[counted])
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.cpu.backend import kernel_dtype
+from gpukmeans.backends.cpu.block import kernel_dtype
 from gpukmeans.backends.cpu.threads import thread_count
 from gpukmeans.sources.steps import MOST_MOVED, label_dtype
 

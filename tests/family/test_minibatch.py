@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpukmeans import KMeans, MiniBatchKMeans
-from gpukmeans.backends.cpu.backend import CpuBlock
+from gpukmeans.backends.cpu.block import CpuBlock
 from tests import truth
 
 

@@ -1,41 +1,16 @@
 """The CPU backend's side of the seam."""
 
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import Array, padded, read_only, to_host
+from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
-from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
-from gpukmeans.backends.cpu.distance import (
-    add_moments,
-    assign_directly,
-    fill_distances,
-    find_extent,
-)
-from gpukmeans.backends.cpu.encoding import Frame
-from gpukmeans.backends.cpu.potentials import CpuPotentials
+from gpukmeans.backends.cpu.block import CpuBlock, ScaledBlock, usual
 from gpukmeans.backends.cpu.scaled import Scaled
-from gpukmeans.backends.cpu.simd_rows import HALF
-from gpukmeans.backends.cpu.sums import Sums, fill_means
-from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
-from gpukmeans.backends.cpu.threads import Plan
-from gpukmeans.backends.cpu.tracker import CpuTracker
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.protocol import Block, Means
-
-_CONVERT_CELLS = 1 << 22
-"""Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
-_FEW_ROWS, _LITTLE_WORK = 8, 400_000
-"""Up to either, measuring every distance is quicker than setting up the filter."""
-_MOMENT_CELLS = 1 << 18
-
-_NO_FLOATS = np.empty(0, np.float32)
-_NO_SUMS = Sums(np.empty((0, 0, 0)), np.empty(0), np.empty(0, np.int32))
 
 
 class CpuBackend(ArrayApiBackend):
@@ -61,146 +36,5 @@ class CpuBackend(ArrayApiBackend):
             np.empty(runs),
             np.empty(runs),
         )
-        fill_means(sums.reshape(-1, d + 1), _usual(centres).reshape(-1, d), single, *result)
+        fill_means(sums.reshape(-1, d + 1), usual(centres).reshape(-1, d), single, *result)
         return result
-
-
-def _usual(array: ndarray) -> ndarray:
-    """Contiguous and writable: each other kind of array would be compiled for anew."""
-    return array if array.flags.carray else np.array(array, order="C")
-
-
-def kernel_dtype(dtype: np.dtype, cells: int) -> np.dtype:
-    """The type in which the kernels get that many values. Another type means a copy."""
-    is_readable = dtype.isnative and dtype.itemsize <= 8
-    if dtype in (np.uint8, np.float32, np.float64) or (is_readable and cells > _CONVERT_CELLS):
-        return dtype
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
-
-
-def _for_kernels(X: ndarray) -> ndarray:
-    dtype = kernel_dtype(X.dtype, X.size)
-    if X.size <= _CONVERT_CELLS or dtype != X.dtype:
-        X = np.ascontiguousarray(X, dtype)
-    elif X.dtype in (np.bool_, np.float16):
-        X = X.view(np.uint8 if X.dtype == np.bool_ else HALF)
-    return read_only(X)
-
-
-class CpuBlock:
-    def __init__(self, X: ndarray, weights: ndarray | None) -> None:
-        self.weights = weights
-        self._original, self._dtype = X, X.dtype
-        self._X: Any = _for_kernels(X)
-        self._weights = read_only(np.ascontiguousarray(np.empty(0) if weights is None else weights))
-        self._cycles_per_row = 4 + X.shape[1] / 3
-
-    def extent(self) -> Extent:
-        return self._extent
-
-    def assume(self, extent: Extent) -> None:
-        self._extent = extent
-
-    @cached_property
-    def _extent(self) -> Extent:
-        found = []
-        cut, count, cells_each = self._pieces()
-        Plan.of(count, cells_each / 4).run(
-            lambda _, start, stop: found.append(find_extent(cut(slice(start, stop))))
-        )
-        sizes = np.array(found)
-        largest, smallest = float(sizes[:, 0].max()), float(sizes[:, 1].min())
-        dtype = self._dtype
-        if dtype.kind != "f":
-            return Extent(largest, 1.0)
-        return Extent.of_floats(largest, smallest, max(float(np.finfo(dtype).eps), 2.0**-52))
-
-    def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
-        """How to cut out a range of the values, the length of that range, and the values a step."""
-        X = self._X
-        if X.flags.forc:  # one long row wastes no lanes
-            return lambda cells: np.atleast_2d(X.ravel(order="K")[cells]), X.size, 1
-        return X.__getitem__, *X.shape
-
-    def take(self, indices: ndarray) -> ndarray:
-        X = self._original
-        return X.take(indices, axis=0) if X.flags.c_contiguous else X[indices]
-
-    def moments(self, anchor: ndarray, reach: float) -> ndarray:
-        n, d = self._X.shape
-        anchor = _usual(anchor[None, :])
-        # Fixed runs of rows, so that the sum does not depend on the threads.
-        size = max(_MOMENT_CELLS // (d + 8), 256)
-        parts = np.zeros((-(-n // size), d + 10))
-
-        def task(_: int, start: int, stop: int) -> None:
-            for part in range(start, stop):
-                rows = part * size, min((part + 1) * size, n)
-                sums = np.zeros(d + 10)
-                add_moments(self._X, self._weights, *rows, anchor, reach, sums)
-                parts[part] = sums
-
-        Plan.of(len(parts), 2 * self._cycles_per_row * min(n, size)).run(task)
-        sums = parts.sum(axis=0)
-        return np.concatenate([sums[:d], sums[-2:]])
-
-    def _assigner(self, centres: ndarray) -> Assigner:
-        frame = Frame.around(centres.reshape(-1, centres.shape[-1]), self._extent.largest)
-        return Assigner(self._X, self._weights, centres.shape[-2], frame)
-
-    def assign(self, centres: ndarray) -> ndarray:
-        n, d = self._X.shape
-        labels = np.empty(padded(n, GAIN_ROWS), np.int32)
-        if n <= _FEW_ROWS or n * len(centres) * (d + 24) <= _LITTLE_WORK * (1 + d / 400):
-            assign_directly(self._X, _usual(centres), labels)
-            return labels[:n]
-        rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
-        self._assigner(centres).sweep(_usual(centres), NO_DRIFT, rows, lambda _: _NO_SUMS)
-        return labels[:n]
-
-    def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
-        centres, labels, result = _usual(centres), _usual(labels), np.empty(len(labels))
-
-        def task(_: int, start: int, stop: int) -> None:
-            part = slice(start, stop)
-            fill_distances(self._X, rows.start + start, centres, labels[part], result[part])
-
-        Plan.of(len(labels), self._cycles_per_row).run(task)
-        return result
-
-    def pairwise(self, centres: ndarray, dtype: Any) -> ndarray:
-        (n, d), k = self._X.shape, len(centres)
-        panels, result = as_panels(centres, PANEL), np.empty((n, k), dtype)
-
-        def task(_: int, start: int, stop: int) -> None:
-            fill_pairwise(self._X, start, stop, panels, np.zeros((16, padded(d, 8))), result)
-
-        Plan.of(n, len(panels) * (d + 20)).run(task)
-        return result
-
-    def track(self, grid: Grid, centres: ndarray) -> CpuTracker:
-        return CpuTracker(self._assigner(centres), self._X.shape[0], grid, centres)
-
-    def potentials(self, first: ndarray) -> CpuPotentials:
-        return CpuPotentials(self._original, self.weights, first)
-
-    def scaled(self, factors: ndarray, axis: int, single: bool) -> Scaled:
-        """The rows times factors along an axis, for `open`."""
-        return Scaled.of(self._X, factors, axis, single)
-
-
-class ScaledBlock(CpuBlock):
-    def __init__(self, X: Scaled, weights: ndarray | None) -> None:
-        super().__init__(X.values.view(np.float16) if X.values.dtype == HALF else X.values, weights)
-        self._X, self._dtype = X, X.dtype
-
-    def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
-        return self._X.part, *self._X.shape
-
-    def take(self, indices: ndarray) -> ndarray:
-        X = self._X
-        factors = X.row_factors_at(indices)[:, None] * X.column_factors[: X.shape[1]]
-        return (super().take(indices) * factors).astype(X.dtype, copy=False)
-
-    def potentials(self, first: ndarray) -> CpuPotentials:
-        return CpuPotentials(self.take(np.arange(self._X.shape[0])), self.weights, first)

@@ -30,7 +30,7 @@ def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarra
     def task(_: int, start: int, stop: int) -> None:
         for part in range(start, stop):
             rows = part * n // n_parts, (part + 1) * n // n_parts
-            _add_rows(block._X, block._weights, codes, *rows, points, parts[part])
+            _add_rows(block.values, block.kernel_weights, codes, *rows, points, parts[part])
 
     Plan.of(n_parts, n / n_parts * (10 + d / 2)).run(task)
     sums = parts.sum(axis=0)

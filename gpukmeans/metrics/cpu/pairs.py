@@ -35,7 +35,7 @@ def distance_sums(
     block: Any, order: ndarray, codes: ndarray, weights: ndarray, n_clusters: int, rows: slice
 ) -> ndarray:
     """(n_clusters, rows). `codes` (n, labellings), `weights` and `rows` follow `order`."""
-    X, n_rows = block._X, rows.stop - rows.start
+    X, n_rows = block.values, rows.stop - rows.start
     n, d = X.shape
     height = min(max(_STRIP_CELLS // d // LANES, 1), 256 // LANES) * LANES
     strips = [slice(rows.start + at.start, rows.start + at.stop) for at in slabs(n_rows, height)]

@@ -1,4 +1,4 @@
-"""Hartigan's single-row moves on a sample of wide sparse rows.
+"""Descents on a sample of wide sparse rows.
 
 A document's own words pull its centre towards it, which holds Lloyd's algorithm where it stands.
 Hartigan's rule discounts that pull. Centres are kept as sums, so a move touches only the row's
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.settling import move_gain
+from gpukmeans.algorithms.hartigan.moves import move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
 from gpukmeans.backends.cpu.simd_memory import item, load, store

@@ -1,7 +1,6 @@
-"""A search for the best clustering of a tiny problem, on the host.
+"""A search for the best clustering of a tiny problem.
 
-Hartigan's method moves one row at a time, allowing for how both means then move, and so escapes
-optima that hold Lloyd's. Between descents one centre jumps to a badly served row.
+Rows lie across the vector lanes. Between descents one centre jumps to a badly served row.
 """
 
 from typing import NamedTuple
@@ -9,19 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.algorithms.hartigan.moves import MARGIN, pull
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, as_points, distances_to_four
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import bits, lowest_bit, multiply_add, splat, where
+from gpukmeans.backends.cpu.simd import bits, lowest_bit, splat, where
 from gpukmeans.backends.cpu.simd_memory import item, load, store
-from gpukmeans.backends.cpu.simd_rows import read_row
 
 _WORK_A_CENTRE = 14_000
 """Panels weighed, times the cost of each. The search then takes about as long as seeding."""
 _MOST_PASSES = 50
-_MARGIN = 1e-6
-"""Leaving must save this much more than joining costs, which rounding could not explain."""
 
 
 class _Rows(NamedTuple):
@@ -56,29 +53,16 @@ def search(
 
 
 @helper
-def _add(rows: _Rows, row: int, sign: float, centres: ndarray, masses: ndarray) -> None:
-    """Add the row to the mean of its cluster, or take it out."""
-    cluster, weight = np.uint32(item(rows.labels, row)), sign * item(rows.weights, row)
-    masses[cluster] += weight
-    share, width = weight / masses[cluster], centres.shape[1]
-    for feature in range(0, width, 8):
-        mean = load(centres, cluster * width + feature, 8)
-        gaps = read_row(rows.X, row, feature, 8) - mean
-        store(centres, cluster * width + feature, multiply_add(gaps, share, mean))
-
-
-@helper
 def _join(rows: _Rows, row: int, centres: ndarray, masses: ndarray) -> None:
     rows.labels[row] = rows.choices[row]
-    _add(rows, row, 1.0, centres, masses)
+    pull(rows.X, row, rows.weights[row], centres, masses, rows.labels[row])
 
 
 @helper
 def _weigh(rows: _Rows, panel: int, centres: ndarray, masses: ndarray) -> int:
     """Fill in a panel's choices and costs, and return a bit for each row that gains by moving.
 
-    Joining costs distance * mass / (mass + weight), and leaving saves the same with -weight.
-    These fractions are compared without dividing, which is slow.
+    It is `move_gain` for every lane and centre, with fractions compared by cross-multiplying.
     """
     at = panel * PANEL
     weights, labels = load(rows.weights, at, PANEL), load(rows.labels, at, PANEL)
@@ -98,8 +82,8 @@ def _weigh(rows: _Rows, panel: int, centres: ndarray, masses: ndarray) -> int:
     store(rows.choices, at, choices)
     store(rows.costs, at, own_distance * weights)
     left = own_mass - weights
-    pays = price * left < own_distance * own_mass * divisor * (1 - _MARGIN)
-    return bits(pays & (left > own_mass * _MARGIN) & (weights > 0.0))
+    pays = price * left < own_distance * own_mass * divisor * (1 - MARGIN)
+    return bits(pays & (left > own_mass * MARGIN) & (weights > 0.0))
 
 
 @helper
@@ -122,7 +106,7 @@ def _descend(rows: _Rows, centres: ndarray, masses: ndarray) -> int:
         movers = _weigh(rows, panel, centres, masses)
         if movers != 0:
             row, settled = panel * PANEL + lowest_bit(movers), 0
-            _add(rows, row, -1.0, centres, masses)
+            pull(rows.X, row, -rows.weights[row], centres, masses, rows.labels[row])
             _join(rows, row, centres, masses)
         else:
             settled += 1

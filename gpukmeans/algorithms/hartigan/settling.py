@@ -1,4 +1,4 @@
-"""One descent from given centres on the host, by Hartigan's single-row moves.
+"""One descent from given centres, over some of an array's rows.
 
 A bisecting tree, or a choice of k, takes hundreds of small fits. Through the seam, each would be
 mostly overhead.
@@ -7,22 +7,9 @@ mostly overhead.
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.algorithms.hartigan.moves import move_gain, pull
 from gpukmeans.backends.cpu.distance import distance, prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import multiply_add
-from gpukmeans.backends.cpu.simd_memory import store_first
-from gpukmeans.backends.cpu.simd_rows import read_row
-
-
-@helper
-def _pull(X: ndarray, row: int, weight: float, centres: ndarray, masses: ndarray, to: int) -> None:
-    """Add a row to a mean, or with a negative weight take it out."""
-    masses[to] += weight
-    d, share = X.shape[1], weight / masses[to] if weight else 0.0
-    for feature in range(0, d, 8):
-        values, old = read_row(X, row, feature, 8), read_row(centres, to, feature, 8)
-        new = values if share == 1 else multiply_add(values - old, share, old)
-        store_first(centres, to * d + feature, new, d - feature)
 
 
 @helper
@@ -36,20 +23,10 @@ def _deal(X: ndarray, weights: ndarray, rows: ndarray, centres: ndarray, work: t
             found = distance(X, row, centres, cluster)
             label, least = cluster if found < least else label, min(found, least)
         labels[at] = label
-        _pull(X, row, weights[row], means, masses, label)
+        pull(X, row, weights[row], means, masses, label)
     for cluster in range(len(masses)):
         for feature in range(X.shape[1] if masses[cluster] else 0):
             centres[cluster, feature] = means[cluster, feature]
-
-
-@helper
-def move_gain(weight: float, own: float, other: float, old_mass: float, new_mass: float) -> float:
-    """The inertia saved if a row moves and both means follow; 0 unless clearly positive."""
-    left, joined = old_mass - weight, new_mass + weight
-    leaving, joining = own * old_mass * joined, other * new_mass * left
-    if joining < 0.999999 * leaving and left > 1e-6 * old_mass:
-        return weight * ((leaving - joining) / (left * joined))
-    return 0.0
 
 
 @helper
@@ -72,8 +49,8 @@ def _improve(X: ndarray, weights: ndarray, rows: ndarray, centres: ndarray, work
         gain = move_gain(weight, own, other, masses[old], masses[new])
         if gain and new != old:
             saved += gain
-            _pull(X, row, -weight, centres, masses, old)
-            _pull(X, row, weight, centres, masses, new)
+            pull(X, row, -weight, centres, masses, old)
+            pull(X, row, weight, centres, masses, new)
             labels[at] = new
     return saved / inertia if saved else 0.0
 

@@ -1,0 +1,55 @@
+"""Weighted samples that stand for all rows, and whose size does not grow with them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gpukmeans.algorithms.seeding import SEEDERS
+from gpukmeans.arrays import Array
+from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Guide, Source
+
+
+def seeding_size(k: int) -> int:
+    """The rows that k-means++ needs when nothing refines its choice."""
+    return max(4096, 8 * k)
+
+
+class Sampler:
+    """Samples for finding k clusters. Each is all the rows, if they are at most twice its size."""
+
+    def __init__(
+        self, source: Source, k: int, rng: np.random.Generator, init: object = None
+    ) -> None:
+        self._source, self._k, self._rng = source, k, rng
+        self._seeder = SEEDERS["k-means||" if init == "k-means||" else "k-means++"]
+
+    @cached_property
+    def pilot(self) -> MemorySource:
+        """A few rows, drawn by weight alone. It misses small far clusters."""
+        affordable = (1 << 18) // self._source.row_cells
+        return self.draw(max(512, 4 * self._k, min(16 * self._k, affordable)))
+
+    def draw(self, size: int, rough: Array | None = None) -> MemorySource:
+        """It favours the rows that are far from the `rough` centres."""
+        source = self._source
+        if source.n_rows <= 2 * size:
+            return source.in_memory()
+        guide = None if rough is None else self._guide(rough)
+        return source.subset(*source.draw(size, self._rng, guide))
+
+    def summary(self, size: int) -> MemorySource:
+        """It keeps small far clusters, with no need of centres."""
+        if self._source.n_rows <= 2 * size:
+            return self._source.in_memory()
+        return self._source.subset(*self.summary_rows(size))
+
+    def summary_rows(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices and weights of a `summary` of many rows."""
+        rough = self._seeder(self.pilot, self._k, [self._rng])[0, ...]
+        return self._source.draw(size, self._rng, self._guide(rough))
+
+    def _guide(self, rough: Array) -> Guide:
+        # Not the pilot: its own rows are among the centres.
+        probe = self.draw(max(512, self._k))
+        return Guide(rough, probe.inertia(rough, probe.block.assign(rough)) / probe.total_weight())
