@@ -36,8 +36,8 @@ def _gather(builder: Any, base: Any, offsets: Any, mask: Any, vector_type: Any) 
 
 def _stored(context: Any, builder: Any, X: Any, value: Any) -> tuple[Any, Any]:
     """The type and the fields of an array, or of the one inside `Scaled` rows."""
-    if isinstance(X, types.BaseTuple):
-        X, value = next(iter(X)), builder.extract_value(value, 0)
+    if not isinstance(X, types.Array):
+        X, value = X[0], builder.extract_value(value, 0)
     return X, context.make_array(X)(context, builder, value)
 
 
