@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukmeans.algorithms import minibatch
 from gpukmeans.algorithms.bisect import BisectSettings, fit_bisecting
+from gpukmeans.algorithms.columns import UsedColumns
 from gpukmeans.algorithms.feature_weights import check_feature_weights, fit_weighted
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, check_fits, expected_work, fit
 from gpukmeans.algorithms.kernel import KernelSettings, fit_kernel
@@ -81,9 +82,12 @@ def fit_member(
     with chosen.activate():
         source = open_rows(algorithm, chosen, X, sample_weight)
         check_fits(source, n_clusters)
-        if feature_weights is None:
-            return _returned(fit_it(source, settings, callback), X)
-        return _returned(_weighted(source, settings, callback, feature_weights), X)
+        if feature_weights is not None:
+            return _returned(_weighted(source, settings, callback, feature_weights), X)
+        is_seeded = not any(map(callable, options.values()))
+        if is_seeded and (columns := UsedColumns.of(source)):
+            return _narrowed(fit_it, columns, settings, callback)
+        return _returned(fit_it(source, settings, callback), X)
 
 
 def fit_batch(
@@ -155,6 +159,21 @@ def _weighted(source: MemorySource, settings: Settings, callback: Callback, give
     model = _model("kmeans", source, found.centres, feature_weights=weights)
     result = _relabelled(model, source, len(found.history))
     return result._replace(history=np.append(found.history[:-1], result.inertia))
+
+
+def _narrowed(
+    fit_it: Callable[..., Fitted], columns: UsedColumns, settings: Settings, callback: Callback
+) -> Fitted:
+    def report(iteration: Iteration) -> None:
+        assert callback
+        callback(iteration._replace(centres=columns.widen(iteration.centres)))
+
+    # The mean variance, which `tol` is a share of, still counts every column.
+    settings = replace(settings, tol=settings.tol * float(columns.is_used.mean()))
+    found = fit_it(columns.source, settings, report if callback else None)
+    stream = found.stream and found.stream._replace(centres=columns.widen(found.stream.centres))
+    model = replace(found.model, centres=columns.widen(found.model.centres))
+    return found._replace(model=model, stream=stream)
 
 
 def _minibatch(source: MemorySource, settings: MiniBatchSettings, callback: Callback) -> Fitted:

@@ -151,3 +151,18 @@ def test_wide_batches_keep_running_means():
     model = MiniBatchKMeans(1).partial_fit(X[:50], sample_weight=3.0).partial_fit(X[50:])
     expected = np.average(X.toarray(), 0, np.repeat([3, 1], [50, 150]))
     np.testing.assert_allclose(model.cluster_centers_[0], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("cls", SPARSE)
+def test_unused_columns_change_nothing_and_cost_little(cls):
+    X = documents(300, 200, 6)
+    hashed = sp.csr_array((X.data, X.indices * 500 + 7, X.indptr), shape=(300, 100_000))
+    expected = cls(4, tol=0, random_state=0).fit(X)
+    tracemalloc.start()
+    model = cls(4, tol=0, random_state=0).fit(hashed)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * model.cluster_centers_.nbytes
+    np.testing.assert_allclose(model.cluster_centers_[:, 7::500], expected.cluster_centers_)
+    assert np.count_nonzero(model.cluster_centers_) == np.count_nonzero(expected.cluster_centers_)
+    np.testing.assert_array_equal(model.predict(hashed), model.labels_)
