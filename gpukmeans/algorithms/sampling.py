@@ -6,8 +6,12 @@ import numpy as np
 
 from gpukmeans.algorithms.seeding import SEEDERS
 from gpukmeans.arrays import Array
+from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Guide, Source
+
+_RARE_ROWS = 3.5
+"""A cluster with more of the pilot's rows than this is all but sure to be in a larger sample."""
 
 
 def seeding_size(k: int) -> int:
@@ -50,6 +54,14 @@ class Sampler:
         return self._source.draw(size, self._rng, self._guide(rough))
 
     def _guide(self, rough: Array) -> Guide:
+        rough = self._without_rare(rough)
         # Not the pilot: its own rows are among the centres.
         probe = self.draw(max(512, self._k))
         return Guide(rough, probe.inertia(rough, probe.block.assign(rough)) / probe.total_weight())
+
+    def _without_rare(self, rough: Array) -> Array:
+        """A small far cluster that the pilot met by luck has a centre, so its rows look near."""
+        pilot, backend, k = self.pilot, self._source.backend, rough.shape[0]
+        shares = cluster_weights(pilot, pilot.block.assign(rough), k) / pilot.total_weight()
+        common = np.flatnonzero(shares > min(_RARE_ROWS / pilot.n_rows, 1 / (7 * k)))
+        return backend.xp.take(rough, backend.asarray(common), axis=0)

@@ -9,7 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
-from gpukmeans import KernelKMeans, KMeans, KMedians, MiniBatchKMeans, SphericalKMeans
+from gpukmeans import (
+    KernelKMeans,
+    KMeans,
+    KMedians,
+    MiniBatchKMeans,
+    SphericalKMeans,
+)
 from gpukmeans.arrays import to_host
 from tests import truth
 from tests.family.members import EUCLIDEAN, MEMBERS, true_distances
@@ -121,3 +127,12 @@ def test_anomaly_scores_make_no_table(cls):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(X) * k * 4 / 2
+
+
+@pytest.mark.parametrize("cls", EUCLIDEAN)
+def test_a_far_row_that_the_pilot_meets_keeps_its_centre(cls):
+    """About one pilot in forty has it."""
+    X = np.random.default_rng(0).normal(size=(17_000, 1))
+    X[777] = 1e5
+    for seed in range(100):
+        assert cls(2, max_iter=1, random_state=seed).fit(X).inertia_ < 1e6
