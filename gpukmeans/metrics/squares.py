@@ -80,7 +80,9 @@ def cosine_sums(source: MemorySource, partition: Partition) -> Sums:
         # Between a row of zeros and a unit row, half the square is only 1/2.
         missing = (zeros[:, None] + sizes[:, None] * is_zero[indices]) / 2
         missing[codes[indices], np.arange(len(indices))] -= is_zero[indices]
-        return squares(indices) / 2 + backend.asarray(missing)
+        found = squares(indices) / 2 + backend.asarray(missing)
+        # Parallel rows differ by rounding at unit length.
+        return backend.xp.where(found > backend.asarray(_NOISE**2 * sizes[:, None]), found, 0.0)
 
     return sums
 

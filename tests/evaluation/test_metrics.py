@@ -273,3 +273,8 @@ def test_agreement_of_device_labels(backend):
     assert metrics.normalized_mutual_info_score(first, second) == pytest.approx(0.8)
     found = metrics.normalized_mutual_info_score(first, second, average_method="max")
     assert found == pytest.approx(2 / 3)
+
+
+def test_parallel_rows_in_different_clusters_have_no_cosine_silhouette():
+    X = np.random.default_rng(0).uniform(1, 9, (60, 1)) * [1.0, 2.0, 4.0]
+    assert not metrics.silhouette_samples(X, np.arange(60) // 2, metric="cosine").any()
