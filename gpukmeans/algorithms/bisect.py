@@ -146,5 +146,5 @@ class _Cutter:
             running = np.cumsum(weights)
             drawn = rows[running.searchsorted(self._rng.random(2) * running[-1])]
             return sample.take(drawn) if self._dense is None else self._dense[drawn]
-        part = MemorySource(sample.backend, sample.rows(rows), weights)
+        part = sample.subset(rows, weights)
         return sample.backend.to_host(SEEDERS[str(settings.init)](part, 2, [self._rng]))[0]

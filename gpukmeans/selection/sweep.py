@@ -16,6 +16,8 @@ _PROBE_ROWS = 1500
 """The gap and the stability take many fits, so they are measured on about this many rows."""
 _LEAST_SHARE = 1e-30
 """Of the total variance: it keeps the logarithm of a perfect fit finite."""
+_LEAST_WEIGHT = 1e-30
+"""Of the largest. A lighter row would be weightless in a subset, whose weights are float32."""
 
 
 def measure(
@@ -56,7 +58,8 @@ def measure(
 def _draw(source: MemorySource, size: int, k: int, rng: np.random.Generator) -> MemorySource:
     """About `size` rows of positive weight that stand for all, or all if they are few."""
     rows = Sampler(source, k, rng).summary(size)
-    counted = np.flatnonzero(weights := rows.host_weights())
+    weights = rows.host_weights()
+    counted = np.flatnonzero(weights > _LEAST_WEIGHT * weights.max())
     return rows if len(counted) == rows.n_rows else rows.subset(counted, weights[counted])
 
 

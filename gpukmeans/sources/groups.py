@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
+from gpukmeans.sources.checks import SMALLEST_WEIGHT_SCALE
 from gpukmeans.sources.memory import MemorySource
 
 _SLAB_CELLS = 1 << 22
@@ -25,15 +26,17 @@ def cluster_means(source: MemorySource, labels: Array, fallback: np.ndarray) -> 
     """Weighted means on the host. A cluster without weight gets its row of `fallback`."""
     backend, means = source.backend, fallback.copy()
     for cluster, indices in enumerate(members(backend.to_host(labels), len(means))):
-        indices = indices[source.weights_at(indices) > 0]
-        if not len(indices):
+        weights = source.weights_at(indices)
+        if not weights.any():
             continue
+        # A source refuses weights that are all tiny, as those of one cluster or slab may be.
+        weights = weights / weights.max()
+        is_counted = weights >= SMALLEST_WEIGHT_SCALE
+        indices, weights = indices[is_counted], weights[is_counted]
         # Offsets from one of its rows lose nothing to a far origin.
         anchor, sums = source.take(indices[:1])[0, :], np.zeros(source.n_features + 2)
         for part in slabs(len(indices), _SLAB_CELLS // source.row_cells):
-            some = MemorySource(
-                backend, source.rows(indices[part]), source.weights_at(indices[part])
-            )
+            some = MemorySource(backend, source.rows(indices[part]), weights[part])
             sums += backend.to_host(some.moments(anchor, math.inf))
         means[cluster] = backend.to_host(anchor) + sums[:-2] / sums[-1]
     return means

@@ -163,3 +163,12 @@ def test_scikit_learn_is_not_imported():
         "sys.exit('sklearn' in sys.modules or 'matplotlib.pyplot' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_vanishing_weights_count_as_none():
+    X, weights = load_iris().data, np.arange(150) % 30 == 0
+    slight, none = (
+        choose_k(X, sample_weight=np.where(weights, 1e50, least), random_state=0)
+        for least in (1e-300, 0.0)
+    )
+    assert [row.inertia for row in slight.table] == [row.inertia for row in none.table]

@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from gpukmeans import (
+    BisectingKMeans,
     KernelKMeans,
     KMeans,
     KMedians,
@@ -136,3 +137,13 @@ def test_a_far_row_that_the_pilot_meets_keeps_its_centre(cls):
     X[777] = 1e5
     for seed in range(100):
         assert cls(2, max_iter=1, random_state=seed).fit(X).inertia_ < 1e6
+
+
+@pytest.mark.parametrize(
+    "model",
+    [KMeans(4, feature_weights=[1, 2]), KernelKMeans(4), BisectingKMeans(4, init="k-means++")],
+)
+def test_a_cluster_may_have_only_tiny_weights(model):
+    X = np.array([[0.0, 1], [1, 0], [50, 0], [52, 1]])
+    model.set_params(random_state=0).fit(X, sample_weight=[1, 1, 1e-60, 1e-60])
+    np.testing.assert_allclose(model.cluster_centers_[model.labels_], X)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
-from gpukmeans import KernelKMeans, KMeans, KMedians, MiniBatchKMeans
+from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, MiniBatchKMeans
 from tests import truth
 from tests.family.members import SPARSE, true_distances
 
@@ -166,3 +166,11 @@ def test_unused_columns_change_nothing_and_cost_little(cls):
     np.testing.assert_allclose(model.cluster_centers_[:, 7::500], expected.cluster_centers_)
     assert np.count_nonzero(model.cluster_centers_) == np.count_nonzero(expected.cluster_centers_)
     np.testing.assert_array_equal(model.predict(hashed), model.labels_)
+
+
+@pytest.mark.parametrize("cls", [MiniBatchKMeans, BisectingKMeans])
+def test_wide_centres_stay_among_the_rows_under_extreme_weights(cls):
+    X = documents(1500, 800, 5)
+    weights = np.where(np.arange(1500) % 150, 1e-320, 1.0)
+    model = cls(20, max_iter=1, random_state=0).fit(X, sample_weight=weights)
+    assert np.abs(model.cluster_centers_).max() <= 3

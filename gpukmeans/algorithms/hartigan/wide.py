@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.hartigan.moves import move_gain
+from gpukmeans.algorithms.hartigan.moves import MARGIN, move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
 from gpukmeans.backends.cpu.simd_memory import item, load, store
@@ -136,8 +136,8 @@ def _descend(
         masses[labels[at]] += weights[rows[at]]
     for tile in range(0, d, 256):
         for cluster in range(k):
-            mass = masses[cluster]
-            for feature in range(tile, min(tile + 256, d) if mass else 0):
+            mass = masses[cluster]  # if slight beside the start's, the sum is mostly rounding
+            for feature in range(tile, min(tile + 256, d) if mass > MARGIN * unit else 0):
                 own = item(sums, feature * k + cluster) - unit * item(
                     centres, cluster * d + feature
                 )
@@ -154,10 +154,13 @@ def descend(
     """
     (k, d), centres = start.shape, np.array(start, np.float64, order="C")
     sums = np.zeros(k * d + _MOST_LANES)[: k * d].reshape(d, k)  # with room to read past the end
-    labels, masses, errors = np.full(len(rows), -1), np.full(k, weights[rows].mean()), np.zeros(k)
+    # Squared sums of extreme weights would leave float64.
+    scale, ratios = weights[rows].max(), np.zeros(len(weights))
+    ratios[rows] = weights[rows] / scale
+    labels, masses, errors = np.full(len(rows), -1), np.full(k, ratios[rows].mean()), np.zeros(k)
     squares = np.einsum("kd,kd->k", centres, centres) * masses**2
     work = labels, sums, masses, squares, np.empty(k + _MOST_LANES), errors
     values, columns, starts, stops = block.csr
     X = values[None], columns[None], starts, stops  # `prefetch` takes 2D arrays
-    _descend(X, weights, rows, centres, int(max_iter), float(tol), work)
-    return centres, labels, errors
+    _descend(X, ratios, rows, centres, int(max_iter), float(tol), work)
+    return centres, labels, errors * scale
