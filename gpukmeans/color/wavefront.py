@@ -1,7 +1,7 @@
 """Sharing error diffusion among threads, with the result of going row by row."""
 
 from collections.abc import Callable
-from threading import Semaphore
+from queue import SimpleQueue
 
 from gpukmeans.arrays import slabs
 from gpukmeans.backends.cpu.threads import share, thread_count
@@ -23,17 +23,25 @@ def in_wavefront(tile: Tile, height: int, width: int) -> None:
     workers = max(min(thread_count(), n_steps // (3 * lag)), 1)
     size = max(n_steps // (_TILES_A_WORKER * workers), lag) if workers > 1 else n_steps
     strips, tiles = list(slabs(height, _STRIP_ROWS)), list(slabs(n_steps, size))
-    done = [Semaphore(len(tiles) + 1), *(Semaphore(0) for _ in strips)]
+    # Ctrl-C can leave a Semaphore locked for good, but cannot split a SimpleQueue's calls.
+    may_go: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(len(strips) + 1)]
+    for _ in tiles:
+        may_go[0].put(True)
+    pending = iter(list(zip(strips, may_go, may_go[1:], strict=False)))
 
-    def run(_: int, strip: int) -> None:
-        rows, above, own = strips[strip], done[strip], done[strip + 1]
+    def work(*_: int) -> None:
         try:
-            above.acquire()
-            for steps in tiles:
-                above.acquire()
-                tile((rows.start, rows.stop), (steps.start, steps.stop))
-                own.release()
-        finally:  # after Ctrl-C too, or the strip below would wait for ever
-            own.release(len(tiles) + 1)
+            for rows, own, below in pending:
+                for steps in tiles:
+                    if not own.get():
+                        return
+                    tile((rows.start, rows.stop), (steps.start, steps.stop))
+                    if steps.start:
+                        below.put(True)
+                below.put(True)
+        except BaseException:  # or the strips below would wait for ever
+            for queue in may_go:
+                queue.put(False)
+            raise
 
-    share(run, len(strips), workers)
+    share(work, min(workers, len(strips)), workers)

@@ -1,5 +1,8 @@
 """Each speed trick against the plain way."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
@@ -122,3 +125,22 @@ def test_an_interrupted_strip_leaves_no_thread_waiting():
 
     with pytest.raises(KeyboardInterrupt):
         wavefront.in_wavefront(tile, 1000, 1000)
+
+
+def test_an_interrupt_after_any_native_call_leaves_no_thread_waiting(monkeypatch):
+    def in_turn(task, n_tasks, _):
+        with pytest.raises(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            task(0, 0)
+        for index in range(1, n_tasks):
+            task(1, index)
+
+    def interrupt(frame, event, _):
+        if event == "c_return" and next(calls) == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(wavefront, "thread_count", lambda: 2)
+    monkeypatch.setattr(wavefront, "share", in_turn)
+    for spared in range(12):
+        calls = itertools.count(-spared)
+        wavefront.in_wavefront(lambda rows, steps: None, 200, 1000)
