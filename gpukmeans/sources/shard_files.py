@@ -1,6 +1,8 @@
 """Which files of a folder, or of a pattern with stars, are shards, and in what order."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -29,11 +31,7 @@ def find_files(location: Location) -> Files:
             raise ValueError(f"{location}: a batch job reads .npy and .parquet files only.")
         return Files([location], [])
     folder, names = _matches(location) if "*" in str(location) else (location, location.names())
-    for name in filter(_TABLE_LOG.search, names):
-        raise ValueError(
-            f"{folder / name} is the log of a Delta Lake, Hudi or Iceberg table, whose folder also "
-            "holds deleted and outdated rows. Export the table to plain Parquet first."
-        )
+    _refuse_logs(folder, names)
     files = Files([], [])
     for name in sorted(names, key=_in_natural_order):
         if not _BOOKKEEPING.search(name):
@@ -43,7 +41,32 @@ def find_files(location: Location) -> Files:
     for file in files.shards:
         if (_suffix(file) == ".npy") != files.are_arrays:
             raise ValueError(f"{location} holds both Parquet and .npy files, such as {file}.")
+    if not files.are_arrays:
+        for root in _possible_tables(folder, files.shards[0]):
+            for log in "_delta_log", ".hoodie", "metadata":
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    _refuse_logs(root, [f"{log}/{name}" for name in (root / log).names(1)])
     return files
+
+
+def _refuse_logs(folder: Location, names: list[str]) -> None:
+    for name in filter(_TABLE_LOG.search, names):
+        raise ValueError(
+            f"{folder / name} is the log of a Delta Lake, Hudi or Iceberg table, whose folder also "
+            "holds deleted and outdated rows. Export the table to plain Parquet first."
+        )
+
+
+def _possible_tables(folder: Location, shard: Location) -> Iterator[Location]:
+    """The folders around a shard whose log a pattern, or a partition's folder, would not show."""
+    parts = PurePosixPath(str(shard).rpartition("://")[2]).parts
+    for levels, name in enumerate(reversed(parts[:-1]), 1):
+        yield (root := shard.up(levels))
+        is_below = root != folder and folder.holds(root)
+        if not (is_below or "=" in name or name == "data"):
+            return
+    if "://" not in str(shard):
+        yield shard.up(len(parts))
 
 
 def _matches(pattern: Location) -> tuple[Location, list[str]]:

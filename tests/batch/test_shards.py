@@ -95,6 +95,15 @@ def test_a_table_with_a_log_is_refused(shards, out, log):
     assert "deleted and outdated rows" in cluster(shards, out, status=1).stderr
 
 
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("source", ["t/**/*.parquet", "*/data/*/*", "t/data/day=1/*", "t/data"])
+def test_a_part_of_a_table_with_a_log_is_refused(folder, out, X, log, source):
+    for name in log, "data/day=1/0.parquet":
+        (folder / "t" / name).parent.mkdir(parents=True)
+        write_table(pa.table({"v": vectors(X[:99])}), folder / "t" / name)
+    assert "deleted and outdated rows" in cluster(folder / source, out, status=1).stderr
+
+
 @pytest.mark.parametrize("target", [".", "v1"])
 def test_a_link_does_not_repeat_rows(folder, shards, out, target):
     shutil.move(shards, folder / "v1")
