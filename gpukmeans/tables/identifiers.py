@@ -15,14 +15,17 @@ _OWNER = (
     "|product|item|sample|row|phone|serial|card)"
 )
 _NUMBERED = re.compile(rf"\S (no|nr)$|{_OWNER} number$")
-# Weaker signs, which count only if no value repeats. "Paid" and "price index" show none.
+# Weaker signs, which count only if no value repeats. "Paid", "price index" and "INR" show none.
 _KEY_NAME = re.compile(
-    rf"{_OWNER} ?(id|no|num)$|\b(key|ref|reference)$|(nummer|nr)$|^(index|idx|no|row|unnamed 0|)$"
+    rf"{_OWNER} ?(id|no|num)$|\b(key|ref|reference)$|(nummer|\w{{3}}nr)$"
+    r"|^(index|idx|no|nr|row|unnamed 0|)$"
 )
 _DATE_WORDS = {
     *("date", "dt", "datum", "fecha", "timestamp", "ts", "datetime", "birthdate", "birthday"),
-    *("dob", "created", "updated", "joined", "hired", "registered", "signup"),
+    *("dob", "created", "updated"),
 }
+_EVENT = re.compile(r"\b(joined|hired|registered|signup)( (on|at|day|time|utc))*$")
+"""Not "registered voters" or "signup bonus"."""
 _YEAR = re.compile(r"((fiscal|calendar|survey|study) )?(year|yr|jahr|année|año|anno)")
 # As a spreadsheet's day count, and as Unix time in seconds or less.
 _DATE_RANGES = ((10_000, 80_000), (1e8, 5e18))
@@ -67,13 +70,15 @@ def why_id(name: str, values: np.ndarray, lowest_cell: str) -> str | None:
 
 def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
     words, low, high = words_of(name), values.min(), values.max()
-    is_named = bool(_DATE_WORDS.intersection(words)) and " to date" not in " ".join(words)
+    text = " ".join(words)
+    is_named = (_DATE_WORDS.intersection(words) and " to date" not in text) or _EVENT.search(text)
     if is_named and any(first <= low and high <= last for first, last in _DATE_RANGES):
         return "by its name"
     if not is_whole:
         if low >= 1 and high < 13:
             years = values % 1 * 1e4
-            if ((abs(years - 2020) < 31) & (abs(years - years.round()) < 1e-6)).all():
+            are_years = (abs(years - 2020) < 31) & (abs(years - years.round()) < 1e-6)
+            if are_years.all() and (years.round() != 2000).any():  # 1.2 is not January 2000
                 return "like 01.2024"
         return None
     if low >= 1800_01_01 and high <= 2200_12_31:
@@ -83,7 +88,7 @@ def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
     if low >= 1950_01 and high <= 2050_12 and _is_within(values % 100, 12):
         return "like 202401"
     # Years of birth span decades and stand for age. A few recent years say when a row was taken.
-    if low >= 1800 and high <= 2200 and _YEAR.fullmatch(" ".join(words)):
+    if low >= 1800 and high <= 2200 and _YEAR.fullmatch(text):
         return "calendar years"
     return "calendar years" if low >= 1990 and high <= min(2050, low + 5) else None
 
