@@ -38,7 +38,7 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
     footer = range(max(n - _FOOTER_ROWS, 2), n)
     compared = columns[:_COLUMNS_COMPARED]
     peaks = [_peak(values, 1, footer.start) for values in compared]
-    # A subtotal is among the rows, but unlike a firm called Total it tops many columns.
+    # Of the rows between, only those that top many columns are worth a look.
     subtotals = [row for row, count in Counter(peaks).items() if 3 * count >= len(compared)]
 
     @cache
@@ -47,14 +47,20 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
             plain = columns[column].sum()
             return float(np.nansum(columns[column]) if np.isnan(plain) else plain)
 
-    def is_totals(row: int) -> bool:
-        pairs = [(it[row], it[peak]) for it, peak in zip(compared, peaks, strict=True)]
-        stands_out = row in subtotals or any(value > 1.5 * abs(peak) for value, peak in pairs)
-        for column, cell in _texts(table, row):
-            if stands_out and _NAMES_A_SUM.fullmatch(cell):
+    def has_sums(row: int) -> bool:
+        """Unlike a firm called Total."""
+        for at, (values, peak) in enumerate(zip(compared, peaks, strict=True)):
+            if values[row] > max(1.5 * abs(values[peak]), 0.9 * (total(at) - values[row])):
                 return True
-            is_mean = _MEAN_LABEL.fullmatch(cell) and _is_mean(compared, row)
-            if (is_mean or _SUM_LABEL.fullmatch(cell)) and _is_rare(table, row, column):
+        return 3 * sum(_sums_its_neighbours(it, row) for it in compared) >= len(compared)
+
+    def is_totals(row: int) -> bool:
+        for column, cell in _texts(table, row):
+            if _NAMES_A_SUM.fullmatch(cell) and has_sums(row):
+                return True
+            is_sum = _SUM_LABEL.fullmatch(cell)
+            is_mean = (is_sum or _MEAN_LABEL.fullmatch(cell)) and _is_mean(compared, row)
+            if (is_mean or (is_sum and row == n - 1)) and _is_rare(table, row, column):
                 return True
         return _adds_up(columns[:_COLUMNS_SEARCHED], total, row)
 
@@ -74,14 +80,21 @@ def _peak(values: np.ndarray, start: int, stop: int) -> int:
 def _adds_up(columns: list[np.ndarray], total: Callable[[int], float], row: int) -> bool:
     values = enumerate(float(it[row]) for it in columns)
     given = list(islice(((at, it) for at, it in values if it and isfinite(it)), _COLUMNS_COMPARED))
-    sums = sum(_is_sum(columns[at], value, total(at) - value) for at, value in given)
-    # In a few short columns, a sum can be chance.
-    return 2 * sums > len(given) and sums * (len(columns[0]) - 1) >= 10
+    sums = [columns[at] for at, value in given if _is_sum(columns[at], value, total(at) - value)]
+    # Of a few values besides zeros, a sum can be chance.
+    return 2 * len(sums) > len(given) and sum(int(np.sum(abs(it) > 0)) - 1 for it in sums) >= 10
 
 
 def _is_sum(values: np.ndarray, value: float, others: float) -> bool:
-    # In a column of flags, one 1 is the sum of the only other.
-    return bool(abs(others - value) <= 1e-4 * abs(value) and np.sum(abs(values) > 0) > 3)
+    # Flags, and ratings from -2 to 2, often add up to one of their own values.
+    return bool(abs(others - value) <= 1e-4 * abs(value) and np.sum(values == value) == 1)
+
+
+def _sums_its_neighbours(values: np.ndarray, row: int) -> bool:
+    """Whether two or more rows right above it, or right below, add up to it, but for rounding."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        runs = (np.nancumsum(side)[1:] for side in (values[:row][::-1], values[row + 1 :]))
+        return any((abs(run - values[row]) < 1e-4 * abs(values[row])).any() for run in runs)
 
 
 def _is_mean(columns: list[np.ndarray], row: int) -> bool:

@@ -131,6 +131,7 @@ def test_lines_left_out_are_reported(tmp_path):
 
 
 TOTALS = ",," + ",".join(map(str, NUMBERS.sum(axis=0).round(2))) + ",\n"
+SUBTOTAL = ",Oslo total," + ",".join(map(str, NUMBERS[9:19].sum(axis=0).round())) + ",\n"
 FAULTS = {
     "short row": (spliced(30, "0099,Oslo,5\n"), "line 31: 3 fields where the table has 6"),
     "long row": (spliced(50, LINES[1].replace("Oslo", "Oslo, Norway")), "line 51: 7 fields"),
@@ -143,7 +144,7 @@ FAULTS = {
     "bare totals": (CLEAN + TOTALS, "line 62: this row looks like totals"),
     "totals on top": (spliced(1, TOTALS), "line 2: this row looks like totals. Remove it"),
     "totals above a note": (CLEAN + TOTALS + ",,,,,\nSource: till,,,,,\n", "--skip-footer 2"),
-    "subtotals": (spliced(20, ",Oslo total,1e6,400,-60,\n") + TOTALS, "line 21: this row looks"),
+    "subtotals": (spliced(20, SUBTOTAL) + TOTALS, "line 21: this row looks"),
     "a sum beside averages": (CLEAN + ",Total (60),3e6,20,-3,\n", "line 62: this row looks"),
     "averages": (CLEAN + ",Average,52464,21.5,-3,\n", "line 62: this row looks like totals"),
     "JSON": ('[{"a": 1, "b": 2},\n{"a": 3, "b": 4}]', "JSON is not read"),
@@ -183,6 +184,15 @@ def test_rows_that_only_resemble_totals_are_data(tmp_path):
     table = with_cell(with_cell(rows(), 60, "city", "Average"), 30, "city", "Total Energies")
     assert_array_equal(unscaled(save(tmp_path, table)), NUMBERS)
     assert len(unscaled(pa.table({"flag": [1, *[0] * 20, 1]}))) == 22
+    assert len(unscaled(pa.table({"returns": [3, *[0] * 20, 1, 1, 1]}))) == 24
+    assert len(unscaled(pa.table({"rating": [2, *[1, -2, 2, -1] * 9, 2]}))) == 38
+
+
+@pytest.mark.parametrize("name", ["Total", "Total Wine & More"])
+@pytest.mark.parametrize("row", [1, 30, 59])
+def test_the_largest_firm_may_be_called_total(tmp_path, name, row):
+    table = with_cell(with_cell(rows(), row, "city", name), row, "income", "200000")
+    assert len(unscaled(save(tmp_path, table))) == N_ROWS
 
 
 def test_line_numbers_count_titles_blank_lines_and_breaks_in_cells(tmp_path):
