@@ -16,7 +16,7 @@ import sklearn.cluster
 import sklearn.metrics
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import load_digits, load_iris, load_sample_image, make_blobs
+from sklearn.datasets import load_digits, load_iris, load_sample_image, load_wine, make_blobs
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
@@ -217,6 +217,7 @@ def _kinds() -> Iterator[Job]:
         job = partial(lambda rows, model: model.predict(rows), rows)
         yield _both("KMeans.predict", f"large, {form}", job, *_fitted(rows, k))
     yield _fit("Iris, k=8", load_iris().data, 8)
+    yield _fit("wine, 178 x 13, k=20", load_wine().data, 20)
     yield _fit("digits, 1,797 x 64, k=10", load_digits().data, 10)
     yield _fit("3,000 x 2, k=20", blobs(3000, 2, 20), 20)
     yield _fit("300 x 5,000, k=4", blobs(300, 5000, 4), 4)
