@@ -164,6 +164,39 @@ def test_a_fit_may_outlive_the_main_thread():
     assert run_python(LATE).stdout.split() == ["2", "2"]
 
 
+INTERRUPTED = """
+import faulthandler, signal, threading
+from gpukmeans.backends.cpu.threads import share
+faulthandler.dump_traceback_later(60, exit=True)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for turn in range(5000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + turn % 97))
+        while True:
+            share(lambda worker, index: None, 2, 2)
+    except KeyboardInterrupt:
+        pass
+both = threading.Barrier(2)
+share(lambda worker, index: both.wait(), 2, 2)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
+def test_threads_still_work_after_ctrl_c_at_any_moment():
+    run_python(INTERRUPTED)
+
+
+def test_a_helpers_error_reaches_the_caller():
+    both = threading.Barrier(2, timeout=60)
+
+    def task(worker, index):
+        both.wait()
+        return 1 / (1 - worker)
+
+    with pytest.raises(ZeroDivisionError):
+        threads.share(task, 2, 2)
+
+
 EXTENT = """
 import numpy as np
 from gpukmeans.backends.cpu.block import CpuBlock

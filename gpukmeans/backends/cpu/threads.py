@@ -1,14 +1,17 @@
 """Running serial kernels side by side.
 
 A plain thread pool, unlike Numba's parallel layers, survives `fork` and calls from several threads.
+It avoids `ThreadPoolExecutor` and `Thread.start`, where a Ctrl-C can leave a lock held for ever.
 """
 
 import os
 import sys
+import threading
+from _thread import start_new_thread
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
@@ -16,7 +19,24 @@ from threadpoolctl import ThreadpoolController
 _CYCLES_WORTH_A_THREAD = 400_000
 _CYCLES_BETWEEN_INTERRUPTS = 50_000_000
 
-_pool = cache(lambda: ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpukmeans"))
+
+class _Pool:
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._size, self._most = 0, os.cpu_count() or 1
+
+    def grow(self, size: int) -> None:
+        with suppress(RuntimeError):  # no thread can start once the main one has ended
+            while self._size < min(size, self._most):
+                start_new_thread(self._serve, ())
+                self._size += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+_pool = cache(_Pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -47,26 +67,35 @@ def share(task: Callable[[int, int], object], n_tasks: int, n_workers: int) -> N
 
     Workers take the next index as they come free. Ctrl-C stops them after their current task.
     """
-    pending = iter(range(n_tasks))
+    pending, errors = iter(range(n_tasks)), []
+    # Whoever takes a helper's lock first decides: it works and is waited for, or it came too late.
+    locks = [threading.Lock() for _ in range(1, min(n_workers, n_tasks))]
 
     def work(worker: int) -> None:
         for index in pending:
             task(worker, index)
 
-    helpers = []
-    with suppress(RuntimeError):  # once the main thread has ended, the caller works alone
-        for worker in range(1, min(n_workers, n_tasks)):
-            helpers.append(_pool().submit(work, worker))
+    def help_out(worker: int) -> None:
+        if locks[worker - 1].acquire(blocking=False):
+            try:
+                work(worker)
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                locks[worker - 1].release()
+
     try:
+        for worker in range(1, len(locks) + 1):
+            _pool().grow(worker + 1)  # with a spare, for tasks that share out work of their own
+            _pool().jobs.put(partial(help_out, worker))
         work(0)
     finally:
         for _ in pending:
             pass
-        started = [helper for helper in helpers if not helper.cancel()]
-        if started:
-            wait(started)
-    for helper in started:
-        helper.result()
+        for lock in locks:
+            lock.acquire()
+    if errors:
+        raise errors[0]
 
 
 class Plan(NamedTuple):
