@@ -84,5 +84,5 @@ def _commands() -> None:
         )
         for name, words in commands.items():
             launch([sys.executable, *words])  # compiles
-            seconds = best_time(partial(launch, [sys.executable, *words]), 5, budget=1)[0]
+            seconds = best_time(partial(launch, [sys.executable, *words]), 5, budget=5)[0]
             table.add(f"`{name}`", milliseconds(seconds))

@@ -10,7 +10,7 @@ from gpukmeans.algorithms.hartigan.search import search
 from gpukmeans.algorithms.trial import Trial, clusters_after, iterate
 from gpukmeans.sources.memory import MemorySource
 
-_GROUPS_A_CENTRE, _FEWEST_GROUPS = 6, 64
+_GROUPS_A_CENTRE, _USUAL_GROUPS = 6, 64
 _PASSES = 2
 _STEP = 0.25
 
@@ -23,7 +23,7 @@ def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) 
         return centres
     # Half the groups start where the rows are, and half where the error is, as in far clusters.
     running = np.cumsum(seeded.weights / seeded.weights.sum() + seeded.costs / seeded.inertia)
-    count = max(_GROUPS_A_CENTRE * k, _FEWEST_GROUPS) - k
+    count = max(_GROUPS_A_CENTRE * k, min(_USUAL_GROUPS, sample.n_rows // 32)) - k
     places = (np.arange(count) + rng.random(count)) * (running[-1] / count)
     drawn = np.unique(running[:-1].searchsorted(places))
     rows, own = sample.backend.to_host(sample.take(drawn)), centres[seeded.labels[drawn]]
