@@ -163,6 +163,7 @@ def test_killed_at_twenty_random_moments(tmp_path, out):
         "--checkpoint-every=1",
         "--memory=30MB",
     )
+    command(*words, "-o", tmp_path / "compiling")  # or the timed run would be mostly that
     with start(*words, "-o", tmp_path / "straight") as job:
         times = [json.loads(line)["time"] for line in job.stdout]
     assert_same_fit(tmp_path / "straight", X, in_memory(X, max_iter=12, tol=0))
