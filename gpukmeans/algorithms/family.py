@@ -12,7 +12,15 @@ from gpukmeans.algorithms import minibatch
 from gpukmeans.algorithms.bisect import BisectSettings, fit_bisecting
 from gpukmeans.algorithms.columns import UsedColumns
 from gpukmeans.algorithms.feature_weights import check_feature_weights, fit_weighted
-from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, check_fits, expected_work, fit
+from gpukmeans.algorithms.fit import (
+    Clustering,
+    Iteration,
+    Settings,
+    check_fits,
+    converting_centres,
+    expected_work,
+    fit,
+)
 from gpukmeans.algorithms.kernel import KernelSettings, fit_kernel
 from gpukmeans.algorithms.measures import Measured, open_rows
 from gpukmeans.algorithms.medians import fit_medians
@@ -164,13 +172,9 @@ def _weighted(source: MemorySource, settings: Settings, callback: Callback, give
 def _narrowed(
     fit_it: Callable[..., Fitted], columns: UsedColumns, settings: Settings, callback: Callback
 ) -> Fitted:
-    def report(iteration: Iteration) -> None:
-        assert callback
-        callback(iteration._replace(centres=columns.widen(iteration.centres)))
-
     # The mean variance, which `tol` is a share of, still counts every column.
     settings = replace(settings, tol=settings.tol * float(columns.is_used.mean()))
-    found = fit_it(columns.source, settings, report if callback else None)
+    found = fit_it(columns.source, settings, converting_centres(callback, columns.widen))
     stream = found.stream and found.stream._replace(centres=columns.widen(found.stream.centres))
     model = replace(found.model, centres=columns.widen(found.model.centres))
     return found._replace(model=model, stream=stream)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
+from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, converting_centres, fit
 from gpukmeans.arrays import to_host
 from gpukmeans.sources.checks import LARGEST_WEIGHT, SMALLEST_WEIGHT_SCALE
 from gpukmeans.sources.groups import cluster_means
@@ -38,14 +38,10 @@ def fit_weighted(
     def unscaled(centres: np.ndarray) -> np.ndarray:
         return centres / np.where(factors > 0, factors, 1.0)
 
-    def report(iteration: Iteration) -> None:
-        assert callback
-        callback(iteration._replace(centres=unscaled(iteration.centres)))
-
     if callable(init):
         settings = replace(settings, init=lambda: init() * factors)
     scaled = MemorySource(backend, scaled_rows(source, backend.asarray(factors), 1), source.weights)
-    found = fit(scaled, settings, report if callback else None)
+    found = fit(scaled, settings, converting_centres(callback, unscaled))
     # From the rows themselves: scaled ones are rounded, and have nothing of a weightless column.
     centres = cluster_means(source, found.labels, unscaled(backend.to_host(found.centres)))
     return found._replace(centres=centres, history=found.history * weights.max())

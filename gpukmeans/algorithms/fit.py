@@ -59,6 +59,15 @@ class Iteration(NamedTuple):
     """The sum of the centres' squared moves; infinite if an empty cluster was refilled."""
 
 
+def converting_centres(
+    callback: Callable[[Iteration], object] | None, convert: Callable[[np.ndarray], np.ndarray]
+) -> Callable[[Iteration], object] | None:
+    """For a fit on altered rows: the callback sees centres in the terms of the caller's rows."""
+    if callback is None:
+        return None
+    return lambda iteration: callback(iteration._replace(centres=convert(iteration.centres)))
+
+
 def expected_work(shape: tuple[int, int], settings: Settings) -> float:
     """Roughly the multiply-adds of a fit, for choosing a backend."""
     return shape[0] * shape[1] * settings.n_clusters * settings.n_init * min(settings.max_iter, 30)

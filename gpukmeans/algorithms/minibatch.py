@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gpukmeans.algorithms.fit import Iteration, Settings
+from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
@@ -63,19 +64,14 @@ def first_centres(source: MemorySource, settings: MiniBatchSettings) -> np.ndarr
 
 
 def _probe(source: MemorySource, settings: MiniBatchSettings) -> MemorySource:
-    size = max(_PROBE_ROWS, 16 * settings.n_clusters)
-    if source.n_rows <= 2 * size:
-        return source
-    return source.subset(*source.draw(size, np.random.default_rng([settings.seed, 1])))
+    k, rng = settings.n_clusters, np.random.default_rng([settings.seed, 1])
+    return Sampler(source, k, rng).draw(max(_PROBE_ROWS, 16 * k))
 
 
 def _begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
     """A stream for batches that will be drawn from the source."""
-    k, probe, centres = (
-        settings.n_clusters,
-        _probe(source, settings),
-        first_centres(source, settings),
-    )
+    k, probe = settings.n_clusters, _probe(source, settings)
+    centres = first_centres(source, settings)
     on_device = source.backend.asarray(centres)
     weights = cluster_weights(probe, probe.block.assign(on_device), k)
     if probe is not source and not weights.all():  # a rare cluster, or an empty one?

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.backends.cpu.block import usual
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.metrics.inputs import Partition
 
@@ -22,7 +23,7 @@ def border_density(X: ndarray, weights: ndarray, partition: Partition) -> float:
     if k == 1:
         return math.nan
     means, counts = np.zeros((k, X.shape[1])), np.zeros((k, 3))
-    given = (np.require(part, None, ["C", "W"]) for part in (X, weights, partition.codes))
+    given = map(usual, (X, weights, partition.codes))
     _count_along_ways(*given, partition.masses(weights), means, counts)
     ends = np.minimum(counts[:, 0], counts[:, 2]).sum()
     return float(counts[:, 1].sum() / ends) if ends else 1.0

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.backends.cpu.block import usual
 from gpukmeans.backends.cpu.cross import PANEL, as_panels
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import magnitude, maximum, minimum, splat, total, where
@@ -14,19 +15,19 @@ from gpukmeans.backends.cpu.simd_rows import read_row
 
 def table(x: ndarray, centres: ndarray) -> ndarray:
     out = np.empty((len(centres), len(x)))
-    _fill_table(as_panels(x, PANEL), np.array(centres, order="C"), out)
+    _fill_table(as_panels(x, PANEL), usual(centres), out)
     return out.T
 
 
 def two_nearest(x: ndarray, centres: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     found = np.empty(len(x), np.int32), np.empty(len(x)), np.empty(len(x))
-    _fill_two_nearest(as_panels(x, PANEL), np.array(centres, order="C"), *found)
+    _fill_two_nearest(as_panels(x, PANEL), usual(centres), *found)
     return found
 
 
 def to_own(x: ndarray, centres: ndarray, labels: ndarray) -> ndarray:
     out = np.empty(len(x))
-    _fill_own(np.ascontiguousarray(x), np.array(centres, order="C"), labels.astype(np.int32), out)
+    _fill_own(np.ascontiguousarray(x), usual(centres), labels.astype(np.int32), out)
     return out
 
 
