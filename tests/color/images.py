@@ -83,6 +83,16 @@ def png_of(chunks):
     return file
 
 
+def chunks_of(file):
+    """The last chunk of each kind in a PNG."""
+    chunks, at = {}, 8
+    while at < len(file):
+        size, kind = struct.unpack_from(">I4s", file, at)
+        chunks[kind.decode()] = file[at + 8 : at + 8 + size]
+        at += size + 12
+    return chunks
+
+
 def swapped_profile():
     """sRGB with red and blue exchanged: a dropped profile shows at once."""
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -11,7 +11,7 @@ from PIL import Image
 from gpukmeans import quantize
 from gpukmeans.color.formats import png
 from gpukmeans.color.given import read_palette
-from tests.color.images import few_colors, frames_of, logo, mse, photo, rgba, shown
+from tests.color.images import chunks_of, few_colors, frames_of, logo, mse, photo, rgba, shown
 
 
 @pytest.mark.parametrize(("count", "depth"), [(1, 1), (2, 1), (3, 2), (5, 4), (16, 4), (17, 8)])
@@ -40,8 +40,8 @@ def test_a_grey_picture_is_stored_as_differences():
 
 def test_png_lists_alpha_only_for_entries_that_have_it():
     result = quantize(logo(), 64)
-    alphas = Image.open(io.BytesIO(result.to_bytes())).info["transparency"]
-    assert len(alphas) == np.count_nonzero(result.palette[:, 3] < 255) < 64
+    alphas = result.palette[:, 3]
+    assert chunks_of(result.to_bytes())["tRNS"] == alphas[alphas < 255].tobytes()
 
 
 @pytest.mark.parametrize(
