@@ -15,7 +15,7 @@ SUITES = (
     "color",
     "color_gpu",
     "gpu",
-    "family",
+    "variants",
     "tables",
     "batch",
 )

@@ -149,18 +149,18 @@ def make_data(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
 def iterate(backend, rows, init: np.ndarray, n_iter: int) -> tuple[float, float, np.ndarray]:
     """Seconds for the first iteration and for a later one, and the labels after the first."""
     source, centres = MemorySource(backend, rows), backend.asarray(init[None])
-    tracking, active = source.track(centres), backend.asarray(np.array([True]))
+    state, active = source.start_lloyd(centres), backend.asarray(np.array([True]))
     source.block.assign(centres[0])  # compiles, and makes the float16 copy
     seconds, labels = [], None
     for count in (1, n_iter - 1):
         backend.to_host(active)
         start = time.perf_counter()
         for _ in range(count):
-            sums = tracking.step(centres, active).sums
-            centres = backend.means(sums, centres, source.single).centres
+            sums = state.step(centres, active).sums
+            centres = backend.means(sums, centres, source.is_float32).centres
         backend.to_host(active)
         seconds.append((time.perf_counter() - start) / max(count, 1))
-        labels = backend.to_host(tracking.labels(0)) if labels is None else labels
+        labels = backend.to_host(state.labels(0)) if labels is None else labels
     return seconds[0], seconds[1], labels
 
 

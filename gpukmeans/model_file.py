@@ -18,7 +18,7 @@ VERSION = 1
 
 _HEADER = "header"
 _ARRAY = "$array"
-"""In the header, {"$array": name} stands for that member of the archive."""
+"""In the header, {"$array": name} stands for that variant of the archive."""
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(ValueError, LookupError, TypeError, AttributeError),

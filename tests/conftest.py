@@ -37,7 +37,7 @@ def use_backend(monkeypatch):
     with ExitStack() as stack:
 
         def use(chosen):
-            monkeypatch.setattr("gpukmeans.algorithms.family.select_backend", lambda *_: chosen)
+            monkeypatch.setattr("gpukmeans.algorithms.variants.select_backend", lambda *_: chosen)
             stack.enter_context(chosen.activate())
             return chosen
 

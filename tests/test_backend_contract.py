@@ -97,11 +97,11 @@ def test_steps_follow_creeping_and_jumping_centres(backend, n, d, k, dtype, weig
     factors = np.ones(n) if weights is None else weights
     terms = factors[:, None] * np.column_stack([X, np.ones(n)])
     centres = np.stack([make_centres(X, k, seed) for seed in (0, 1)]).astype(np.float64)
-    tracking = MemorySource(backend, X, weights).track(on_device(backend, centres))
+    state = MemorySource(backend, X, weights).start_lloyd(on_device(backend, centres))
     rng = np.random.default_rng(2)
     labels = [None, None]
     for active in ([True, True], [True, False], [True, True], [False, True], [True, True]):
-        step = tracking.step(on_device(backend, centres), backend.asarray(np.array(active)))
+        step = state.step(on_device(backend, centres), backend.asarray(np.array(active)))
         sums, gain = backend.to_host(step.sums).sum(axis=1), backend.to_host(step.gain)
         for run in range(2):
             saved = 0.0
@@ -110,7 +110,7 @@ def test_steps_follow_creeping_and_jumping_centres(backend, n, d, k, dtype, weig
                 if labels[run] is not None:
                     saved = factors @ (distances[np.arange(n), labels[run]] - distances.min(axis=1))
                 labels[run] = distances.argmin(axis=1)
-            assert_array_equal(backend.to_host(tracking.labels(run)), labels[run])
+            assert_array_equal(backend.to_host(state.labels(run)), labels[run])
             assert_allclose(sums[run], np.eye(k)[labels[run]].T @ terms, rtol=1e-12, atol=1e-11)
             assert gain[run] == pytest.approx(saved, rel=1e-9)
         centres += 0.01 * X.std() * rng.normal(size=centres.shape)
@@ -123,9 +123,9 @@ def test_sums_are_exact_after_rows_come_and_go(backend, dtype):
     X = (rng.normal(size=(300, 2)) * 10.0 ** rng.integers(-20, 20, size=(300, 2))).astype(dtype)
     weights = make_weights(300, True)
     path = [on_device(backend, X[None, start : start + 3]) for start in (0, 3, 6)]
-    tracking = MemorySource(backend, X, weights).track(path[0])
+    state = MemorySource(backend, X, weights).start_lloyd(path[0])
     for centres in path:
-        step = tracking.step(centres, backend.asarray(np.array([True])))
+        step = state.step(centres, backend.asarray(np.array([True])))
     sums, labels = backend.to_host(step.sums)[0], truth.nearest(X, X[6:9])
     terms = weights[:, None] * np.column_stack([X, np.ones(300)])
     for cluster, column in np.ndindex(3, 3):
@@ -133,15 +133,15 @@ def test_sums_are_exact_after_rows_come_and_go(backend, dtype):
         assert sum(map(Fraction, sums[:, cluster, column])) == expected
 
 
-@pytest.mark.parametrize("single", [False, True])
-def test_means_have_the_same_bits_everywhere(backend, single):
+@pytest.mark.parametrize("is_float32", [False, True])
+def test_means_have_the_same_bits_everywhere(backend, is_float32):
     rng = np.random.default_rng(0)
     sums = rng.random((2, 3, 6, 12)) * np.array([1, 1e-9, 1e-18])[:, None, None]
     sums[1, :, 4] = 0
     centres = rng.random((2, 6, 11)).astype(np.float32).astype(np.float64)
-    found = backend.means(backend.asarray(sums), backend.asarray(centres), single)
+    found = backend.means(backend.asarray(sums), backend.asarray(centres), is_float32)
     moved, weights, has_empty, shift, gain = map(backend.to_host, found)
-    reference = ArrayApiBackend(np, "cpu").means(sums, centres, single)
+    reference = ArrayApiBackend(np, "cpu").means(sums, centres, is_float32)
     assert_array_equal(moved, reference.centres)
     assert_array_equal(weights, reference.weights)
     assert_allclose(moved[0], sums[0, :, :, :-1].sum(0) / weights[0, :, None], rtol=1e-7)
@@ -184,10 +184,10 @@ def test_moments_leave_out_far_rows(backend, weighted):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, np.float32, np.float64])
-def test_extent_covers_every_value(backend, dtype):
+def test_value_range_covers_every_value(backend, dtype):
     if not hasattr(backend.xp, np.dtype(dtype).name):
         pytest.skip("the library lacks this dtype")
     X = make_rows(301, 5, dtype)
-    extent = MemorySource(backend, X).extent
-    assert extent.largest == np.abs(X).max()
-    assert not np.any(X.astype(np.float64) % extent.quantum)
+    value_range = MemorySource(backend, X).value_range
+    assert value_range.largest == np.abs(X).max()
+    assert not np.any(X.astype(np.float64) % value_range.quantum)

@@ -16,7 +16,7 @@ import pytest
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),
         ("sweep", "`choose_k`"),
-        ("family", "sparse BisectingKMeans"),
+        ("variants", "sparse BisectingKMeans"),
     ],
 )
 def test_a_quick_run(suite, expected, capsys, monkeypatch):

@@ -200,7 +200,7 @@ def test_a_helpers_error_reaches_the_caller():
 EXTENT = """
 import numpy as np
 from gpukmeans.backends.cpu.block import CpuBlock
-assert CpuBlock(np.eye(3) * 7, None).extent().largest == 7
+assert CpuBlock(np.eye(3) * 7, None).value_range().largest == 7
 """
 
 
@@ -223,7 +223,7 @@ def test_kernels_compile_once_and_again_after_a_helper_changes(installed):
 
 
 def test_code_cached_for_another_dtype_is_not_run(installed):
-    both = EXTENT + "assert CpuBlock(np.eye(3, dtype='f4') * 9, None).extent().largest == 9"
+    both = EXTENT + "assert CpuBlock(np.eye(3, dtype='f4') * 9, None).value_range().largest == 9"
     run_python(both, installed, NUMBA_CACHE_DIR="")
     first, second = installed.rglob("*.nbc")
     shutil.copy(first, second)  # as when two processes save at once

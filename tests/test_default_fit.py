@@ -16,7 +16,7 @@ from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.algorithms.trial import Trial
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.protocol import Guide
+from gpukmeans.sources.protocol import RoughFit
 from tests import truth
 
 
@@ -127,7 +127,7 @@ def test_a_guided_sample_stands_for_all_rows():
     rng = np.random.default_rng(0)
     X, weights = rng.standard_t(4, size=(100_000, 2)), rng.exponential(size=100_000)
     source = MemorySource(ArrayApiBackend(np, "cpu"), X, weights)
-    indices, shares = source.draw(5000, rng, Guide(np.zeros((1, 2)), 4.0))
+    indices, shares = source.draw(5000, rng, RoughFit(np.zeros((1, 2)), 4.0))
     costs = np.sum(X**2, axis=1)
     assert shares.sum() == pytest.approx(weights.sum(), rel=0.02)
     assert shares @ costs[indices] == pytest.approx(weights @ costs, rel=0.02)

@@ -7,10 +7,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpukmeans.algorithms.family import Callback, Fitted, measuring
 from gpukmeans.algorithms.fit import Settings, expected_work, fit
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
+from gpukmeans.algorithms.variants import Callback, Fitted, measuring
 from gpukmeans.arrays import Array, like
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
@@ -29,7 +29,7 @@ def fit_chunks(
     callback: Callback = None,
     **options: Any,
 ) -> Fitted:
-    """`fit_member` for chunks of whole rows. The centres are in NumPy, and the labels are lazy."""
+    """`fit_variant` for chunks of whole rows. The centres are in NumPy, and the labels are lazy."""
     if algorithm != "kmeans" or feature_weights is not None:
         raise TypeError(
             "Only KMeans without feature_weights fits a Dask array. Pass X.compute() or a sample."

@@ -17,7 +17,7 @@ _STEP = 0.25
 
 def refine(sample: MemorySource, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     first = iterate(sample, centres, 0, 0.0)
-    seeded = Trial.of(sample, first.means[0, ...], first.tracking.labels(0))
+    seeded = Trial.of(sample, first.means[0, ...], first.state.labels(0))
     centres, k = seeded.centres, len(centres)
     if seeded.inertia == 0 or seeded.is_clear():
         return centres

@@ -8,13 +8,13 @@ import numpy as np
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Backend, Means
-from gpukmeans.sources.protocol import Picked, Source, Tracking
+from gpukmeans.sources.protocol import LloydState, Picked, Source
 
 STRATEGIES = ("farthest", "random", "split", "keep")
 
 
 @dataclass(frozen=True)
-class Refill:
+class Relocation:
     """Moves each empty cluster onto a row, which leaves the mean of its old cluster.
 
     Rows that sit on their centre are never taken, so data with fewer distinct rows than clusters
@@ -25,7 +25,7 @@ class Refill:
     seed: int = 0
 
     def __call__(
-        self, source: Source, tracking: Tracking, run: int, centres: Array, means: Means
+        self, source: Source, state: LloydState, run: int, centres: Array, means: Means
     ) -> None:
         """Rewrite `means` for one run, which last assigned its rows to `centres`."""
         if self.strategy == "keep":
@@ -33,7 +33,7 @@ class Refill:
         backend = source.backend
         weights = backend.to_host(means.weights[run, :])
         empty = np.flatnonzero(weights == 0)
-        picked = self._pick(tracking, run, centres[run, ...], empty)
+        picked = self._pick(state, run, centres[run, ...], empty)
         if not len(picked.rows):
             return
 
@@ -44,20 +44,20 @@ class Refill:
             if weight < (1 - 1e-6) * left[donor]:
                 left[donor] -= weight
                 moved[donor] += (moved[donor] - row) * (weight / left[donor])
-        if source.single:
+        if source.is_float32:
             moved = moved.astype(np.float32).astype(np.float64)
         means.centres[run, ...] = backend.asarray(moved)
         means.gain[run] -= float(np.sum(weights[:, None] * (moved - cluster_means) ** 2))
         means.shift[run] = math.inf
 
-    def _pick(self, tracking: Tracking, run: int, centres: Array, empty: np.ndarray) -> Picked:
+    def _pick(self, state: LloydState, run: int, centres: Array, empty: np.ndarray) -> Picked:
         if self.strategy == "farthest":
-            return tracking.top_rows(run, centres, len(empty), _distances)
+            return state.top_rows(run, centres, len(empty), _distances)
         if self.strategy == "random":
-            return tracking.top_rows(run, centres, len(empty), partial(_lots, [self.seed, *empty]))
-        worst = np.argsort(-tracking.errors(run, centres), kind="stable")[: len(empty)]
+            return state.top_rows(run, centres, len(empty), partial(_lots, [self.seed, *empty]))
+        worst = np.argsort(-state.errors(run, centres), kind="stable")[: len(empty)]
         picks = [
-            tracking.top_rows(run, centres, 1, partial(_distances_within, cluster))
+            state.top_rows(run, centres, 1, partial(_distances_within, cluster))
             for cluster in worst.tolist()
         ]
         return Picked(*map(np.concatenate, zip(*picks, strict=True)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import Runs, inertia_history, lloyd
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.algorithms.start import Starter
@@ -76,7 +76,7 @@ def expected_work(shape: tuple[int, int], settings: Settings) -> float:
 def check_fits(source: Source, n_clusters: int) -> None:
     if source.n_rows < n_clusters:
         raise ValueError(f"n_samples={source.n_rows} should be >= n_clusters={n_clusters}.")
-    if 0 < source.extent.largest < SMALLEST_SCALE:
+    if 0 < source.value_range.largest < SMALLEST_SCALE:
         raise ValueError(
             f"Every value in X is below {SMALLEST_SCALE:g}, too small to square. Scale X up."
         )
@@ -103,7 +103,7 @@ def _restarts(
 ) -> Iterator[Clustering]:
     backend = source.backend
     tolerance = settings.tolerance(source)
-    refill = Refill(settings.empty_clusters, settings.seed)
+    relocate = Relocation(settings.empty_clusters, settings.seed)
 
     def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:
         assert callback
@@ -114,7 +114,7 @@ def _restarts(
     for first, centres in starts(source, settings):
         watcher = partial(watch, first) if callback else None
         yield from results(
-            source, lloyd(source, centres, settings.max_iter, tolerance, refill, watcher)
+            source, lloyd(source, centres, settings.max_iter, tolerance, relocate, watcher)
         )
 
 
@@ -131,10 +131,10 @@ def starts(source: Source, settings: Settings) -> Iterator[tuple[int, Array]]:
 
 def results(source: Source, runs: Runs) -> Iterator[Clustering]:
     for run in range(runs.centres.shape[0]):
-        inertia = runs.tracking.inertia(run, runs.centres[run, ...])
+        inertia = runs.state.inertia(run, runs.centres[run, ...])
         yield Clustering(
             centres=runs.centres[run, ...],
-            labels=runs.tracking.labels(run),
+            labels=runs.state.labels(run),
             weights=source.backend.to_host(runs.weights[run, :]),
             inertia=inertia,
             history=inertia_history(source, runs, run, inertia),

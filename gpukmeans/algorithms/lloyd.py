@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.arrays import Array
-from gpukmeans.sources.protocol import Source, Tracking
+from gpukmeans.sources.protocol import LloydState, Source
 
 
 class Runs(NamedTuple):
-    """Finished runs. `tracking` holds the labels that belong to `centres`."""
+    """Finished runs. `state` holds the labels that belong to `centres`."""
 
     centres: Array
     means: Array
     """Where one more iteration would take the centres."""
     weights: Array
-    tracking: Tracking
+    state: LloydState
     log: list[tuple[Array, Array, Array]]
     """For each pass of the loop: which runs moved, and the gains of assigning and of moving."""
 
@@ -28,7 +28,7 @@ def lloyd(
     centres: Array,
     max_iter: int | Array,
     tolerance: float,
-    refill: Refill,
+    relocate: Relocation,
     watch: Callable[[int, Array, Array, Array], None] | None = None,
 ) -> Runs:
     """Improve (runs, k, d) centres until their squared shift is at most `tolerance`.
@@ -42,21 +42,21 @@ def lloyd(
     """
     backend, xp = source.backend, source.backend.xp
     poll_interval = 1 if watch else backend.poll_interval
-    tracking = source.track(centres)
+    state = source.start_lloyd(centres)
     moving = backend.asarray(np.ones(centres.shape[0], dtype=bool))
     n_iter = xp.zeros_like(moving, dtype=xp.int64)
     running = n_iter < max_iter
     log = []
     for tick in count(1):
-        step = tracking.step(centres, moving)
-        means = backend.means(step.sums, centres, source.single)
+        step = state.step(centres, moving)
+        means = backend.means(step.sums, centres, source.is_float32)
         if tick % poll_interval == 0:
             live, has_empty = backend.to_host(xp.concat([running, means.has_empty])).reshape(2, -1)
             if not live.any():
                 log.append((running, step.gain, means.gain))
                 break
             for run in (live & has_empty).nonzero()[0].tolist():
-                refill(source, tracking, run, centres, means)
+                relocate(source, state, run, centres, means)
             moving = running
         else:
             moving = running & ~means.has_empty
@@ -66,7 +66,7 @@ def lloyd(
         running = running & ~(moving & ((means.shift <= tolerance) | (n_iter >= max_iter)))
         if watch:
             watch(tick, moving, centres, means.shift)
-    return Runs(centres, means.centres, means.weights, tracking, log)
+    return Runs(centres, means.centres, means.weights, state, log)
 
 
 def inertia_history(source: Source, runs: Runs, run: int, inertia: float) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Rows set against a fitted model, in that member's own measure of distance.
+"""Rows set against a fitted model, in that variant's own measure of distance.
 
-A row's *cost* is what the member minimises: the squared distance for the Euclidean members and in
+A row's *cost* is what the variant minimises: the squared distance for the Euclidean variants and in
 a kernel's feature space, and otherwise the Manhattan or cosine distance itself.
 """
 

@@ -9,13 +9,13 @@ from gpukmeans.backends.manhattan.block import ManhattanBlock
 from gpukmeans.backends.protocol import Step
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.sources.groups import members
-from gpukmeans.sources.memory import MemorySource, MemoryTracking
+from gpukmeans.sources.memory import MemoryLloydState, MemorySource
 from gpukmeans.sources.protocol import Picked, Score
 
 _SORT_CELLS = 1 << 19
 
 
-class MedianTracking(MemoryTracking):
+class MedianLloydState(MemoryLloydState):
     """Reports each cluster as its median with a weight of 1, so the "mean" is that median."""
 
     def __init__(self, source: MemorySource, centres: Array) -> None:

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.lloyd import lloyd
-from gpukmeans.algorithms.median_steps import MedianTracking
+from gpukmeans.algorithms.median_steps import MedianLloydState
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.backends.manhattan.block import ManhattanBlock
 from gpukmeans.backends.protocol import Block
-from gpukmeans.sources.memory import MemorySource, MemoryTracking, coarsen
+from gpukmeans.sources.memory import MemoryLloydState, MemorySource, coarsen
 
 _CANDIDATES = 16
 _SWAP_CELLS = 1 << 22
@@ -28,8 +28,8 @@ class ManhattanSource(MemorySource):
     def _open(self, X: Array) -> Block:
         return ManhattanBlock(self.backend, X, self.weights)
 
-    def track(self, centres: Array) -> MemoryTracking:
-        return MedianTracking(self, centres)
+    def start_lloyd(self, centres: Array) -> MemoryLloydState:
+        return MedianLloydState(self, centres)
 
 
 def fit_medians(
@@ -58,7 +58,7 @@ def _approach(
     backend, drawn = source.backend, source.draw(source.n_rows // 12, rng)[0]
     some = ManhattanSource(backend, source.rows(drawn))
     start, tolerance = backend.asarray(centres[None]), shift_tolerance(some, settings.tol)
-    runs = lloyd(some, start, settings.max_iter, tolerance, Refill("keep"))
+    runs = lloyd(some, start, settings.max_iter, tolerance, Relocation("keep"))
     return backend.to_host(runs.centres)[0]
 
 
@@ -70,7 +70,7 @@ def _swap(sample: MemorySource, centres: Array, rng: np.random.Generator) -> np.
         return backend.to_host(sample.block.pairwise(backend.asarray(points), backend.xp.float64))
 
     def settle(start: Array) -> np.ndarray:
-        runs = lloyd(sample, backend.asarray(start)[None, ...], 2, 0.0, Refill())
+        runs = lloyd(sample, backend.asarray(start)[None, ...], 2, 0.0, Relocation())
         return backend.to_host(runs.centres)[0]
 
     best, failures = settle(centres), 0

@@ -101,15 +101,15 @@ def _blend(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray
     """The new centres and counts, and each row's squared distance to its old centre."""
     backend = batch.backend
     centres = backend.asarray(stream.centres[None])
-    tracking = batch.track(centres)
-    step = tracking.step(centres, backend.asarray(np.ones(1, bool)))
+    state = batch.start_lloyd(centres)
+    step = state.step(centres, backend.asarray(np.ones(1, bool)))
     found = backend.means(step.sums, centres, False)
     means, weights = backend.to_host(found.centres)[0], backend.to_host(found.weights)[0]
     counts = stream.counts + unit * weights
     moved = stream.centres - means
     moved *= (stream.counts / np.where(counts > 0, counts, 1.0))[:, None]
     moved += means
-    return moved, counts, batch.host_distances(centres[0, ...], tracking.labels(0))
+    return moved, counts, batch.host_distances(centres[0, ...], state.labels(0))
 
 
 def _blend_wide(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:

@@ -8,7 +8,7 @@ from gpukmeans.algorithms.seeding import SEEDERS
 from gpukmeans.arrays import Array
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.protocol import Guide, Source
+from gpukmeans.sources.protocol import RoughFit, Source
 
 _RARE_ROWS = 3.5
 """A cluster with more of the pilot's rows than this is all but sure to be in a larger sample."""
@@ -39,8 +39,8 @@ class Sampler:
         source = self._source
         if source.n_rows <= 2 * size:
             return source.in_memory()
-        guide = None if rough is None else self._guide(rough)
-        return source.subset(*source.draw(size, self._rng, guide))
+        rough_fit = None if rough is None else self._rough_fit(rough)
+        return source.subset(*source.draw(size, self._rng, rough_fit))
 
     def summary(self, size: int) -> MemorySource:
         """It keeps small far clusters, with no need of centres."""
@@ -51,13 +51,15 @@ class Sampler:
     def summary_rows(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices and weights of a `summary` of many rows."""
         rough = self._seeder(self.pilot, self._k, [self._rng])[0, ...]
-        return self._source.draw(size, self._rng, self._guide(rough))
+        return self._source.draw(size, self._rng, self._rough_fit(rough))
 
-    def _guide(self, rough: Array) -> Guide:
+    def _rough_fit(self, rough: Array) -> RoughFit:
         rough = self._without_rare(rough)
         # Not the pilot: its own rows are among the centres.
         probe = self.draw(max(512, self._k))
-        return Guide(rough, probe.inertia(rough, probe.block.assign(rough)) / probe.total_weight())
+        return RoughFit(
+            rough, probe.inertia(rough, probe.block.assign(rough)) / probe.total_weight()
+        )
 
     def _without_rare(self, rough: Array) -> Array:
         """A small far cluster that the pilot met by luck has a centre, so its rows look near."""

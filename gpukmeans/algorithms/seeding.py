@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
 from gpukmeans.sources.memory import MemorySource
@@ -63,7 +63,7 @@ def scalable(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> A
         candidates, labels = _draw_in_rounds(sample, 2 * k, rng)
         summary = sample.subset(candidates, np.bincount(labels, sample.host_weights(), 2 * k))
         centres = summary.take(_draw_in_rounds(summary, k, rng)[0])[None, ...]
-        seeds.append(lloyd(summary, centres, 3, 0.0, Refill()).centres)
+        seeds.append(lloyd(summary, centres, 3, 0.0, Relocation()).centres)
     return sample.backend.xp.concat(seeds)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Step
-from gpukmeans.sources.memory import MemorySource, MemoryTracking
+from gpukmeans.sources.memory import MemoryLloydState, MemorySource
 from gpukmeans.sources.scaling import scaled_rows
 
 _SHORTEST_SQUARE = 1e-290
@@ -50,11 +50,11 @@ def fit_spherical(
 
 
 class _Sphere(MemorySource):
-    def track(self, centres: Array) -> MemoryTracking:
-        return _SphereTracking(self, self._grid, centres)
+    def start_lloyd(self, centres: Array) -> MemoryLloydState:
+        return _SphereLloydState(self, self._limb_split, centres)
 
 
-class _SphereTracking(MemoryTracking):
+class _SphereLloydState(MemoryLloydState):
     def step(self, centres: Array, active: Array) -> Step:
         """Sums whose last column is their length, so that their "mean" is a unit vector."""
         xp, step = self._source.backend.xp, super().step(centres, active)

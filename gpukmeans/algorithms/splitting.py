@@ -46,7 +46,7 @@ def refine(
 
 def _settle(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: float) -> Trial:
     runs = iterate(sample, centres, n_iter, tolerance)
-    return Trial.of(sample, runs.centres[0, ...], runs.tracking.labels(0))
+    return Trial.of(sample, runs.centres[0, ...], runs.state.labels(0))
 
 
 def _split(sample: MemorySource, trial: Trial, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import Runs, lloyd
 from gpukmeans.algorithms.merging import cheapest_merge
 from gpukmeans.arrays import Array
@@ -48,7 +48,9 @@ class Trial(NamedTuple):
 
 def iterate(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: float) -> Runs:
     """A short run, in which empty clusters stay where they are."""
-    return lloyd(sample, sample.backend.asarray(centres[None]), n_iter, tolerance, Refill("keep"))
+    return lloyd(
+        sample, sample.backend.asarray(centres[None]), n_iter, tolerance, Relocation("keep")
+    )
 
 
 def clusters_after(

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpukmeans import arrays
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.exact import Extent, Grid
-from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, Potentials, Step, Tracker
+from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.backends.protocol import MEAN_NOISE, Block, BlockState, Means, Potentials, Step
 
 
 class ArrayApiBackend:
@@ -40,7 +40,7 @@ class ArrayApiBackend:
     def open(self, X: Array, weights: Array | None) -> Block:
         return ArrayApiBlock(self, self.asarray(X), weights)
 
-    def means(self, sums: Array, centres: Array, single: bool) -> Means:
+    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         xp = self.xp
         totals = sums[:, 0, ...]
         for limb in range(1, sums.shape[1]):
@@ -49,7 +49,7 @@ class ArrayApiBackend:
         empty = weights == 0
         means = xp.where(empty, centres, totals[..., :-1] / xp.where(empty, 1.0, weights))
         means = xp.where(xp.abs(means - centres) <= MEAN_NOISE * xp.abs(centres), centres, means)
-        moved = xp.astype(xp.astype(means, xp.float32), xp.float64) if single else means
+        moved = xp.astype(xp.astype(means, xp.float32), xp.float64) if is_float32 else means
         return Means(
             centres=moved,
             weights=weights[..., 0],
@@ -80,7 +80,7 @@ class ArrayApiBlock:
         """`values`, whose last axis runs over `rows`, times those rows' weights."""
         return values if self.weights is None else values * self.weights[rows]
 
-    def extent(self) -> Extent:
+    def value_range(self) -> ValueRange:
         xp = self.xp
         found = []
         for rows in self.slabs(self.n_features):
@@ -88,11 +88,11 @@ class ArrayApiBlock:
             found.append(xp.stack([xp.max(sizes), xp.min(xp.where(sizes > 0, sizes, math.inf))]))
         largest, smallest = self.backend.to_host(xp.stack(found)).T
         if not xp.isdtype(self.X.dtype, "real floating"):
-            return Extent(float(largest.max()), 1.0)
+            return ValueRange(float(largest.max()), 1.0)
         eps = float(xp.finfo(self.X.dtype).eps)
-        return Extent.of_floats(float(largest.max()), float(smallest.min()), eps)
+        return ValueRange.of_floats(float(largest.max()), float(smallest.min()), eps)
 
-    def assume(self, extent: Extent) -> None:
+    def assume(self, value_range: ValueRange) -> None:
         pass
 
     def take(self, indices: Array) -> Array:
@@ -160,23 +160,25 @@ class ArrayApiBlock:
                 result[rows, some] = xp.astype(xp.sqrt(distances), dtype).T
         return result
 
-    def track(self, grid: Grid, centres: Array) -> Tracker:
-        return ArrayApiTracker(self, grid, centres)
+    def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
+        return ArrayApiBlockState(self, limb_split, centres)
 
     def potentials(self, first: Array) -> Potentials:
         return ArrayApiPotentials(self, first)
 
 
-class ArrayApiTracker:
+class ArrayApiBlockState:
     """Assigns every row at every step, and moves only the rows that changed between the sums."""
 
-    def __init__(self, block: ArrayApiBlock, grid: Grid, centres: Array) -> None:
+    def __init__(self, block: ArrayApiBlock, limb_split: LimbSplit, centres: Array) -> None:
         xp, device = block.xp, block.backend.device
         runs, k, d = centres.shape
         self._block = block
-        self._grid = grid
+        self._limb_split = limb_split
         self._boundaries = xp.arange(k + 1, dtype=xp.int32, device=device)
-        self._sums = xp.zeros((runs, len(grid.rounders), k, d + 1), dtype=xp.float64, device=device)
+        self._sums = xp.zeros(
+            (runs, len(limb_split.rounders), k, d + 1), dtype=xp.float64, device=device
+        )
         self.labels = xp.full((runs, block.n_rows), -1, dtype=xp.int32, device=device)
 
     def step(self, centres: Array, active: Array) -> Step:
@@ -209,7 +211,7 @@ class ArrayApiTracker:
         xp = self._block.xp
         order = xp.argsort(labels)
         starts = xp.searchsorted(xp.take(labels, order), self._boundaries)
-        for limb, pieces in enumerate(self._grid.split(xp.take(terms, order, axis=0))):
+        for limb, pieces in enumerate(self._limb_split.split(xp.take(terms, order, axis=0))):
             running = xp.cumulative_sum(pieces, axis=0, include_initial=True)
             at_starts = xp.take(running, starts, axis=0)
             self._sums[run, limb, ...] += at_starts[1:, :] - at_starts[:-1, :]

@@ -14,7 +14,7 @@ from gpukmeans.arrays import Array
 _SMALLEST_FLOAT = math.ulp(0.0)
 
 
-class Extent(NamedTuple):
+class ValueRange(NamedTuple):
     """The range of magnitudes in an array."""
 
     largest: float
@@ -23,20 +23,20 @@ class Extent(NamedTuple):
     """A power of two that divides every value."""
 
     @classmethod
-    def of_floats(cls, largest: float, smallest_nonzero: float, eps: float) -> "Extent":
+    def of_floats(cls, largest: float, smallest_nonzero: float, eps: float) -> "ValueRange":
         if not 0 < smallest_nonzero < math.inf:
             return cls(largest, 1.0)
         return cls(largest, max(math.ldexp(eps, _exponent(smallest_nonzero) - 1), _SMALLEST_FLOAT))
 
 
-class Grid(NamedTuple):
+class LimbSplit(NamedTuple):
     """How to cut terms into limbs."""
 
     rounders: tuple[float, ...]
     """Coarsest first. `(term + rounder) - rounder` is the term's piece for that limb."""
 
     @classmethod
-    def covering(cls, values: Extent, weights: Extent, n_rows: int) -> "Grid":
+    def covering(cls, values: ValueRange, weights: ValueRange, n_rows: int) -> "LimbSplit":
         """The fewest limbs that hold every weight * value, and every weight, exactly."""
         # Room for 2n terms: an update may hold a row both leaving and arriving.
         limb_bits = 52 - max(n_rows.bit_length(), 2)

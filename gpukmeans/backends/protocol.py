@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 
 MEAN_NOISE = 2.0**-50
 """A mean this close, relatively, to the old centre is the old centre: copies of one row then keep
@@ -23,7 +23,7 @@ class Step(NamedTuple):
     """One assignment of every row. Both fields add up across blocks."""
 
     sums: Array
-    """(runs, limbs, k, d + 1): each cluster's exact sum of weight * (row, 1), as `Grid` limbs."""
+    """(runs, limbs, k, d + 1): each cluster's exact sum of weight * (row, 1), as limbs."""
     gain: Array
     """(runs,): the inertia that rows saved by changing label; 0 on the first step."""
 
@@ -43,7 +43,7 @@ class Means(NamedTuple):
     """(runs,): the inertia that the move saves, with labels unchanged."""
 
 
-class Tracker(Protocol):
+class BlockState(Protocol):
     """The labels of a block through a batch of Lloyd runs, and private state to update them."""
 
     labels: Array
@@ -77,10 +77,10 @@ class Block(Protocol):
     weights: Array | None
     """(n,) float64"""
 
-    def extent(self) -> Extent: ...
+    def value_range(self) -> ValueRange: ...
 
-    def assume(self, extent: Extent) -> None:
-        """The rows are some of many with this extent, anywhere in which centres may go."""
+    def assume(self, value_range: ValueRange) -> None:
+        """The rows are some of many with this range of values, anywhere in which centres may go."""
 
     def take(self, indices: Array) -> Array:
         """Those rows, in a dtype that holds them exactly."""
@@ -98,8 +98,8 @@ class Block(Protocol):
     def pairwise(self, centres: Array, dtype: Any) -> Array:
         """(n, k) Euclidean distances, not squared, rounded to `dtype`."""
 
-    def track(self, grid: Grid, centres: Array) -> Tracker:
-        """A tracker for runs that start from (runs, k, d) centres."""
+    def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
+        """The state for runs that start from (runs, k, d) centres."""
 
     def potentials(self, first: Array) -> Potentials:
         """Potentials for runs that have each chosen one row. Meant for a bounded sample."""
@@ -126,8 +126,8 @@ class Backend(Protocol):
     def open(self, X: Array, weights: Array | None) -> Block:
         """A block over X, of any library, and float64 weights on this backend's device."""
 
-    def means(self, sums: Array, centres: Array, single: bool) -> Means:
-        """Limbs added first to last, divided by the weight, and rounded to float32 if `single`.
+    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
+        """Limbs added first to last, divided by the weight, and rounded to float32 if `is_float32`.
 
         Every backend gives the same bits for the centres and weights.
         """

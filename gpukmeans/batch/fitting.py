@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.fit import Clustering, Settings, best_of, check_fits, results, starts
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
@@ -46,9 +46,9 @@ class Fitting:
         source, backend = self._source, self._source.backend
         centres, n_iter, converged, tolerance = self.progress
         left = backend.asarray(np.where(converged, 0, settings.max_iter - n_iter))
-        refill = Refill(settings.empty_clusters, settings.seed)
+        relocate = Relocation(settings.empty_clusters, settings.seed)
         try:
-            runs = lloyd(source, backend.asarray(centres), left, tolerance, refill, self._watch)
+            runs = lloyd(source, backend.asarray(centres), left, tolerance, relocate, self._watch)
             found = list(results(source, runs))
         except (KeyboardInterrupt, SystemExit):
             self._save(self.progress)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Backend, Means
@@ -46,11 +46,11 @@ def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) ->
     rows = _Rows(histogram, space)
     rounding: Any = _Rounding(backend, rows)
     first = backend.asarray(rows.rounded(_fit_cells(rows, k))[None])
-    runs = lloyd(MemorySource(rounding, rows.points, rows.weights), first, 4, 0.0, Refill())
+    runs = lloyd(MemorySource(rounding, rows.points, rows.weights), first, 4, 0.0, Relocation())
     palette = rows.colors_at(backend.to_host(runs.centres[0, ...]))
     if histogram.has_alpha:  # a translucent colour may now take an opaque entry after all
         return map_colors(backend, histogram, palette, space)
-    return Mapping.of(histogram, palette, backend.to_host(runs.tracking.labels(0)))
+    return Mapping.of(histogram, palette, backend.to_host(runs.state.labels(0)))
 
 
 def _fit_cells(rows: "_Rows", k: int) -> np.ndarray:
@@ -141,9 +141,9 @@ class _Rounding:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
 
-    def means(self, sums: Array, centres: Array, single: bool) -> Means:
+    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         backend = self._backend
-        means = backend.means(sums, centres, single)
+        means = backend.means(sums, centres, is_float32)
         moved = backend.asarray(self._rows.rounded(backend.to_host(means.centres[0, ...]))[None])
         return means._replace(
             centres=moved, shift=backend.xp.sum((moved - centres) ** 2, axis=(1, 2))

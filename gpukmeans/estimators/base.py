@@ -21,10 +21,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukmeans.algorithms.family import Fitted, fit_member, measuring, nearest
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.seeding import draw_seed
+from gpukmeans.algorithms.variants import Fitted, fit_variant, measuring, nearest
 from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.select import BACKEND_NAMES
 from gpukmeans.estimators.inputs import as_rows, given_centres
@@ -71,7 +71,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if self.verbose:
             watching = progress_bar(*self._most_steps(X), callback)
         with watching as callback:
-            found = (_chunked().fit_chunks if is_dask_array(X) else fit_member)(
+            found = (_chunked().fit_chunks if is_dask_array(X) else fit_variant)(
                 self._algorithm,
                 X,
                 int(self.n_clusters),

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils._param_validation import validate_params
 
-from gpukmeans.algorithms.family import choose_backend
 from gpukmeans.algorithms.fit import check_fits
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
+from gpukmeans.algorithms.variants import choose_backend
 from gpukmeans.arrays import Array, like
 from gpukmeans.estimators.base import COUNT, RANDOM_STATE
 from gpukmeans.estimators.inputs import as_rows

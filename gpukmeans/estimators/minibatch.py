@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
-from gpukmeans.algorithms.family import Fitted, fit_batch
 from gpukmeans.algorithms.minibatch import MiniBatchSettings, Stream
+from gpukmeans.algorithms.variants import Fitted, fit_batch
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.estimators.base import COUNT, NOT_NEGATIVE, Clusterer
 

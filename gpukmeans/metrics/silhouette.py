@@ -232,7 +232,7 @@ def _check_square(shape: tuple[int, ...]) -> None:
 def _check_precomputed(source: MemorySource) -> None:
     xp, n = source.backend.xp, source.n_rows
     _check_square((n, source.n_features))
-    noise = 100 * float(np.finfo(np.float32 if source.single else np.float64).eps)
+    noise = 100 * float(np.finfo(np.float32 if source.is_float32 else np.float64).eps)
 
     def check(rows: slice) -> None:
         distances = source.take(np.arange(rows.start, rows.stop))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.empty import Refill
+from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.seeding import draw_seed
@@ -78,10 +78,12 @@ class _Fitter:
         if self._work * len(start) <= _HOST_WORK:
             return self._by_hartigan(start, self._settings.max_iter)
         backend, max_iter = self._rows.backend, self._settings.max_iter
-        runs = lloyd(self._rows, backend.asarray(start[None]), max_iter, self._tolerance, Refill())
+        runs = lloyd(
+            self._rows, backend.asarray(start[None]), max_iter, self._tolerance, Relocation()
+        )
         centres, weights = backend.to_host(runs.centres)[0], backend.to_host(runs.weights)[0]
-        inertia = runs.tracking.inertia(0, runs.centres[0, ...])
-        return _Solution(centres, runs.tracking.labels(0), weights, inertia)
+        inertia = runs.state.inertia(0, runs.centres[0, ...])
+        return _Solution(centres, runs.state.labels(0), weights, inertia)
 
     def _by_hartigan(self, start: np.ndarray, passes: int) -> _Solution:
         from gpukmeans.algorithms.hartigan.settling import settle  # imports Numba

@@ -17,7 +17,7 @@ _PROCESS_BYTES = 300_000_000
 """Python, the kernels and the seeding sample, which no budget covers."""
 _BOUND_BYTES = 13
 _SCRATCH_BYTES = 48
-"""A row's distance and tickets while they are worked out."""
+"""A row's distance and masses while they are worked out."""
 _FEWEST_ROWS = 256
 _MOST_ROWS_A_THREAD = 1 << 18
 """Enough to hide a part's fixed costs. More would take memory from the bounds."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.arrays import Array, dtype_name, is_foreign, slabs
-from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.protocol import Backend, Block
 
 # Within these, weighted squared distances and their sums stay inside float64.
@@ -15,7 +15,7 @@ SMALLEST_SCALE = 1e-100
 LARGEST_WEIGHT = 1e50
 SMALLEST_WEIGHT_SCALE = 1e-50
 
-UNWEIGHTED = Extent(1.0, 1.0)
+UNWEIGHTED = ValueRange(1.0, 1.0)
 
 _SLAB_CELLS = 1 << 20
 
@@ -49,11 +49,11 @@ def check_shape(X: Array) -> None:
         raise ValueError("Complex data not supported: X must hold real numbers.")
 
 
-def check_values(backend: Backend, block: Block, shape: tuple[int, int]) -> Extent:
-    """The block's extent, or an error that names its first bad value."""
-    extent = block.extent()
-    if extent.largest <= LARGEST_VALUE:
-        return extent
+def check_values(backend: Backend, block: Block, shape: tuple[int, int]) -> ValueRange:
+    """The block's value range, or an error that names its first bad value."""
+    value_range = block.value_range()
+    if value_range.largest <= LARGEST_VALUE:
+        return value_range
     for rows in slabs(shape[0], _SLAB_CELLS // shape[1]):
         x = block.take(backend.asarray(np.arange(rows.start, rows.stop)))
         x = backend.to_host(backend.asarray(x, backend.xp.float64))
@@ -63,12 +63,12 @@ def check_values(backend: Backend, block: Block, shape: tuple[int, int]) -> Exte
     raise ValueError("X changed while it was being read.")
 
 
-def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | None, Extent]:
-    """The weights as float64 on the backend's device, and their extent."""
+def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | None, ValueRange]:
+    """The weights as float64 on the backend's device, and their value range."""
     if weights is None:
         return None, UNWEIGHTED
     weights = as_weights(backend, weights, n_rows)
-    return weights, weight_extent(survey_weights(backend, weights))
+    return weights, weight_range(survey_weights(backend, weights))
 
 
 def as_weights(backend: Backend, weights: Any, n_rows: int) -> Array:
@@ -96,10 +96,10 @@ def survey_weights(backend: Backend, weights: Array) -> np.ndarray:
     return found
 
 
-def weight_extent(found: np.ndarray) -> Extent:
-    """The extent of all weights, from the lines of all their surveys."""
+def weight_range(found: np.ndarray) -> ValueRange:
+    """The value range of all weights, from the lines of all their surveys."""
     largest = float(found[:, 0].max())
-    smallest, whole, single = found[:, 2:].min(axis=0).tolist()
+    smallest, whole, is_float32 = found[:, 2:].min(axis=0).tolist()
     if largest < SMALLEST_WEIGHT_SCALE:
         raise ValueError(
             f"sample_weight is all zero, or below {SMALLEST_WEIGHT_SCALE:g}: at least one weight "
@@ -107,8 +107,8 @@ def weight_extent(found: np.ndarray) -> Extent:
         )
     # Weights with few significant bits need fewer limbs in the sums.
     if whole:
-        return Extent(largest, 1.0)
-    return Extent.of_floats(largest, smallest, 2.0**-23 if single else 2.0**-52)
+        return ValueRange(largest, 1.0)
+    return ValueRange.of_floats(largest, smallest, 2.0**-23 if is_float32 else 2.0**-52)
 
 
 def _summarise(xp: Any, weights: Array) -> Array:

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from gpukmeans.arrays import Array, dtype_name, slabs
-from gpukmeans.backends.exact import Grid
+from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Backend, Block, Step
 from gpukmeans.backends.sparse import is_sparse
-from gpukmeans.sources import lottery
+from gpukmeans.sources import importance
 from gpukmeans.sources.checks import as_weights, check_shape, check_values, check_weights
-from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
+from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 
 SLAB_ROWS = 1 << 20
 """Temporary float64 values exist for this many rows at a time."""
@@ -36,24 +36,24 @@ class MemorySource:
         check_shape(X)
         self.backend = backend
         self.n_rows, self.n_features = X.shape
-        self.single = dtype_name(X) == "float32"
-        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
+        self.is_float32 = dtype_name(X) == "float32"
+        self.dtype = backend.xp.float32 if self.is_float32 else backend.xp.float64
         """Of the centres and distances that go back to the caller."""
         self._whole, self.first_row = whole, first_row
         if whole:
             self.weights = None if weights is None else as_weights(backend, weights, self.n_rows)
         else:
-            self.weights, weight_extent = check_weights(backend, weights, self.n_rows)
+            self.weights, weight_range = check_weights(backend, weights, self.n_rows)
         self.block = self._open(X)
         self.sparse = getattr(self.block, "X", None) if is_sparse(X) else None
         self.row_cells: int = getattr(self.block, "row_cells", self.n_features)
         """The values stored for a typical row."""
         if whole:
-            self.extent, self._grid = whole.extent, whole.grid
-            self.block.assume(whole.extent)
+            self.value_range, self._limb_split = whole.value_range, whole.limb_split
+            self.block.assume(whole.value_range)
         else:
-            self.extent = check_values(backend, self.block, X.shape)
-            self._grid = Grid.covering(self.extent, weight_extent, self.n_rows)
+            self.value_range = check_values(backend, self.block, X.shape)
+            self._limb_split = LimbSplit.covering(self.value_range, weight_range, self.n_rows)
 
     @property
     def is_wide(self) -> bool:
@@ -84,32 +84,32 @@ class MemorySource:
         return type(self)(self.backend, self.rows(indices), ratios(weights))
 
     def draw(
-        self, size: int, rng: np.random.Generator, guide: Guide | None = None
+        self, size: int, rng: np.random.Generator, rough_fit: RoughFit | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        if guide is None and self.weights is None:
-            return lottery.draw_evenly(self.n_rows, size, rng)
-        tickets = self.tickets(size, guide)
-        counts = lottery.count(self.backend, tickets)
-        find = partial(lottery.holders, self.backend, tickets, counts)
-        indices, shares = lottery.draw(counts, size, rng, find)
+        if rough_fit is None and self.weights is None:
+            return importance.draw_evenly(self.n_rows, size, rng)
+        masses = self.masses(size, rough_fit)
+        counts = importance.count(self.backend, masses)
+        find = partial(importance.locate, self.backend, masses, counts)
+        indices, shares = importance.draw(counts, size, rng, find)
         return indices, shares * self.weights_at(indices)
 
-    def tickets(self, size: int, guide: Guide | None) -> list[Array]:
-        """Slabs of each row's tickets, in a lottery for `size` rows of the whole."""
+    def masses(self, size: int, rough_fit: RoughFit | None) -> list[Array]:
+        """Slabs of each row's masses, in a sample of `size` rows of the whole."""
         xp, whole = self.backend.xp, self._whole
         parts = list(slabs(self.n_rows, SLAB_ROWS))
         needs: Iterator[Array]
-        if guide is None:
+        if rough_fit is None:
             needs = (1.0 for _ in parts)
         else:
-            distances = self.distances(guide.centres, self.block.assign(guide.centres))
-            typical = max(guide.mean_distance, (1e-20 * self.extent.largest) ** 2, 1e-300)
+            distances = self.distances(rough_fit.centres, self.block.assign(rough_fit.centres))
+            typical = max(rough_fit.mean_distance, (1e-20 * self.value_range.largest) ** 2, 1e-300)
             needs = (part / (2 * typical) + 0.5 for _, part in distances)
         if self.weights is not None:
             weights = self.weights
             mean = whole.mean_weight if whole else xp.mean(weights)
             needs = (need * (weights[rows] / mean) for rows, need in zip(parts, needs, strict=True))
-        return [lottery.issue(xp, need, (whole or self).n_rows / size) for need in needs]
+        return [importance.quantize(xp, need, (whole or self).n_rows / size) for need in needs]
 
     def weights_at(self, indices: np.ndarray) -> np.ndarray:
         if self.weights is None:
@@ -156,7 +156,7 @@ class MemorySource:
     def top_rows(
         self, centres: Array, labels: Array, count: int, score: Score
     ) -> tuple[np.ndarray, Picked]:
-        """The scores of what `Tracking.top_rows` picks, and those rows."""
+        """The scores of what `LloydState.top_rows` picks, and those rows."""
         backend, xp = self.backend, self.backend.xp
         found_indices, found_scores = [], []
         for rows, distances in self.distances(centres, labels):
@@ -175,20 +175,20 @@ class MemorySource:
             labels=backend.to_host(xp.take(labels, backend.asarray(indices))),
         )
 
-    def track(self, centres: Array) -> "MemoryTracking":
-        return MemoryTracking(self, self._grid, centres)
+    def start_lloyd(self, centres: Array) -> "MemoryLloydState":
+        return MemoryLloydState(self, self._limb_split, centres)
 
 
-class MemoryTracking:
-    def __init__(self, source: MemorySource, grid: Grid, centres: Array) -> None:
+class MemoryLloydState:
+    def __init__(self, source: MemorySource, limb_split: LimbSplit, centres: Array) -> None:
         self._source = source
-        self._tracker = source.block.track(grid, centres)
+        self._state = source.block.start_lloyd(limb_split, centres)
 
     def step(self, centres: Array, active: Array) -> Step:
-        return self._tracker.step(centres, active)
+        return self._state.step(centres, active)
 
     def labels(self, run: int) -> Array:
-        return self._tracker.labels[run, :]
+        return self._state.labels[run, :]
 
     def inertia(self, run: int, centres: Array) -> float:
         return self._source.inertia(centres, self.labels(run))

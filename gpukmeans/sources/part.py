@@ -11,12 +11,12 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from gpukmeans.arrays import Array, dtype_name, to_host
-from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.sources import lottery
+from gpukmeans.sources import importance
 from gpukmeans.sources.checks import RowError, as_weights, check_values, survey_weights
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
+from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 from gpukmeans.sources.steps import Steps, TrackedSteps
 
 Answer = TypeVar("Answer")
@@ -25,8 +25,8 @@ Answer = TypeVar("Answer")
 class Survey(NamedTuple):
     backend: str
     shape: tuple[int, ...]
-    single: bool
-    extent: Extent
+    is_float32: bool
+    value_range: ValueRange
     weight: float
     weight_facts: np.ndarray | None
 
@@ -51,12 +51,12 @@ class Part:
     def survey(self) -> Survey:
         backend, shape = self.backend, tuple(self.rows.shape)
         facts = backend.name, shape, dtype_name(self.rows) == "float32"
-        extent = check_values(backend, backend.open(self.rows, None), self.rows.shape)
+        value_range = check_values(backend, backend.open(self.rows, None), self.rows.shape)
         if self.weights is None:
-            return Survey(*facts, extent, shape[0], None)
+            return Survey(*facts, value_range, shape[0], None)
         weights = as_weights(backend, self.weights, shape[0])
         total = float(backend.to_host(backend.xp.sum(weights)))
-        return Survey(*facts, extent, total, survey_weights(backend, weights))
+        return Survey(*facts, value_range, total, survey_weights(backend, weights))
 
     def survey_and_checksum(self) -> tuple[Survey, int]:
         return self.survey(), zlib_ng.crc32(np.ascontiguousarray(to_host(self.rows)).data)
@@ -73,16 +73,16 @@ class Part:
             self._source(whole).moments(self.backend.asarray(anchor), reach)
         )
 
-    def count_tickets(self, whole: Whole, size: int, guide: Guide | None) -> int:
-        return int(lottery.count(self.backend, self._tickets(whole, size, guide)).sum())
+    def count_masses(self, whole: Whole, size: int, rough_fit: RoughFit | None) -> int:
+        return int(importance.count(self.backend, self._masses(whole, size, rough_fit)).sum())
 
-    def holders(
-        self, winners: np.ndarray, whole: Whole, size: int, guide: Guide | None
+    def locate(
+        self, points: np.ndarray, whole: Whole, size: int, rough_fit: RoughFit | None
     ) -> np.ndarray:
-        """Tickets are issued again: keeping them would take memory for every row."""
-        tickets = self._tickets(whole, size, guide)
-        counts = lottery.count(self.backend, tickets)
-        found = lottery.holders(self.backend, tickets, counts, winners)
+        """Masses are computed again: keeping them would take memory for every row."""
+        masses = self._masses(whole, size, rough_fit)
+        counts = importance.count(self.backend, masses)
+        found = importance.locate(self.backend, masses, counts, points)
         found[0] += self.span.start
         return found
 
@@ -115,10 +115,10 @@ class Part:
             self._opened = MemorySource(self.backend, self.rows, self.weights, whole, first)
         return self._opened
 
-    def _tickets(self, whole: Whole, size: int, guide: Guide | None) -> list[Array]:
-        if guide:
-            guide = guide._replace(centres=self.backend.asarray(guide.centres))
-        return self._source(whole).tickets(size, guide)
+    def _masses(self, whole: Whole, size: int, rough_fit: RoughFit | None) -> list[Array]:
+        if rough_fit:
+            rough_fit = rough_fit._replace(centres=self.backend.asarray(rough_fit.centres))
+        return self._source(whole).masses(size, rough_fit)
 
     def _assigned(self, whole: Whole, centres: np.ndarray) -> tuple[Array, Array]:
         """The centres on the device, and the labels: a run's, if its last step had them."""

@@ -9,13 +9,13 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Backend, Step
-from gpukmeans.sources import lottery
-from gpukmeans.sources.checks import UNWEIGHTED, weight_extent
+from gpukmeans.sources import importance
+from gpukmeans.sources.checks import UNWEIGHTED, weight_range
 from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
 from gpukmeans.sources.part import Answer, Part, Survey
-from gpukmeans.sources.protocol import Guide, Picked, Score, Whole
+from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 
 
 class Parts(Protocol):
@@ -66,17 +66,19 @@ class PartedSource:
         for survey, span in zip(surveys, parts.spans, strict=True):
             if survey.shape != (claimed := (len(span), self.n_features)):
                 raise ValueError(f"A chunk has the shape {survey.shape}, but claims {claimed}.")
-        self.single = all(survey.single for survey in surveys)
-        self.dtype = backend.xp.float32 if self.single else backend.xp.float64
+        self.is_float32 = all(survey.is_float32 for survey in surveys)
+        self.dtype = backend.xp.float32 if self.is_float32 else backend.xp.float64
         self.backend_name = "+".join(sorted({survey.backend for survey in surveys}))
-        extents = np.array([survey.extent for survey in surveys])
-        self.extent = Extent(float(extents[:, 0].max()), float(extents[:, 1].min()))
+        value_ranges = np.array([survey.value_range for survey in surveys])
+        self.value_range = ValueRange(
+            float(value_ranges[:, 0].max()), float(value_ranges[:, 1].min())
+        )
         facts = [survey.weight_facts for survey in surveys if survey.weight_facts is not None]
         self._is_weighted = bool(facts)
-        weights = weight_extent(np.concatenate(facts)) if facts else UNWEIGHTED
+        weights = weight_range(np.concatenate(facts)) if facts else UNWEIGHTED
         mean_weight = sum(survey.weight for survey in surveys) / self.n_rows
-        grid = Grid.covering(self.extent, weights, self.n_rows)
-        self.whole = Whole(self.n_rows, self.extent, grid, mean_weight)
+        limb_split = LimbSplit.covering(self.value_range, weights, self.n_rows)
+        self.whole = Whole(self.n_rows, self.value_range, limb_split, mean_weight)
 
     def _survey_and_checksum(self) -> list[Survey]:
         surveys, row_bytes = [], self.n_features * self.parts.dtype.itemsize
@@ -109,27 +111,27 @@ class PartedSource:
         return MemorySource(self.backend, self._rows_at(indices), ratios(weights))
 
     def draw(
-        self, size: int, rng: np.random.Generator, guide: Guide | None = None
+        self, size: int, rng: np.random.Generator, rough_fit: RoughFit | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        if guide is None and not self._is_weighted:
-            return lottery.draw_evenly(self.n_rows, size, rng)
-        if guide:
-            guide = guide._replace(centres=self.backend.to_host(guide.centres))
-        counts = np.array([*self.ask_all(Part.count_tickets, size, guide)])
-        holders = partial(Part.holders, whole=self.whole, size=size, guide=guide)
+        if rough_fit is None and not self._is_weighted:
+            return importance.draw_evenly(self.n_rows, size, rng)
+        if rough_fit:
+            rough_fit = rough_fit._replace(centres=self.backend.to_host(rough_fit.centres))
+        counts = np.array([*self.ask_all(Part.count_masses, size, rough_fit)])
+        locate = partial(Part.locate, whole=self.whole, size=size, rough_fit=rough_fit)
 
-        def find(winners: np.ndarray) -> np.ndarray:
-            return np.hstack([*self.parts.ask(holders, _dealt(winners, counts))])
+        def find(points: np.ndarray) -> np.ndarray:
+            return np.hstack([*self.parts.ask(locate, _dealt(points, counts))])
 
-        indices, shares = lottery.draw(counts, size, rng, find)
+        indices, shares = importance.draw(counts, size, rng, find)
         return indices, shares * self._weights_at(indices) if self._is_weighted else shares
 
     def moments(self, anchor: Array, reach: float) -> Array:
         anchor = self.backend.to_host(anchor)
         return self.backend.asarray(add_up(self.ask_all(Part.moments, anchor, reach)))
 
-    def track(self, centres: Array) -> "PartedTracking":
-        return PartedTracking(self, tuple(centres.shape))
+    def start_lloyd(self, centres: Array) -> "PartedLloydState":
+        return PartedLloydState(self, tuple(centres.shape))
 
 
 class Labels(NamedTuple):
@@ -142,12 +144,12 @@ class Labels(NamedTuple):
         return self.source.ask_all(Part.labels, self.centres)
 
 
-class PartedTracking:
+class PartedLloydState:
     def __init__(self, source: PartedSource, shape: tuple[int, ...]) -> None:
         runs, k, d = shape
         self._source, self._to_host = source, source.backend.to_host
         self._key = secrets.token_hex(8)
-        self._sums = np.zeros((runs, len(source.whole.grid.rounders), k, d + 1))
+        self._sums = np.zeros((runs, len(source.whole.limb_split.rounders), k, d + 1))
         self._has_stepped = np.zeros(runs, bool)
         self._centres = np.zeros(shape)
 
@@ -186,7 +188,7 @@ class PartedTracking:
 
 def _dealt(numbers: np.ndarray, counts: np.ndarray) -> dict[int, tuple[np.ndarray]]:
     """As arguments for the parts whose counts hold some of the sorted numbers."""
-    return {index: (own,) for index, own in enumerate(lottery.deal(numbers, counts)) if len(own)}
+    return {index: (own,) for index, own in enumerate(importance.deal(numbers, counts)) if len(own)}
 
 
 def _gain(change: np.ndarray, centres: np.ndarray) -> np.ndarray:

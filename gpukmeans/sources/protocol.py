@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Backend, Step
 
 if TYPE_CHECKING:
@@ -27,15 +27,15 @@ their centres and their labels. It may be pickled, and called for the slabs in a
 
 
 class Whole(NamedTuple):
-    """What some rows must know of all, for their sums and tickets to be those of one array."""
+    """What some rows must know of all, for their sums and masses to be those of one array."""
 
     n_rows: int
-    extent: Extent
-    grid: Grid
+    value_range: ValueRange
+    limb_split: LimbSplit
     mean_weight: float
 
 
-class Tracking(Protocol):
+class LloydState(Protocol):
     """A batch of Lloyd runs over all rows. Centres are those of the run's last step."""
 
     def step(self, centres: Array, active: Array) -> Step: ...
@@ -55,10 +55,10 @@ class Source(Protocol):
     backend: Backend
     n_rows: int
     n_features: int
-    single: bool
+    is_float32: bool
     """Whether the rows are float32, so that centres must be too."""
     row_cells: int
-    extent: Extent
+    value_range: ValueRange
 
     def in_memory(self) -> "MemorySource":
         """All rows as one array. Meant for when they are few."""
@@ -70,16 +70,16 @@ class Source(Protocol):
         """Those rows, in memory, with weights in the given proportions."""
 
     def draw(
-        self, size: int, rng: np.random.Generator, guide: "Guide | None" = None
+        self, size: int, rng: np.random.Generator, rough_fit: "RoughFit | None" = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """About `size` distinct row indices, and weights that let them stand for all rows."""
 
     def moments(self, anchor: Array, reach: float) -> Array: ...
 
-    def track(self, centres: Array) -> Tracking: ...
+    def start_lloyd(self, centres: Array) -> LloydState: ...
 
 
-class Guide(NamedTuple):
+class RoughFit(NamedTuple):
     """A rough clustering, by which a sample favours the rows that it fits badly."""
 
     centres: Array

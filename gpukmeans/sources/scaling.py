@@ -36,7 +36,7 @@ def scaled_slabs(source: MemorySource, factors: Array, axis: int) -> Iterator[tu
 def scaled_rows(source: MemorySource, factors: Array, axis: int) -> Array:
     """All scaled rows, for a `MemorySource`. They are float32 if the source's are."""
     if _scales_in_place(source):
-        return cast(Any, source.block).scaled(factors, axis, source.single)
+        return cast(Any, source.block).scaled(factors, axis, source.is_float32)
     backend, parts = source.backend, scaled_slabs(source, factors, axis)
     if source.sparse is not None:
         return next(parts)[1].astype(source.dtype, copy=False)

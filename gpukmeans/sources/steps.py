@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.cpu.threads import Plan
-from gpukmeans.sources.memory import MemorySource, MemoryTracking
+from gpukmeans.sources.memory import MemoryLloydState, MemorySource
 from gpukmeans.sources.protocol import Whole
 
 MOST_MOVED = 1 / 8
@@ -52,18 +52,18 @@ class Steps(ABC):
 class TrackedSteps(Steps):
     """The backend's own state, with its bounds. It holds on to the rows."""
 
-    _tracking: MemoryTracking | None = None
+    _state: MemoryLloydState | None = None
 
     def _advance(self, source: MemorySource, centres: np.ndarray, active: np.ndarray) -> np.ndarray:
         backend = source.backend
         given = backend.asarray(centres)
-        self._tracking = self._tracking or source.track(given)
-        sums = backend.to_host(self._tracking.step(given, backend.asarray(active)).sums)
+        self._state = self._state or source.start_lloyd(given)
+        sums = backend.to_host(self._state.step(given, backend.asarray(active)).sums)
         return sums if active.all() else sums[active]
 
     def _labels(self, run: int) -> Array:
-        assert self._tracking
-        return self._tracking.labels(run)
+        assert self._state
+        return self._state.labels(run)
 
 
 class LabelledSteps(Steps):
@@ -82,9 +82,9 @@ class LabelledSteps(Steps):
         runs = np.flatnonzero(active).tolist()
         for run in runs:
             if not (run in self._last and self._move_rows(source, run, centres[run])):
-                tracking = source.track(centres[run, None])
-                sums = tracking.step(centres[run, None], np.ones(1, bool)).sums[0]
-                self._last[run] = tracking.labels(0).astype(label_dtype(len(centres[run]))), sums
+                state = source.start_lloyd(centres[run, None])
+                sums = state.step(centres[run, None], np.ones(1, bool)).sums[0]
+                self._last[run] = state.labels(0).astype(label_dtype(len(centres[run]))), sums
         return np.stack([self._last[run][1] for run in runs])
 
     def _move_rows(self, source: MemorySource, run: int, centres: np.ndarray) -> bool:
@@ -107,8 +107,8 @@ class LabelledSteps(Steps):
             weights = None if source.weights is None else source.weights_at(moved)
             # Labels follow from centres, so the old centres give the sums that these rows leave.
             both = np.stack([self._centres[run], centres])
-            tracking = MemorySource(source.backend, rows, weights, self._whole).track(both)
-            old, new = tracking.step(both, np.ones(2, bool)).sums
+            state = MemorySource(source.backend, rows, weights, self._whole).start_lloyd(both)
+            old, new = state.step(both, np.ones(2, bool)).sums
             sums += new - old
         return not crowded
 

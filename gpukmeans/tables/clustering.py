@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans.algorithms import family
+from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import ALGORITHMS
 from gpukmeans.tables.model import Labelled, TableModel, nearest
 from gpukmeans.tables.options import AUTO_KS, Fitting, Preparing, Reading, check_choice, take
@@ -87,7 +87,7 @@ def cluster_table(
         raise prepared.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
     with ThreadPoolExecutor(1) as pool:  # hashes the file while Numba is imported
         fingerprint = pool.submit(_fingerprint, prepared.table.path)
-        fitted = family.fit_member(
+        fitted = variants.fit_variant(
             algorithm,
             X,
             n_clusters,

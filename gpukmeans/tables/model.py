@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.algorithms import family
+from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import to_host
 from gpukmeans.files import atomic_write
@@ -29,7 +29,7 @@ def nearest(model: Model, X: np.ndarray, backend: str) -> tuple[np.ndarray, np.n
     """Labels and distances. A fit finds them here too, so that `predict` repeats every digit."""
     is_free = backend == "auto" and not os.environ.get("GPUKMEANS_BACKEND")
     is_small = not model.kernel_centres and len(X) * model.centres.size < _WORK_WORTH_NUMBA
-    return family.nearest(model, X, "array-api" if is_free and is_small else backend)
+    return variants.nearest(model, X, "array-api" if is_free and is_small else backend)
 
 
 @dataclass(repr=False)
@@ -88,7 +88,7 @@ class TableModel:
     ) -> np.ndarray:
         """The cluster of each row. It takes what `label` takes."""
         prepared = self._prepare(source, missing, options)
-        with family.measuring(self.model, prepared.X, backend=backend) as measured:
+        with variants.measuring(self.model, prepared.X, backend=backend) as measured:
             return prepared.spread(to_host(measured.labels()), -1)
 
     def label(

@@ -98,11 +98,15 @@ def test_empty_clusters_get_the_same_rows(cpu, strategy, budget):
 
 @pytest.mark.parametrize(("n_rows", "k"), [(900_000, 5), (20_000, 300)], ids=["threads", "2 bytes"])
 def test_kept_labels_move_only_the_rows_that_changed(cpu, n_rows, k, monkeypatch):
-    X, summed, track = truth.blobs(n_rows, 2, 3, dtype=np.float32), [], MemorySource.track
+    X, summed, start_lloyd = (
+        truth.blobs(n_rows, 2, 3, dtype=np.float32),
+        [],
+        MemorySource.start_lloyd,
+    )
     settings = Settings(k, lambda: X[:k].astype(float), refine=False, tol=0, max_iter=15)
     whole = fit(MemorySource(cpu, X), settings)
     monkeypatch.setattr(
-        MemorySource, "track", lambda *it: summed.append(it[0].n_rows) or track(*it)
+        MemorySource, "start_lloyd", lambda *it: summed.append(it[0].n_rows) or start_lloyd(*it)
     )
     found = fit(parted(cpu, X, budget=LABELS), settings)
     np.testing.assert_array_equal(found.centres, whole.centres)

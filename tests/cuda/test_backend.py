@@ -40,9 +40,9 @@ def assert_block_is_right(backend, given, X, k=70):
     potentials = source.block.potentials(backend.asarray(np.array([0])))
     remaining = weights @ truth.squared_distances(X, X[:2]).min(axis=1)
     assert host(potentials.try_rows(backend.asarray(np.array([[1]])))) == pytest.approx(remaining)
-    tracking = source.track(backend.asarray(path[0]))
+    state = source.start_lloyd(backend.asarray(path[0]))
     for step_centres in path:
-        step = tracking.step(backend.asarray(step_centres), backend.asarray(np.ones(2, bool)))
+        step = state.step(backend.asarray(step_centres), backend.asarray(np.ones(2, bool)))
     members = np.eye(k)[truth.nearest(X, path[1, 1])].T
     expected = members @ (weights[:, None] * np.column_stack([X, np.ones(len(X))]))
     assert_allclose(host(step.sums)[1].sum(axis=0), expected, rtol=1e-11, atol=1e-9)
@@ -54,7 +54,7 @@ def test_other_dtypes_are_converted_exactly(cuda, dtype):
     X = (values % 2 if dtype is bool else values).astype(dtype)
     assert_block_is_right(cuda, X, X.astype(np.float64), k=5)
     source = MemorySource(cuda, X)
-    assert source.subset(np.arange(9), np.ones(9)).single == (dtype == ">f4")
+    assert source.subset(np.arange(9), np.ones(9)).is_float32 == (dtype == ">f4")
 
 
 @pytest.mark.parametrize("piece_bytes", [RowStore.piece_bytes, 4000])
@@ -271,5 +271,5 @@ def test_more_than_two_to_the_31_elements(gpu, d):
     X[-500:] = 200
     source = MemorySource(backend := unchecked_backend(gpu), X)
     centres = backend.asarray(np.stack([np.zeros(d), np.full(d, 190.0)])[None])
-    step = source.track(centres).step(centres, backend.asarray(np.array([True])))
+    step = source.start_lloyd(centres).step(centres, backend.asarray(np.array([True])))
     assert_array_equal(backend.to_host(step.sums).sum(axis=1)[0, 1], [*[1e5] * d, 500])

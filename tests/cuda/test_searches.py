@@ -36,11 +36,11 @@ SHAPES = [
 
 def steps(backend, X, weights, path):
     """The labels, sums and gain after each of a series of (runs, k, d) centres."""
-    tracking = MemorySource(backend, X, weights).track(backend.asarray(path[0]))
+    state = MemorySource(backend, X, weights).start_lloyd(backend.asarray(path[0]))
     runs = range(path.shape[1])
     for centres in path:
-        step = tracking.step(backend.asarray(centres), backend.asarray(np.ones(len(runs), bool)))
-        labels = [backend.to_host(tracking.labels(run)).copy() for run in runs]
+        step = state.step(backend.asarray(centres), backend.asarray(np.ones(len(runs), bool)))
+        labels = [backend.to_host(state.labels(run)).copy() for run in runs]
         yield labels, backend.to_host(step.sums).copy(), backend.to_host(step.gain)
 
 

@@ -27,7 +27,7 @@ class CpuBackend(ArrayApiBackend):
             return ScaledBlock(X, weights)
         return CpuBlock(self.asarray(X), weights)
 
-    def means(self, sums: ndarray, centres: ndarray, single: bool) -> Means:
+    def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape
         result = Means(
             np.empty((runs, k, d)),
@@ -36,5 +36,5 @@ class CpuBackend(ArrayApiBackend):
             np.empty(runs),
             np.empty(runs),
         )
-        fill_means(sums.reshape(-1, d + 1), usual(centres).reshape(-1, d), single, *result)
+        fill_means(sums.reshape(-1, d + 1), usual(centres).reshape(-1, d), is_float32, *result)
         return result

@@ -14,17 +14,17 @@ from gpukmeans.backends.cpu.distance import (
     add_moments,
     assign_directly,
     fill_distances,
-    find_extent,
+    find_value_range,
 )
 from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.potentials import CpuPotentials
 from gpukmeans.backends.cpu.scaled import Scaled
 from gpukmeans.backends.cpu.simd_rows import HALF
+from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
-from gpukmeans.backends.cpu.tracker import CpuTracker
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
@@ -69,25 +69,25 @@ class CpuBlock:
         """Like `values`, as the kernels take them. Empty if every row counts once."""
         self._cycles_per_row = 4 + X.shape[1] / 3
 
-    def extent(self) -> Extent:
-        return self._extent
+    def value_range(self) -> ValueRange:
+        return self._value_range
 
-    def assume(self, extent: Extent) -> None:
-        self._extent = extent
+    def assume(self, value_range: ValueRange) -> None:
+        self._value_range = value_range
 
     @cached_property
-    def _extent(self) -> Extent:
+    def _value_range(self) -> ValueRange:
         found = []
         cut, count, cells_each = self._pieces()
         Plan.of(count, cells_each / 4).run(
-            lambda _, start, stop: found.append(find_extent(cut(slice(start, stop))))
+            lambda _, start, stop: found.append(find_value_range(cut(slice(start, stop))))
         )
         sizes = np.array(found)
         largest, smallest = float(sizes[:, 0].max()), float(sizes[:, 1].min())
         dtype = self._dtype
         if dtype.kind != "f":
-            return Extent(largest, 1.0)
-        return Extent.of_floats(largest, smallest, max(float(np.finfo(dtype).eps), 2.0**-52))
+            return ValueRange(largest, 1.0)
+        return ValueRange.of_floats(largest, smallest, max(float(np.finfo(dtype).eps), 2.0**-52))
 
     def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
         """How to cut out a range of the values, the length of that range, and the values a step."""
@@ -119,7 +119,7 @@ class CpuBlock:
         return np.concatenate([sums[:d], sums[-2:]])
 
     def _assigner(self, centres: ndarray) -> Assigner:
-        frame = Frame.around(centres.reshape(-1, centres.shape[-1]), self._extent.largest)
+        frame = Frame.around(centres.reshape(-1, centres.shape[-1]), self._value_range.largest)
         return Assigner(self.values, self.kernel_weights, centres.shape[-2], frame)
 
     def assign(self, centres: ndarray) -> ndarray:
@@ -152,15 +152,15 @@ class CpuBlock:
         Plan.of(n, len(panels) * (d + 20)).run(task)
         return result
 
-    def track(self, grid: Grid, centres: ndarray) -> CpuTracker:
-        return CpuTracker(self._assigner(centres), self.values.shape[0], grid, centres)
+    def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> CpuBlockState:
+        return CpuBlockState(self._assigner(centres), self.values.shape[0], limb_split, centres)
 
     def potentials(self, first: ndarray) -> CpuPotentials:
         return CpuPotentials(self._original, self.weights, first)
 
-    def scaled(self, factors: ndarray, axis: int, single: bool) -> Scaled:
+    def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled:
         """The rows times factors along an axis, for `open`."""
-        return Scaled.of(self.values, factors, axis, single)
+        return Scaled.of(self.values, factors, axis, is_float32)
 
 
 class ScaledBlock(CpuBlock):

@@ -95,7 +95,7 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
 
 
 @kernel
-def find_extent(X: ndarray) -> tuple[float, float]:
+def find_value_range(X: ndarray) -> tuple[float, float]:
     """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
     largest, smallest, poison = splat(0.0, 16), splat(np.inf, 16), splat(0.0, 16)
     for row in range(X.shape[0]):

@@ -16,21 +16,21 @@ class Scaled(NamedTuple):
     """One for each row, or one for all."""
     column_factors: ndarray
     """Padded, so that no read passes their end."""
-    single: bool
+    is_float32: bool
     """Whether products are rounded to float32."""
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: ndarray, factors: ndarray, axis: int, single: bool) -> "Scaled":
+    def of(cls, values: ndarray, factors: ndarray, axis: int, is_float32: bool) -> "Scaled":
         """Float64 `factors` run along `axis`."""
         columns = np.ones(values.shape[1] + _WIDEST_READ)
         if axis:
             columns[: len(factors)], factors = factors, np.ones(1)
-        return cls(values, factors, columns, single, values.shape)
+        return cls(values, factors, columns, is_float32, values.shape)
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.float32 if self.single else np.float64)
+        return np.dtype(np.float32 if self.is_float32 else np.float64)
 
     def row_factors_at(self, rows: slice | ndarray) -> ndarray:
         return self.row_factors if len(self.row_factors) == 1 else self.row_factors[rows]

@@ -70,7 +70,7 @@ def move_row(
 def fill_means(
     sums: ndarray,
     centres: ndarray,
-    single: bool,
+    is_float32: bool,
     moved: ndarray,
     weights: ndarray,
     has_empty: ndarray,
@@ -98,7 +98,7 @@ def fill_means(
                         totals += read_row(sums, first + limb * k, feature, 8)
                     means = where(lane_numbers(8) < d - feature, totals / weight, 0.0)
                     means = where(magnitude(means - old) <= magnitude(old) * MEAN_NOISE, old, means)
-                new = convert(convert(means, np.float32), np.float64) if single else means
+                new = convert(convert(means, np.float32), np.float64) if is_float32 else means
                 store_first(moved, row * d + feature, new, d - feature)
                 shifts += (new - old) * (new - old)
                 gains += ((old - means) * (old - means) - (new - means) * (new - means)) * weight

@@ -73,9 +73,9 @@ class CudaBackend(ArrayApiBackend):
         return CudaBlock(self, X, weights)
 
     @making_room
-    def means(self, sums: Array, centres: Array, single: bool) -> Means:
+    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
-            return super().means(sums, centres, single)
+            return super().means(sums, centres, is_float32)
         gpu, (runs, k, d) = self.gpu, centres.shape
         means = Means(
             centres=gpu.empty(centres.shape, np.float64),
@@ -85,7 +85,7 @@ class CudaBackend(ArrayApiBackend):
             gain=gpu.empty(runs, np.float64),
         )
         inputs = gpu.dense(sums, np.float64), gpu.dense(centres, np.float64)
-        sizes = sums.shape[1], k, d, single, MEAN_NOISE
+        sizes = sums.shape[1], k, d, is_float32, MEAN_NOISE
         grid = runs, blocks_for(k * d, 4 * THREADS)
         self.tallies.launch(MEANS, grid, *inputs, means, *sizes, totals=3)
         return means

@@ -13,11 +13,11 @@ from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for
 from gpukmeans.backends.cuda.potentials import CudaPotentials
 from gpukmeans.backends.cuda.room import making_room
 from gpukmeans.backends.cuda.search import NARROW_SHAPES, Ledger, NarrowSearch, Search, TiledSearch
+from gpukmeans.backends.cuda.state import CudaBlockState
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
-from gpukmeans.backends.cuda.tracker import CudaTracker
-from gpukmeans.backends.exact import Extent, Grid
-from gpukmeans.backends.protocol import Potentials, Tracker
+from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.backends.protocol import BlockState, Potentials
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import CudaBackend
@@ -60,8 +60,8 @@ class CudaBlock(ArrayApiBlock):
         return self.store.shrink() or had_room
 
     @making_room
-    def extent(self) -> Extent:
-        return self.frame.extent if self.backend.trusts("measure") else super().extent()
+    def value_range(self) -> ValueRange:
+        return self.frame.value_range if self.backend.trusts("measure") else super().value_range()
 
     @making_room
     def take(self, indices: Array) -> Array:
@@ -123,10 +123,10 @@ class CudaBlock(ArrayApiBlock):
         return labels
 
     @making_room
-    def track(self, grid: Grid, centres: Array) -> Tracker:
+    def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         if self.method(*centres.shape[:2]) and self.backend.trusts("update"):
-            return CudaTracker(self, grid, centres)
-        return super().track(grid, centres)
+            return CudaBlockState(self, limb_split, centres)
+        return super().start_lloyd(limb_split, centres)
 
     @making_room
     def potentials(self, first: Array) -> Potentials:

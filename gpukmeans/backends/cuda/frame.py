@@ -9,7 +9,7 @@ from gpukmeans import arrays
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 from gpukmeans.backends.cuda.store import RowStore
-from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.exact import ValueRange
 
 SURVEY = Kernel("measure.cu", "survey")
 
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 
 class Frame:
-    """The frame and the extent of a store's rows, from one pass over them."""
+    """The frame and the value range of a store's rows, from one pass over them."""
 
     def __init__(self, gpu: Gpu, store: RowStore) -> None:
         self._kind = store.kind
@@ -48,9 +48,9 @@ class Frame:
 
         if "float" in store.given:
             epsilon = _EPSILONS.get(store.given, 2.0**-52)
-            self.extent = Extent.of_floats(largest, smallest, epsilon)
+            self.value_range = ValueRange.of_floats(largest, smallest, epsilon)
         else:
-            self.extent = Extent(largest, 1.0)
+            self.value_range = ValueRange(largest, 1.0)
         # The caps keep float32's flushed subnormals, and scale squared, within `tiny`.
         cap = 500 if store.dtype == np.float64 else 72
         exponent = _ROW_BITS - math.frexp(spread or largest)[1]

@@ -17,7 +17,7 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda.backend import CudaBackend
 from gpukmeans.backends.cuda.gpu import Gpu
 from gpukmeans.backends.cuda.search import NARROW_SHAPES
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Backend
 
 
@@ -70,7 +70,7 @@ def _measure(backend: Backend) -> Iterator[tuple[Any, float]]:
         X, weights = _rows(70, 19, dtype)
         block = backend.open(X, backend.asarray(weights))
         centres = backend.asarray(X[:5] + np.full(19, 0.5))
-        yield np.array(block.extent()), 0
+        yield np.array(block.value_range()), 0
         yield block.distances(centres, backend.asarray(np.arange(60) % 5), slice(10, 70)), 1e-12
         yield block.pairwise(centres, np.float64), 1e-12
         yield block.moments(backend.asarray(np.zeros(19)), 4e5), 1e-12
@@ -95,15 +95,17 @@ def _search(shapes: list[tuple[int, int]], backend: Backend) -> Iterator[tuple[A
         centres[1, -1] = centres[1, 1] * (1 + 1e-9)
         X[-20:] = (centres[0, 1] + centres[0, -20:]) / 2
         block = backend.open(X, backend.asarray(weights))
-        grid = Grid.covering(Extent(256.0, 2.0**-70), Extent(1.0, 2.0**-53), len(X))
-        tracker = block.track(grid, backend.asarray(centres))
+        limb_split = LimbSplit.covering(
+            ValueRange(256.0, 2.0**-70), ValueRange(1.0, 2.0**-53), len(X)
+        )
+        state = block.start_lloyd(limb_split, backend.asarray(centres))
         for order in (1, -1):
             moved = backend.asarray(centres[::order].copy())
-            step = tracker.step(moved, backend.asarray(np.array([True, order == 1])))
-            yield from ((tracker.labels, 0), (step.sums, 0))
+            step = state.step(moved, backend.asarray(np.array([True, order == 1])))
+            yield from ((state.labels, 0), (step.sums, 0))
         yield block.assign(moved[0, ...]), 0
-        tracker.step(moved, backend.asarray(np.array([True, True])))
-        yield tracker.step(moved + 9.0, backend.asarray(np.array([True, True]))).gain, 1e-6
+        state.step(moved, backend.asarray(np.array([True, True])))
+        yield state.step(moved + 9.0, backend.asarray(np.array([True, True]))).gain, 1e-6
 
 
 def _seeding(backend: Backend) -> Iterator[tuple[Any, float]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiBlock
-from gpukmeans.backends.exact import Extent
+from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.tasks import for_each
 
 _CACHED_CELLS = 1 << 16
@@ -34,7 +34,7 @@ class _Generic:
 
 
 class ManhattanBlock(ArrayApiBlock):
-    """The backend's own block holds the rows. Sums mean nothing here, so it has no tracker."""
+    """The backend's own block holds the rows. Sums mean nothing here, so it has no state."""
 
     def __init__(self, backend: Any, X: Array, weights: Array | None) -> None:
         super().__init__(backend, X, weights)
@@ -45,8 +45,8 @@ class ManhattanBlock(ArrayApiBlock):
 
             self._measure = kernels
 
-    def extent(self) -> Extent:
-        return self._stored.extent()
+    def value_range(self) -> ValueRange:
+        return self._stored.value_range()
 
     def take(self, indices: Array) -> Array:
         return self._stored.take(indices)

@@ -11,7 +11,7 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.array_api import ArrayApiBlock, ArrayApiPotentials
 from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.threads import Plan
-from gpukmeans.backends.exact import Extent, Grid
+from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Step
 from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
@@ -55,9 +55,13 @@ class SparseBlock(ArrayApiBlock):
         super().__init__(backend, X, weights)
         self.row_cells = 1 + len(self.csr.values) // self.n_rows
 
-    def extent(self) -> Extent:
+    def value_range(self) -> ValueRange:
         values = self.csr.values
-        return self.backend.open(values[:, None], None).extent() if len(values) else Extent(0, 1.0)
+        return (
+            self.backend.open(values[:, None], None).value_range()
+            if len(values)
+            else ValueRange(0, 1.0)
+        )
 
     def take(self, indices: ndarray) -> ndarray:
         values, columns, starts, stops = self.csr.pick(indices)
@@ -149,8 +153,8 @@ class SparseBlock(ArrayApiBlock):
     def add_to(self, centres: ndarray, labels: ndarray, factors: ndarray) -> None:
         kernels.add_scaled(self.csr, factors, labels, centres)
 
-    def track(self, grid: Grid, centres: ndarray) -> "SparseTracker":
-        return SparseTracker(self, grid, centres)
+    def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> "SparseBlockState":
+        return SparseBlockState(self, limb_split, centres)
 
     def potentials(self, first: ndarray) -> "SparsePotentials":
         return SparsePotentials(self, first)
@@ -166,15 +170,15 @@ class SparsePotentials(ArrayApiPotentials):
         return self._block.weigh(squares, slice(None)).reshape(*indices.shape, -1)
 
 
-class SparseTracker:
+class SparseBlockState:
     """Assigns every row at every step, and moves only the rows that changed between the sums."""
 
-    def __init__(self, block: SparseBlock, grid: Grid, centres: ndarray) -> None:
+    def __init__(self, block: SparseBlock, limb_split: LimbSplit, centres: ndarray) -> None:
         runs, k, d = centres.shape
         self._block = block
-        self._rounders = np.array(grid.rounders)
+        self._rounders = np.array(limb_split.rounders)
         self._weights = np.ones(block.n_rows) if block.weights is None else block.weights
-        self._sums = np.zeros((runs, len(grid.rounders), k, d + 1))
+        self._sums = np.zeros((runs, len(limb_split.rounders), k, d + 1))
         self.labels = np.full((runs, block.n_rows), -1, np.int32)
 
     def step(self, centres: ndarray, active: ndarray) -> Step:

@@ -1,4 +1,4 @@
-"""The four promises and the hard inputs, for every member."""
+"""The four promises and the hard inputs, for every variant."""
 
 import pickle
 import tracemalloc
@@ -19,7 +19,7 @@ from gpukmeans import (
 )
 from gpukmeans.arrays import to_host
 from tests import truth
-from tests.family.members import EUCLIDEAN, MEMBERS, true_distances
+from tests.estimators.variants import EUCLIDEAN, VARIANTS, true_distances
 
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
@@ -28,7 +28,7 @@ def make(cls, k, seed=0):
     return cls(k, random_state=seed, **({"n_components": 64} if cls is KernelKMeans else {}))
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_every_backend_gives_true_and_equal_answers(cls, backend, monkeypatch):
     X = truth.blobs(400, 3, 4, spread=3, dtype=np.float32)
     weights = np.random.default_rng(0).integers(4, size=len(X))
@@ -52,7 +52,7 @@ def test_every_backend_gives_true_and_equal_answers(cls, backend, monkeypatch):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), labels)
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_samples_of_a_larger_input_agree_across_backends_and_threads(cls):
     X = truth.blobs(20_000, 4, 6, spread=2)
     X.setflags(write=False)
@@ -78,7 +78,7 @@ def test_far_or_huge_corners(cls, scale, offset, dtype):
     assert np.isfinite(model.inertia_)
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_each_distinct_row_gets_a_centre(cls):
     X = np.repeat(np.random.default_rng(0).normal(size=(10, 3)), 20, axis=0)
     for seed in range(5):
@@ -97,7 +97,7 @@ def test_sampling_keeps_thirty_far_rows(cls):
     np.testing.assert_array_equal(np.flatnonzero(labels == labels[1234]), np.arange(1234, 1264))
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_only_ten_of_many_rows_have_weight(cls):
     X, weights = truth.blobs(50_000, 3, 5), np.zeros(50_000)
     weights[::5000] = 1
@@ -106,7 +106,7 @@ def test_only_ten_of_many_rows_have_weight(cls):
     assert model.inertia_ < 1e-9
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_bad_values_are_named(cls):
     X = truth.blobs(50, 3, 2)
     model = make(cls, 2).fit(X)

@@ -16,7 +16,7 @@ from gpukmeans.backends.cpu.assigner import (
 )
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, measure_drift
-from gpukmeans.backends.exact import Grid
+from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Step
 
 _PRIVATE_SUM_BYTES = 1 << 19
@@ -26,8 +26,10 @@ _GAP_LIMBS = 8
 prefetch the next worker's, and the two cores would fight over them."""
 
 
-class CpuTracker:
-    def __init__(self, assigner: Assigner, n_rows: int, grid: Grid, centres: ndarray) -> None:
+class CpuBlockState:
+    def __init__(
+        self, assigner: Assigner, n_rows: int, limb_split: LimbSplit, centres: ndarray
+    ) -> None:
         runs, k, d = centres.shape
         self._assigner = assigner
         self._previous = centres.copy()
@@ -41,7 +43,7 @@ class CpuTracker:
         self._rows = list(map(Rows, labels, upper, lower, self._gains))
         self.labels = labels[:, :n_rows]
 
-        shape = (len(grid.rounders), k, padded(d + 1, 8))
+        shape = (len(limb_split.rounders), k, padded(d + 1, 8))
         workers = assigner.workers
         self._is_private = 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES
         copies = workers if self._is_private else 1
@@ -50,7 +52,7 @@ class CpuTracker:
         memory = aligned_empty(copies * (size + gap), np.float64).reshape(copies, -1)
         limbs = memory[:, :size].reshape(copies, runs, *shape)
         limbs.fill(0)
-        rounders = np.array(grid.rounders)
+        rounders = np.array(limb_split.rounders)
         self._sums = [
             [Sums(limbs[worker % copies, run], rounders, locks) for worker in range(workers)]
             for run in range(runs)

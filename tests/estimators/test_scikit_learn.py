@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpukmeans
-from tests.family.members import MEMBERS
+from tests.estimators.variants import VARIANTS
 
 # scikit-learn expects these two to fail for its own k-means classes.
 WEIGHTS_ARE_NOT_REPEATS = dict.fromkeys(
@@ -25,7 +25,7 @@ WEIGHTS_ARE_NOT_REPEATS = dict.fromkeys(
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_check_estimator(cls):
     check_estimator(cls(), expected_failed_checks=WEIGHTS_ARE_NOT_REPEATS)
 
@@ -43,12 +43,12 @@ INTERNAL = {
     "test_sample_weight_init",
     "test_sample_weight_zero",
 }
-"""They test scikit-learn's private members and limits. Not every version has them all."""
+"""They test scikit-learn's private variants and limits. Not every version has them all."""
 
 
 def test_scikit_learns_own_tests_pass_on_our_classes():
     modules = [f"sklearn.cluster.tests.test_{name}" for name in ("k_means", "bisect_k_means")]
-    options = ["-q", "-rf", "--tb=no", "-p", "no:cacheprovider", "-p", "tests.family.swap"]
+    options = ["-q", "-rf", "--tb=no", "-p", "no:cacheprovider", "-p", "tests.estimators.swap"]
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", *modules]
     output = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     failed = set(re.findall(r"^FAILED \S*::(\w+)", output.stdout, re.MULTILINE))
@@ -57,7 +57,7 @@ def test_scikit_learns_own_tests_pass_on_our_classes():
     assert int(re.search(r"(\d+) passed", output.stdout)[1]) > 240
 
 
-@pytest.mark.parametrize("cls", MEMBERS)
+@pytest.mark.parametrize("cls", VARIANTS)
 def test_data_frames_through_a_pipeline(cls):
     frame = load_iris(as_frame=True).data.rename(index=lambda row: row + 1000)
     model = cls(3, random_state=np.random.default_rng(0))

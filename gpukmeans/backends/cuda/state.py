@@ -7,7 +7,7 @@ import numpy as np
 from gpukmeans.arrays import Array
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for
 from gpukmeans.backends.cuda.search import Ledger
-from gpukmeans.backends.exact import Grid
+from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Step
 
 if TYPE_CHECKING:
@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 SETTLE = Kernel("update.cu", "settle")
 
 
-class CudaTracker:
+class CudaBlockState:
     """Assigns every row at every step, and moves only the rows that changed between the sums."""
 
-    def __init__(self, block: "CudaBlock", grid: Grid, centres: Array) -> None:
-        gpu, (runs, k, d), limbs = block.gpu, centres.shape, len(grid.rounders)
+    def __init__(self, block: "CudaBlock", limb_split: LimbSplit, centres: Array) -> None:
+        gpu, (runs, k, d), limbs = block.gpu, centres.shape, len(limb_split.rounders)
         self._block = block
         self._sums = gpu.zeros((runs, limbs, k, d + 1), np.float64)
         self._stepped = gpu.zeros(runs, np.bool_)
         self.labels = gpu.cupy.full((runs, block.n_rows), -1, dtype=np.int32)
         change = gpu.zeros(self._sums.shape, np.float64)
-        rounders = gpu.adopt(np.array(grid.rounders))
+        rounders = gpu.adopt(np.array(limb_split.rounders))
         self._ledger = Ledger(self.labels, block.n_rows, block.weights, change, rounders, limbs, k)
 
     def step(self, centres: Array, active: Array) -> Step:

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, MiniBatchKMeans
 from tests import truth
-from tests.family.members import SPARSE, true_distances
+from tests.estimators.variants import SPARSE, true_distances
 
 
 def documents(n, d, words, dtype=np.float64):

@@ -52,8 +52,10 @@ def test_without_labels_the_inertia_is_estimated():
 
 
 def test_steps_read_only_their_batch(monkeypatch):
-    X, seen, extent = truth.blobs(100_000, 2, 3), [], CpuBlock.extent
-    monkeypatch.setattr(CpuBlock, "extent", lambda block: seen.append(block) or extent(block))
+    X, seen, value_range = truth.blobs(100_000, 2, 3), [], CpuBlock.value_range
+    monkeypatch.setattr(
+        CpuBlock, "value_range", lambda block: seen.append(block) or value_range(block)
+    )
     model = MiniBatchKMeans(3, batch_size=100, random_state=0, backend="cpu").fit(X)
     sizes = [len(block.assign(X[:1])) for block in seen]
     assert sizes.count(100) == model.n_steps_

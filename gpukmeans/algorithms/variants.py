@@ -1,4 +1,4 @@
-"""The whole family by name, without scikit-learn: fit a member, and apply what it found."""
+"""Every variant by name, without scikit-learn: fit a variant, and apply what it found."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -45,7 +45,7 @@ class Fitted(NamedTuple):
     labels: Array
     """None for a mini-batch fit that was asked not to compute them."""
     inertia: float
-    """The weighted sum of what the member minimises."""
+    """The weighted sum of what the variant minimises."""
     weights: np.ndarray
     """(k,) the weight of each cluster: zero for an empty one."""
     n_iter: int
@@ -66,7 +66,7 @@ def choose_backend(name: str, X: Array, work: float) -> Backend:
     return CpuBackend()
 
 
-def fit_member(
+def fit_variant(
     algorithm: str,
     X: Array,
     n_clusters: int,
@@ -79,12 +79,12 @@ def fit_member(
     **options: Any,
 ) -> Fitted:
     """Fit one of `model.ALGORITHMS`. `options` are fields of its settings."""
-    if algorithm not in _MEMBERS:
-        raise ValueError(f"algorithm must be one of {', '.join(_MEMBERS)}, not {algorithm!r}.")
+    if algorithm not in _VARIANTS:
+        raise ValueError(f"algorithm must be one of {', '.join(_VARIANTS)}, not {algorithm!r}.")
     if feature_weights is not None and algorithm != "kmeans":
         raise ValueError(f"Only kmeans takes feature_weights, not {algorithm}.")
     check_shape(X)
-    settings_type, fit_it = _MEMBERS[algorithm]
+    settings_type, fit_it = _VARIANTS[algorithm]
     settings = settings_type(n_clusters, seed=seed, **options)
     chosen = choose_backend(backend, X, expected_work(X.shape, settings))
     with chosen.activate():
@@ -127,7 +127,7 @@ def measuring(
 
 
 def nearest(model: Model, X: Array, backend: str = "auto") -> tuple[Array, Array]:
-    """Each row's label, and its float64 distance to that centre in the member's own measure."""
+    """Each row's label, and its float64 distance to that centre in the variant's own measure."""
     with measuring(model, X, backend=backend) as measured:
         labels, distances = measured.labels_and_distances()
         return like(labels, X), like(distances, X)
@@ -223,7 +223,7 @@ def _kernel(source: MemorySource, settings: KernelSettings, callback: Callback) 
     return result._replace(model=_model("kernel", source, means, kernel_centres=centres))
 
 
-_MEMBERS: dict[str, tuple[type[Settings], Callable[..., Fitted]]] = {
+_VARIANTS: dict[str, tuple[type[Settings], Callable[..., Fitted]]] = {
     "kmeans": (Settings, _kmeans),
     "minibatch": (MiniBatchSettings, _minibatch),
     "bisecting": (BisectSettings, _bisecting),

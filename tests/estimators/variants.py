@@ -13,7 +13,7 @@ from gpukmeans.arrays import to_host
 
 EUCLIDEAN = [KMeans, MiniBatchKMeans, BisectingKMeans]
 SPARSE = [*EUCLIDEAN, SphericalKMeans]
-MEMBERS = [*SPARSE, KMedians, KernelKMeans]
+VARIANTS = [*SPARSE, KMedians, KernelKMeans]
 
 
 def true_distances(model, X):

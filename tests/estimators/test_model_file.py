@@ -12,7 +12,7 @@ from gpukmeans import KernelKMeans, KMeans, MiniBatchKMeans, load
 from gpukmeans.algorithms.model import Model
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from tests import truth
-from tests.family.members import MEMBERS
+from tests.estimators.variants import VARIANTS
 
 X = truth.blobs(60, 2, 3, spread=4, dtype=np.float32)
 VERSION_1 = Path(__file__).with_name("model_version_1.npz")
@@ -26,7 +26,7 @@ def path(tmp_path):
 @pytest.mark.parametrize(
     "model",
     [
-        *(cls(3, random_state=0) for cls in MEMBERS),
+        *(cls(3, random_state=0) for cls in VARIANTS),
         KMeans(3, init=X[:3], feature_weights=[1, 5]),
         KernelKMeans(3, kernel="poly", degree=2, random_state=0),
     ],
@@ -85,10 +85,10 @@ def test_preprocessing_may_nest_arrays(path):
     np.testing.assert_equal(read_model(path).preprocessing, saved.preprocessing)
 
 
-def rewrite(path, header=(), **members):
+def rewrite(path, header=(), **variants):
     with np.load(VERSION_1) as archive:
         text = json.dumps(json.loads(archive["header"].tobytes()) | dict(header))
-        np.savez(path, **{**archive, "header": np.frombuffer(text.encode(), np.uint8), **members})
+        np.savez(path, **{**archive, "header": np.frombuffer(text.encode(), np.uint8), **variants})
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_bad_file_is_named(spoil, message, path):
 
 def test_fitting_and_applying_files_needs_no_scikit_learn():
     code = (
-        "import sys, gpukmeans.algorithms.family, gpukmeans.model_file;"
+        "import sys, gpukmeans.algorithms.variants, gpukmeans.model_file;"
         "sys.exit('sklearn' in sys.modules or 'numba' in sys.modules)"
     )
     assert (

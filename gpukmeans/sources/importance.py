@@ -1,7 +1,8 @@
-"""Drawing a weighted sample of rows.
+"""Importance sampling of rows, as for the coresets of Bachem, Lucic and Krause (2018).
 
-Each row holds a whole number of tickets, and the host draws one ticket from each of `size` equal
-runs of them. Counting tickets is exact, so the draw is the same for any backend or block size.
+Each row has a whole-number probability mass, and the host draws one point from each of `size`
+equal strata of the total. Whole numbers add exactly, so the draw is the same for any backend or
+block size.
 """
 
 from collections.abc import Callable
@@ -13,22 +14,22 @@ from gpukmeans.arrays import Array
 from gpukmeans.backends.protocol import Backend
 
 # Not a round number: round needs must not land where backends could round them differently.
-_TICKETS_PER_NEED = 10 * np.pi
+_MASS_PER_NEED = 10 * np.pi
 
 
-def issue(xp: Any, needs: Array, rows_per_draw: float) -> Array:
-    """Tickets for rows whose `needs` average about 1.
+def quantize(xp: Any, needs: Array, rows_per_draw: float) -> Array:
+    """Masses for rows whose `needs` average about 1.
 
     A few draws' worth makes a row certain to be drawn; more would crowd the other rows out.
     """
-    most = min(4 * max(rows_per_draw, 1.0) * _TICKETS_PER_NEED, 2.0**30)
-    return xp.astype(xp.ceil(xp.clip(needs * _TICKETS_PER_NEED, None, most)), xp.int32)
+    most = min(4 * max(rows_per_draw, 1.0) * _MASS_PER_NEED, 2.0**30)
+    return xp.astype(xp.ceil(xp.clip(needs * _MASS_PER_NEED, None, most)), xp.int32)
 
 
-def count(backend: Backend, tickets: list[Array]) -> np.ndarray:
-    """How many tickets each slab holds."""
+def count(backend: Backend, masses: list[Array]) -> np.ndarray:
+    """The total mass of each slab."""
     xp = backend.xp
-    return backend.to_host(xp.stack([xp.sum(part, dtype=xp.int64) for part in tickets]))
+    return backend.to_host(xp.stack([xp.sum(part, dtype=xp.int64) for part in masses]))
 
 
 def draw(
@@ -37,27 +38,27 @@ def draw(
     rng: np.random.Generator,
     find: Callable[[np.ndarray], np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The winning rows, and how many rows each stands for. `find` gives tickets' `holders`."""
+    """The rows drawn, and how many rows each stands for. `find` is `locate` over all rows."""
     total = int(counts.sum())
     rows, held = find(_one_per_stratum(total, size, rng))
     indices, first, wins = np.unique(rows, return_index=True, return_counts=True)
     return indices, wins * (total / size) / held[first]
 
 
-def holders(
-    backend: Backend, tickets: list[Array], counts: np.ndarray, winners: np.ndarray
+def locate(
+    backend: Backend, masses: list[Array], counts: np.ndarray, points: np.ndarray
 ) -> np.ndarray:
-    """(2, winners): the row of consecutive slabs that holds each, and that row's tickets."""
+    """(2, points): the row of consecutive slabs that holds each, and that row's mass."""
     xp = backend.xp
-    found_rows, found_tickets = [], []
+    found_rows, found_masses = [], []
     first_row = 0
-    for part, local in zip(tickets, deal(winners, counts), strict=True):
+    for part, local in zip(masses, deal(points, counts), strict=True):
         running = xp.cumulative_sum(part, dtype=xp.int64)
         rows = xp.searchsorted(running, backend.asarray(local), side="right")
         found_rows.append(rows + first_row)
-        found_tickets.append(xp.take(part, rows))
+        found_masses.append(xp.take(part, rows))
         first_row += part.shape[0]
-    return np.stack([backend.to_host(xp.concat(found)) for found in (found_rows, found_tickets)])
+    return np.stack([backend.to_host(xp.concat(found)) for found in (found_rows, found_masses)])
 
 
 def deal(numbers: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
@@ -68,7 +69,7 @@ def deal(numbers: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
 
 
 def draw_evenly(n_rows: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """`draw` for rows that all hold the same number of tickets."""
+    """`draw` for rows that all have the same mass."""
     size = min(size, n_rows)
     edges = np.arange(size + 1) * n_rows // size
     widths = np.diff(edges)

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, SphericalKMeans
-from gpukmeans.algorithms.family import fit_member, nearest
+from gpukmeans.algorithms.variants import fit_variant, nearest
 from tests import truth
 
 
@@ -52,7 +52,7 @@ def test_every_median_step_is_the_textbook_one(make):
     X, steps = make(truth.blobs(6000, 5, 4)), []
     rows = X.astype(np.float64)
     centres = rows[:7]
-    fit_member("kmedians", X, 7, init=centres.copy, tol=0, refine=False, callback=steps.append)
+    fit_variant("kmedians", X, 7, init=centres.copy, tol=0, refine=False, callback=steps.append)
     assert len(steps) > 2
     for step in steps:
         labels = cdist(rows, centres, "cityblock").argmin(axis=1)
@@ -167,9 +167,9 @@ def test_bad_feature_weights(weights, message):
 def test_the_entry_point_names_what_it_cannot_do():
     X = truth.blobs(9, 2, 2)
     with pytest.raises(ValueError, match="one of kmeans, minibatch"):
-        fit_member("dbscan", X, 2)
+        fit_variant("dbscan", X, 2)
     with pytest.raises(ValueError, match="1 features, but the model has 2"):
-        nearest(fit_member("kmeans", X, 2).model, X[:, :1])
+        nearest(fit_variant("kmeans", X, 2).model, X[:, :1])
 
 
 def test_large_rows_are_scaled_without_a_copy(monkeypatch):
