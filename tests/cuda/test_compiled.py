@@ -18,6 +18,7 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda-bindin
 pathfinder = pytest.importorskip("cuda.pathfinder", reason="needs the cuda-pathfinder package")
 
 CAPABILITIES = (75, 80, 90, 120)
+CUPY_OPTIONS = "--std=c++17", "-ftz=true", "--device-as-default-execution-space"
 
 
 def all_kernels():
@@ -69,7 +70,7 @@ def compile_unit(file, options, capability):
     if capability not in supported():
         pytest.skip(f"this NVRTC does not know sm_{capability}")
     program = call(nvrtc.nvrtcCreateProgram, source_text(file).encode(), file.encode(), 0, [], [])
-    flags = [*options, "--std=c++17", "-ftz=true", f"-arch=sm_{capability}", "--ptxas-options=-v"]
+    flags = [*options, *CUPY_OPTIONS, f"-arch=sm_{capability}", "--ptxas-options=-v"]
     [status] = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = b" " * call(nvrtc.nvrtcGetProgramLogSize, program)
     call(nvrtc.nvrtcGetProgramLog, program, log)
