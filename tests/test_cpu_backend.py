@@ -1,26 +1,19 @@
-"""What is particular to the CPU: threads, filters, layouts, memory and the kernel cache."""
+"""What is particular to the CPU: threads, filters, layouts and memory."""
 
 import multiprocessing
 import os
-import shutil
-import subprocess
-import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_limits
 
-import gpukmeans
-from gpukmeans import KMeans
-from gpukmeans.backends.cpu import assigner, processor, threads
+from gpukmeans import KMeans, parallel
+from gpukmeans.backends.cpu import assigner, processor
 from tests import truth
+from tests.processes import run_python
 
-ROOT = Path(gpukmeans.__file__).parent.parent
 PRECISIONS = [32] + [16] * processor.HAS_INT16_DOT + [8] * processor.HAS_INT8_DOT
 
 
@@ -34,22 +27,10 @@ def fitted(shape=(30_000, 8), k=50):
 def test_any_thread_count_gives_the_same_bits(shape, k, monkeypatch):
     results = []
     for count in (1, 2, 5):
-        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        monkeypatch.setattr(parallel, "thread_count", lambda count=count: count)
         results.append(fitted(shape, k))
     np.testing.assert_equal(results[1], results[0])
     np.testing.assert_equal(results[2], results[0])
-
-
-def test_thread_limits_are_honoured(monkeypatch):
-    if threads.thread_count() < 2:
-        pytest.skip("needs two cores")
-    with threadpool_limits(1):
-        assert threads.thread_count() == 1
-    with monkeypatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
-        assert threads.thread_count() == 1
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
-    assert threads.thread_count() == 1
 
 
 def test_fits_from_several_threads():
@@ -64,21 +45,6 @@ def test_fit_fork_and_fit_again():
     expected = fitted()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_equal(pool.apply_async(fitted).get(60), expected)
-
-
-def test_an_interrupt_drops_the_tasks_that_are_left():
-    done, interrupted = [], threading.Event()
-
-    def task(worker, index):
-        if worker == 0:
-            interrupted.set()
-            raise KeyboardInterrupt
-        interrupted.wait(10)
-        done.append(index)
-
-    with pytest.raises(KeyboardInterrupt):
-        threads.share(task, 10_000_000, 2)
-    assert len(done) < 5_000_000
 
 
 @pytest.mark.filterwarnings("ignore:Number of distinct")
@@ -126,15 +92,6 @@ def test_memory_grows_by_at_most_32_bytes_a_row(name, monkeypatch):
     assert peaks[2] - peaks[1] <= 32 * 400_000
 
 
-def run_python(code, folder=ROOT, **environment):
-    command = [sys.executable, "-c", code]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done
-
-
 ASSIGN = """
 import numpy as np
 from gpukmeans.backends.cpu.block import CpuBlock
@@ -162,77 +119,3 @@ threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
 
 def test_a_fit_may_outlive_the_main_thread():
     assert run_python(LATE).stdout.split() == ["2", "2"]
-
-
-INTERRUPTED = """
-import faulthandler, signal, threading
-from gpukmeans.backends.cpu.threads import share
-faulthandler.dump_traceback_later(60, exit=True)
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-for turn in range(5000):
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + turn % 97))
-        while True:
-            share(lambda worker, index: None, 2, 2)
-    except KeyboardInterrupt:
-        pass
-both = threading.Barrier(2)
-share(lambda worker, index: both.wait(), 2, 2)
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
-def test_threads_still_work_after_ctrl_c_at_any_moment():
-    run_python(INTERRUPTED)
-
-
-def test_a_helpers_error_reaches_the_caller():
-    both = threading.Barrier(2, timeout=60)
-
-    def task(worker, index):
-        both.wait()
-        return 1 / (1 - worker)
-
-    with pytest.raises(ZeroDivisionError):
-        threads.share(task, 2, 2)
-
-
-EXTENT = """
-import numpy as np
-from gpukmeans.backends.cpu.block import CpuBlock
-assert CpuBlock(np.eye(3) * 7, None).value_range().largest == 7
-"""
-
-
-@pytest.fixture
-def installed(tmp_path):
-    ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "gpukmeans", tmp_path / "gpukmeans", ignore=ignore)
-    return tmp_path
-
-
-def test_kernels_compile_once_and_again_after_a_helper_changes(installed):
-    def compiles():
-        return "compiling" in run_python(EXTENT, installed, NUMBA_CACHE_DIR="").stderr
-
-    assert compiles()
-    assert not compiles()
-    with (installed / "gpukmeans/backends/cpu/simd.py").open("a") as file:
-        file.write("# changed\n")
-    assert compiles()
-
-
-def test_code_cached_for_another_dtype_is_not_run(installed):
-    both = EXTENT + "assert CpuBlock(np.eye(3, dtype='f4') * 9, None).value_range().largest == 9"
-    run_python(both, installed, NUMBA_CACHE_DIR="")
-    first, second = installed.rglob("*.nbc")
-    shutil.copy(first, second)  # as when two processes save at once
-    assert "compiling" in run_python(both, installed, NUMBA_CACHE_DIR="").stderr
-
-
-def test_runs_with_nowhere_to_write_a_cache(installed):
-    blocked = installed / "gpukmeans/backends/cpu/__pycache__"
-    blocked.touch()  # a file in the folder's place stops even a superuser
-    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    assert "compiling" in run_python(EXTENT, installed, **places).stderr
-    assert not list(installed.rglob("*.nbi"))

@@ -15,7 +15,8 @@ from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.tasks import for_each, one_blas_thread
+from gpukmeans.backends.tasks import for_each
+from gpukmeans.parallel import one_blas_thread
 from gpukmeans.sources.memory import MemorySource
 
 _EXACT_ROWS, _LANDMARKS = 1024, 512

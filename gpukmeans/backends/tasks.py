@@ -1,30 +1,13 @@
 """Sharing array code among threads on the CPU, with the same bits for any number of them."""
 
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+import numpy as np
 
 from gpukmeans.backends.protocol import Backend
-
-_blas_lock = threading.RLock()
-
-
-@cache
-def _controller(has_scipy: bool) -> ThreadpoolController:
-    """Looking takes milliseconds, so it is repeated only once SciPy has brought its own BLAS."""
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS and LAPACK round differently with more threads. The limit is the whole process's."""
-    with _blas_lock, _controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
-        yield
+from gpukmeans.parallel import one_blas_thread, parallel_map
 
 
 def for_each(
@@ -34,20 +17,10 @@ def for_each(
     cycles: float,
     uses_blas: bool = False,
 ) -> None:
-    """Call `task` for each item: on the `cpu` backend side by side, if all take enough `cycles`."""
+    """`parallel_map` for tasks that compute on a backend's arrays, and take `cycles` in all.
+
+    Only NumPy's are shared out: a GPU's device and stream belong to the calling thread.
+    """
     listed = list(items)
-
-    def run(_: int, start: int, stop: int) -> None:
-        for item in listed[start:stop]:
-            task(item)
-
-    plan = None
-    if backend.name == "cpu":
-        from gpukmeans.backends.cpu.threads import Plan
-
-        plan = Plan.of(len(listed), cycles / len(listed))  # before BLAS's limit hides the threads
     with one_blas_thread() if uses_blas else nullcontext():
-        if plan:
-            plan.run(run)
-        else:
-            run(0, 0, len(listed))
+        parallel_map(task, listed, cycles / max(len(listed), 1) if backend.xp is np else 0)

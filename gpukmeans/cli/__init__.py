@@ -20,6 +20,12 @@ class _LazyGroup(click.Group):
             return None
         return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:  # click would take it for Ctrl-D, and say only "Aborted!"
+            raise click.ClickException(f"A file ends too early: {error}") from error
+
 
 @click.group(
     "gpukmeans",

@@ -2,11 +2,23 @@
 
 import math
 
-from numba.core import codegen, config
+from llvmlite import binding
+from numba import config
 
-_text = getattr(config, "CPU_FEATURES", None)
-_text = codegen.get_host_cpu_features() if _text is None else _text
-FEATURES = frozenset(name[1:] for name in _text.split(",") if name.startswith("+"))
+
+def _features() -> frozenset[str]:
+    """LLVM's names for them, within NUMBA_CPU_FEATURES and NUMBA_ENABLE_AVX."""
+    if (chosen := getattr(config, "CPU_FEATURES", None)) is not None:
+        return frozenset(name[1:] for name in chosen.split(",") if name.startswith("+"))
+    try:
+        found = binding.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on every system
+        return frozenset()
+    has_avx = getattr(config, "ENABLE_AVX", True)
+    return frozenset(name for name in found if found[name] and (has_avx or "avx" not in name))
+
+
+FEATURES = _features()
 
 HAS_AVX512 = "avx512bw" in FEATURES
 HAS_INT8_DOT = "avx512vnni" in FEATURES if HAS_AVX512 else "avxvnni" in FEATURES

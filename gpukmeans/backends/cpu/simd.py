@@ -10,7 +10,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -37,7 +36,8 @@ def primitive(function: Callable[..., Any]) -> Any:
 def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     """Call an LLVM intrinsic."""
     signature = ir.FunctionType(returns, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, args)
 
 
 def suffix(vector_type: Any) -> str:
@@ -226,7 +226,7 @@ def bits(_: Any, mask: Any) -> Any:
 @primitive
 def lowest_bit(_: Any, flags: Any) -> Any:
     """The position of the lowest set bit. There must be one."""
-    return flags(flags), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
+    return flags(flags), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 def _reduction(combine: Callable[..., Any], vector: Any) -> Any:

@@ -1,0 +1,25 @@
+"""The examples in the package's docstrings run, in an empty folder, and print what they show."""
+
+import doctest
+from importlib import import_module
+
+import matplotlib
+import pytest
+
+from tests.processes import ROOT
+
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "gpukmeans").rglob("*.py"))
+    if b">>> " in path.read_bytes()
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_examples(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    failed, attempted = doctest.testmod(import_module(name), optionflags=flags, verbose=False)
+    assert attempted
+    assert not failed
