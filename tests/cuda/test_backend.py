@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gpukmeans
 from gpukmeans import KMeans, arrays
 from gpukmeans.backends.cuda import selfcheck, tensor
 from gpukmeans.backends.cuda.backend import CudaBackend
@@ -124,6 +125,35 @@ def test_casts_keep_subnormal_floats(cuda):
     assert_array_equal(cuda.to_host(cuda.asarray(wide, np.float32)), tiny)
 
 
+@pytest.mark.parametrize("name", ["KMeans", "KMedians", "BisectingKMeans", "SphericalKMeans"])
+def test_subnormal_rows_give_the_same_fit_as_on_the_host(gpu, use_backend, name):
+    X = (truth.blobs(240, 3, 6) * 1e-40).astype(np.float32)
+    expected = getattr(gpukmeans, name)(6, random_state=0, backend="array-api").fit(X)
+    use_backend(unchecked_backend(gpu))
+    found = getattr(gpukmeans, name)(6, random_state=0).fit(X)
+    assert len(set(expected.labels_)) == 6
+    assert_array_equal(found.labels_, expected.labels_)
+    assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
+
+
+def test_cupy_itself_flushes_subnormal_floats(gpu):
+    """The emulator must too, or the test above could not fail there."""
+    tiny = gpu.adopt(np.array([3e-41], np.float32))
+    assert tiny.astype(np.float64).get() == 0 and tiny.copy().get() > 0
+
+
+@pytest.mark.emulated
+def test_a_job_ends_only_when_another_library_s_rows_have_been_read():
+    """JAX may reuse an array's memory as soon as the caller drops it."""
+    gpu = EmulatedGpu()
+    backend, X = unchecked_backend(gpu), gpu.adopt(make_rows(50, 4, np.float32))
+    for given, last_waits in (X, 0), (Foreign(X), 1):
+        with backend.activate():
+            backend.open(given, None).assign(backend.asarray(X[:2], np.float64))
+            before = gpu.cupy.card.waits
+        assert gpu.cupy.card.waits - before == last_waits
+
+
 @pytest.mark.parametrize("on_device", [False, True])
 @pytest.mark.parametrize("kept", [0, 250, 700])
 @pytest.mark.parametrize("d", [3, 40])
@@ -238,7 +268,7 @@ def test_kernels_pass_their_self_check(gpu, family):
         ("propose", "tensor", 20),
         ("tiled", "tiled", 20),
         ("means", "update", 3),
-        ("survey", "measure", 3),
+        ("value_range", "measure", 3),
         ("try_rows", "seeding", 3),
     ],
 )
@@ -249,8 +279,6 @@ def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
                 super().launch(launched, *args, **options)
             elif fault == "fails":
                 raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
-            elif kernel == "propose":
-                args[5].fill(0)
 
     backend = use_backend(selfcheck.checked_backend(Broken()))
     backend.tensor_work = 0

@@ -26,13 +26,13 @@ WITH_BARRIERS = {
     "narrow.cu": "narrow3",
     "relabel.cuh": "narrow3",
     "seeding.cu": "seeding",
-    "tally.cuh": "update",
+    "reduce.cuh": "update",
     "tensor.cu": "tensor",
     "tiled.cu": "tiled",
     "update.cu": "narrow3",
 }
 
-# name: (file, text, replacement, check, sanitizer)
+# name: (file, text, replacement, check, sanitizer, and the symptom if not the usual one)
 FAULTS = {
     "a tie goes to the highest index": (
         *("search.cuh", "centre < index", "centre > index"),
@@ -43,7 +43,7 @@ FAULTS = {
         *("fma(difference, difference, total)", "summation_order in narrow16", ""),
     ),
     "float32 is trusted": (
-        *("search.cuh", "podium.best + (centres.widths[podium.index] + slack)", "podium.best"),
+        *("search.cuh", "top.best + (centres.widths[top.index] + slack)", "top.best"),
         *("near_ties in narrow3", ""),
     ),
     "a pulled centre keeps its ceiling": (
@@ -66,6 +66,15 @@ FAULTS = {
         *("tensor.cu", "await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
         *("tensor", ""),
     ),
+    # These two must end in a wrong result. The sanitizer would stop at a stray address.
+    "the tensor cores propose no centre": (
+        *("tensor.cu", "stride + row] = all.index", "stride + row] = all.index + 1000"),
+        *("tensor", "address", "WRONG"),
+    ),
+    "the tensor cores list every centre": (
+        *("tensor.cu", "centre_offset(__ffs(found) - 1)", "centre_offset(__ffs(found) - 1) + 63"),
+        *("tensor", "address", "WRONG"),
+    ),
     "a barrier that only some threads reach": (
         *("seeding.cu", "    __syncthreads();\n  }", "    if (threadIdx.x) __syncthreads();\n  }"),
         *("seeding", ""),
@@ -78,7 +87,7 @@ FAULTS = {
         *("measure.cu", "atomicMax(found + i, largest)", "found[i] = greater(found[i], largest)"),
         *("measure", "thread"),
     ),
-    "partial sums are not fenced": ("tally.cuh", "__threadfence();", "", "update", "thread"),
+    "partial sums are not fenced": ("reduce.cuh", "__threadfence();", "", "update", "thread"),
 }
 SYMPTOMS = {"": "WRONG", "address": "AddressSanitizer", "thread": "ThreadSanitizer: data race"}
 
@@ -133,6 +142,6 @@ def test_removing_barriers_is_noticed(tmp_path, file, check):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_noticed(tmp_path, name):
-    file, text, replacement, check, sanitizer = FAULTS[name]
+    file, text, replacement, check, sanitizer, *symptom = FAULTS[name]
     done = run_edited(tmp_path, file, lambda old: old.replace(text, replacement), check, sanitizer)
-    assert SYMPTOMS[sanitizer] in done.stdout + done.stderr, done.stderr
+    assert (*symptom, SYMPTOMS[sanitizer])[0] in done.stdout + done.stderr, done.stderr

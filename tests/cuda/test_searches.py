@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.cuda.tensor import Layout
+from gpukmeans.backends.cuda.tensor import WarpGrid
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
 from tests.cuda import adversary
@@ -64,7 +64,7 @@ def test_labels_and_sums_match_the_generic_backend(gpu, search, n, d, k, dtype):
 
 def test_the_shapes_reach_every_layout_of_warps():
     gpu = EmulatedGpu()
-    layouts = {Layout.choose(gpu, k, d) for search, _, d, k in SHAPES if search == "tensor"}
+    layouts = {WarpGrid.choose(gpu, k, d) for search, _, d, k in SHAPES if search == "tensor"}
     assert layouts == {(4, 1, False), (2, 2, True), (2, 2, False), (2, 4, False)}
 
 

@@ -6,13 +6,14 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+from array_api_compat import is_torch_array
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, on_gpu
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS
 from gpukmeans.backends.cuda.block import CudaBlock
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Tallies, blocks_for
-from gpukmeans.backends.cuda.room import making_room
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Reducer, blocks_for
+from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.protocol import MEAN_NOISE, Means
 
 MEANS = Kernel("update.cu", "means")
@@ -20,6 +21,18 @@ CASTS = {
     (np.dtype(np.float32), np.dtype(np.float64)): Kernel("update.cu", "widen_all"),
     (np.dtype(np.float64), np.dtype(np.float32)): Kernel("update.cu", "narrow_all"),
 }
+
+
+class Namespace:
+    """CuPy's array API, with an `astype` that does not flush subnormal float32 values to zero."""
+
+    def __init__(self, xp: Any, astype: Callable[..., Array]) -> None:
+        self._xp = xp
+        self.astype = astype
+
+    def __getattr__(self, name: str) -> Any:
+        found = self.__dict__[name] = getattr(self._xp, name)
+        return found
 
 
 class CudaBackend(ArrayApiBackend):
@@ -38,12 +51,13 @@ class CudaBackend(ArrayApiBackend):
     cost."""
 
     def __init__(self, gpu: Gpu, trusts: Callable[[str], bool], stream: Any = None) -> None:
-        super().__init__(gpu.xp, gpu.device)
+        super().__init__(Namespace(gpu.xp, self._cast), gpu.device)
         self.gpu = gpu
         self.trusts = trusts
-        self.tallies = Tallies(gpu)
+        self.reducer = Reducer(gpu)
         self.blocks: WeakSet[CudaBlock] = WeakSet()
         self._stream = stream
+        self._lent: list[object] = []
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -53,26 +67,40 @@ class CudaBackend(ArrayApiBackend):
             cuda.Device(self.device.id),
             cuda.Stream.from_external(self._stream) if self._stream else nullcontext(),
         ):
-            yield
+            try:
+                yield
+            finally:
+                if self._lent:
+                    cuda.get_current_stream().synchronize()
+                    self._lent.clear()
 
-    @making_room
+    def _borrow(self, given: Any, view: object) -> None:
+        """Keep `view` until the device has read it, if its library cannot know when that is."""
+        shares_stream = self._stream and is_torch_array(given)
+        if on_gpu(given) and not (isinstance(given, self.gpu.cupy.ndarray) or shares_stream):
+            self._lent.append(view)
+
+    @retry_on_out_of_memory
     def asarray(self, array: Any, dtype: Any = None) -> Array:
-        gpu = self.gpu
-        array = gpu.adopt(array)
-        if dtype is None or array.dtype == dtype:
-            return array
-        cast = CASTS.get((array.dtype, np.dtype(dtype)))
+        adopted = self.gpu.adopt(array)
+        self._borrow(array, adopted)
+        return adopted if dtype is None else self._cast(adopted, dtype, copy=False)
+
+    def _cast(self, array: Array, dtype: Any, copy: bool = True) -> Array:
+        gpu, cast = self.gpu, CASTS.get((array.dtype, np.dtype(dtype)))
         if cast is None or not array.size or not self.trusts("update"):
-            return array.astype(dtype)
+            return array.astype(dtype, copy=copy)
         result = gpu.empty(array.shape, dtype)
         grid = 1, blocks_for(array.size, THREADS)
         gpu.launch(cast, grid, gpu.dense(array, array.dtype), result, array.size)
         return result
 
     def open(self, X: Array, weights: Array | None) -> CudaBlock:
-        return CudaBlock(self, X, weights)
+        block = CudaBlock(self, X, weights)
+        self._borrow(X, block.store)
+        return block
 
-    @making_room
+    @retry_on_out_of_memory
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
             return super().means(sums, centres, is_float32)
@@ -87,5 +115,5 @@ class CudaBackend(ArrayApiBackend):
         inputs = gpu.dense(sums, np.float64), gpu.dense(centres, np.float64)
         sizes = sums.shape[1], k, d, is_float32, MEAN_NOISE
         grid = runs, blocks_for(k * d, 4 * THREADS)
-        self.tallies.launch(MEANS, grid, *inputs, means, *sizes, totals=3)
+        self.reducer.launch(MEANS, grid, *inputs, means, *sizes, totals=3)
         return means

@@ -10,9 +10,15 @@ from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.cuda import search, tensor
 from gpukmeans.backends.cuda.frame import Frame, stripe
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for
+from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.potentials import CudaPotentials
-from gpukmeans.backends.cuda.room import making_room
-from gpukmeans.backends.cuda.search import NARROW_SHAPES, Ledger, NarrowSearch, Search, TiledSearch
+from gpukmeans.backends.cuda.search import (
+    NARROW_SHAPES,
+    Labelling,
+    NarrowSearch,
+    Search,
+    TiledSearch,
+)
 from gpukmeans.backends.cuda.state import CudaBlockState
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
@@ -54,23 +60,20 @@ class CudaBlock(ArrayApiBlock):
         if self._halves:
             self._halves, self._may_keep_halves = None, False
             return True
-        had_room = self._slab_rows > _FEWEST_SLAB_ROWS
+        could_halve = self._slab_rows > _FEWEST_SLAB_ROWS
         self._slab_rows = max(self._slab_rows // 2, min(self._slab_rows, _FEWEST_SLAB_ROWS))
         self._may_keep_halves = False
-        return self.store.shrink() or had_room
+        return self.store.shrink() or could_halve
 
-    @making_room
+    @retry_on_out_of_memory
     def value_range(self) -> ValueRange:
         return self.frame.value_range if self.backend.trusts("measure") else super().value_range()
 
-    @making_room
+    @retry_on_out_of_memory
     def take(self, indices: Array) -> Array:
         return self.store.take(indices)
 
-    def read(self, rows: slice) -> Array:
-        return self.backend.asarray(self.store[rows, :], np.float64)
-
-    @making_room
+    @retry_on_out_of_memory
     def moments(self, anchor: Array, reach: float) -> Array:
         if not self.backend.trusts("measure"):
             return super().moments(anchor, reach)
@@ -86,7 +89,7 @@ class CudaBlock(ArrayApiBlock):
             total += self.xp.sum(sums, axis=0)
         return total
 
-    @making_room
+    @retry_on_out_of_memory
     def distances(self, centres: Array, labels: Array, rows: slice) -> Array:
         if not self.backend.trusts("measure"):
             return super().distances(centres, labels, rows)
@@ -102,7 +105,7 @@ class CudaBlock(ArrayApiBlock):
         grid = 1, blocks_for(len(data) * lanes, THREADS)
         self.gpu.launch(DISTANCES, grid, self.frame.rows(data), centres, labels, out, lanes)
 
-    @making_room
+    @retry_on_out_of_memory
     def pairwise(self, centres: Array, dtype: Any) -> Array:
         if not self.backend.trusts("measure") or dtype not in (np.float32, np.float64):
             return super().pairwise(centres, dtype)
@@ -114,36 +117,36 @@ class CudaBlock(ArrayApiBlock):
             self.gpu.launch(PAIRWISE, grid, *args, shared=_PAIRWISE_SHARED)
         return result
 
-    @making_room
+    @retry_on_out_of_memory
     def assign(self, centres: Array) -> Array:
         if not self.method(1, centres.shape[0]):
             return super().assign(centres)
         labels = self.gpu.empty(self.n_rows, np.int32)
-        self.relabel(centres[None, ...], None, Ledger(labels, self.n_rows))
+        self.relabel(centres[None, ...], None, Labelling(labels, self.n_rows))
         return labels
 
-    @making_room
+    @retry_on_out_of_memory
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         if self.method(*centres.shape[:2]) and self.backend.trusts("update"):
             return CudaBlockState(self, limb_split, centres)
         return super().start_lloyd(limb_split, centres)
 
-    @making_room
+    @retry_on_out_of_memory
     def potentials(self, first: Array) -> Potentials:
         if self.store.is_resident and self.backend.trusts("seeding"):
             [(_, data)] = self.store.chunks()
             return CudaPotentials(self.backend, self.frame.rows(data), self.weights, first)
         return super().potentials(first)
 
-    @making_room
-    def relabel(self, centres: Array, active: Array | None, ledger: Ledger) -> None:
+    @retry_on_out_of_memory
+    def relabel(self, centres: Array, active: Array | None, labelling: Labelling) -> None:
         """Give every row its nearest of (runs, k, d) centres. Repeating it changes nothing."""
         chosen, prepared = self.search(centres.shape), None
         centres = self.gpu.dense(centres, np.float64)
         for part, data in self.store.chunks():
             rows = self.frame.rows(data)
             prepared = prepared or chosen.prepare(rows, centres, active)
-            chosen.relabel(rows, prepared, ledger.from_row(part.start))
+            chosen.relabel(rows, prepared, labelling.from_row(part.start))
 
     def method(self, runs: int, k: int) -> str | None:
         """The name of the fastest trusted search for this shape, if there is one."""

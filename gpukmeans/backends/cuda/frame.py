@@ -11,7 +11,7 @@ from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.exact import ValueRange
 
-SURVEY = Kernel("measure.cu", "survey")
+VALUE_RANGE = Kernel("measure.cu", "value_range")
 
 _ORIGIN_ROWS = 255
 _ROW_BITS = 12
@@ -19,7 +19,7 @@ _ROW_BITS = 12
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
 
 
-class Rows(NamedTuple):
+class FramedRows(NamedTuple):
     data: Array
     origin: Array
     n: int
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     kind: int
     scale: float
 
-    def part(self, rows: slice) -> "Rows":
+    def part(self, rows: slice) -> "FramedRows":
         return self._replace(data=self.data[rows], n=rows.stop - rows.start)
 
 
@@ -41,7 +41,7 @@ class Frame:
         found = gpu.zeros(3, np.uint64)
         for _, data in store.chunks():
             stripes, grid = stripe(gpu, *data.shape)
-            gpu.launch(SURVEY, grid, self.rows(data), stripes, found)
+            gpu.launch(VALUE_RANGE, grid, self.rows(data), stripes, found)
         bits = arrays.to_host(found).copy()
         bits[1:2] = -bits[1:2]
         largest, smallest, spread = bits.view(np.float64).tolist()
@@ -56,8 +56,8 @@ class Frame:
         exponent = _ROW_BITS - math.frexp(spread or largest)[1]
         self.scale = math.ldexp(1.0, min(exponent, cap) if spread else min(exponent, cap, 0))
 
-    def rows(self, data: Array) -> Rows:
-        return Rows(data, self._origin, data.shape[0], data.shape[1], self._kind, self.scale)
+    def rows(self, data: Array) -> FramedRows:
+        return FramedRows(data, self._origin, data.shape[0], data.shape[1], self._kind, self.scale)
 
     @property
     def tiny(self) -> np.float32:

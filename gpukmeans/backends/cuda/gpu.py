@@ -20,7 +20,7 @@ SOURCES = Path(__file__).parent
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _SHARED_WITHOUT_ASKING = 48 * 1024
 _CODES = ((float, "d"), (np.float32, "f4x"), ((int, np.integer), "q"))
-_TALLY_BYTES = 16  # a Wide in tally.cuh
+_PARTIAL_BYTES = 16  # a DoubleDouble in reduce.cuh
 
 
 class Kernel(NamedTuple):
@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
         return tuple(f"-D{macro}" for macro in self.macros)
 
 
-class Tally(NamedTuple):
+class Reduction(NamedTuple):
     partials: Array
     tickets: Array
 
@@ -133,25 +133,25 @@ class Gpu:
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
 
-class Tallies:
-    """Launches kernels that end in `run_totals` (tally.cuh). Use one for each stream."""
+class Reducer:
+    """Launches kernels that end in `run_totals` (reduce.cuh). Use one for each stream."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._tally: Tally | None = None
+        self._reduction: Reduction | None = None
 
     def launch(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> None:
-        """The kernel's last parameter, which is not in `args`, is the Tally."""
+        """The kernel's last parameter, which is not in `args`, is the Reduction."""
         gpu, runs = self._gpu, grid[0]
         blocks = min(grid[1], blocks_for(8 * gpu.processors, runs))
-        size = runs * blocks * totals * _TALLY_BYTES // 8
-        tally = self._tally
-        if tally is None or tally.partials.size < size or tally.tickets.size < runs:
+        size = runs * blocks * totals * _PARTIAL_BYTES // 8
+        reduction = self._reduction
+        if reduction is None or reduction.partials.size < size or reduction.tickets.size < runs:
             # Twice the need, since kernels of several sizes take turns.
-            tally = Tally(gpu.empty(2 * size, np.float64), gpu.zeros(2 * size, np.int32))
-            self._tally = tally
-        shared = THREADS * totals * _TALLY_BYTES + 4
-        gpu.launch(kernel, (runs, blocks), *args, tally, shared=shared)
+            reduction = Reduction(gpu.empty(2 * size, np.float64), gpu.zeros(2 * size, np.int32))
+            self._reduction = reduction
+        shared = THREADS * totals * _PARTIAL_BYTES + 4
+        gpu.launch(kernel, (runs, blocks), *args, reduction, shared=shared)
 
 
 def open_gpu(index: int | None = None) -> Gpu:
@@ -166,7 +166,7 @@ def _open(index: int) -> Gpu:
 
 def _by_value(fields: tuple[Any, ...]) -> np.ndarray:
     """CuPy passes the bytes of a NumPy array of one element as they are."""
-    pack, dtype, pointers = _layout(tuple(map(type, fields)))
+    pack, dtype, pointers = _struct_format(tuple(map(type, fields)))
     words = list(fields)
     for at in pointers:
         array = fields[at]
@@ -177,7 +177,7 @@ def _by_value(fields: tuple[Any, ...]) -> np.ndarray:
 
 
 @cache
-def _layout(types: tuple[type, ...]) -> tuple[Callable[..., bytes], np.dtype, list[int]]:
+def _struct_format(types: tuple[type, ...]) -> tuple[Callable[..., bytes], np.dtype, list[int]]:
     """For a struct of these fields: its packer, its dtype, and which fields are pointers."""
     codes = [
         next((code for kinds, code in _CODES if issubclass(kind, kinds)), "Q") for kind in types

@@ -9,7 +9,7 @@ constexpr int MOVE_THREADS = 512;
 DEVICE u16 to_normal_half(float value) { return to_half(fabsf(value) < 0x1p-14f ? 0.f : value); }
 
 // `lanes` lanes take a row.
-KERNEL(THREADS) halve_rows(Rows rows, HalfRows halves, i64 lanes) {
+KERNEL(THREADS) halve_rows(FramedRows rows, HalfRows halves, i64 lanes) {
   const int group = lanes;
   const i64 step = workers() / group;
   for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
@@ -38,7 +38,7 @@ KERNEL(THREADS) halve_rows(Rows rows, HalfRows halves, i64 lanes) {
 }
 
 // A warp takes a centre.
-KERNEL(THREADS) halve_centres(Rows rows, Centres batch, HalfCentres half_batch, i64 pitch) {
+KERNEL(THREADS) halve_centres(FramedRows rows, Centres batch, HalfCentres half_batch, i64 pitch) {
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
   const HalfCentres halves = of_this_run(half_batch, pitch);
@@ -73,7 +73,7 @@ KERNEL(THREADS) halve_centres(Rows rows, Centres batch, HalfCentres half_batch, 
 
 // Measures each doubtful row's shortlist. Most hold two or three centres, so four lanes take a row.
 KERNEL(THREADS)
-decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* proposed, i64 stride) {
+decide_doubts(FramedRows rows, Centres batch, Doubts all_doubts, int* proposed, i64 stride) {
   constexpr int LANES = 4;
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
@@ -84,8 +84,11 @@ decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* proposed, i64 st
     const int row = doubt < size ? doubts.rows[doubt] : 0;
     const int length = doubt < size ? doubts.lengths[doubt] : 0;
     Nearest nearest;
-    ROLLED for (int slot = lane; slot < length && length <= SLOTS; slot += LANES)
-      nearest.measure(rows, row, centres.exact, doubts.shortlists[doubt * SLOTS + slot]);
+    ROLLED for (int slot = lane; slot < length && length <= SLOTS; slot += LANES) {
+      // Tensor cores that went wrong could list a centre that only pads k.
+      const int centre = lesser((i64)doubts.shortlists[doubt * SLOTS + slot], centres.k - 1);
+      nearest.measure(rows, row, centres.exact, centre);
+    }
     const int label = nearest.winner(LANES);
     if (doubt >= size || lane) continue;
     if (length > SLOTS)
@@ -97,11 +100,12 @@ decide_doubts(Rows rows, Centres batch, Doubts all_doubts, int* proposed, i64 st
 
 // Shared memory: a Sorting for `span` rows.
 KERNEL(MOVE_THREADS, 2)
-move_rows(Rows rows, Ledger ledgers, const bool* active, const int* proposed, i64 span) {
+move_rows(FramedRows rows, Labelling labellings, const bool* active, const int* proposed,
+          i64 span) {
   if (!is_active(active)) return;
-  const Ledger ledger = of_this_run(ledgers, rows.d);
+  const Labelling labelling = of_this_run(labellings, rows.d);
   for (i64 start = blockIdx.y * span; start < rows.n; start += gridDim.y * span) {
-    relabel<4>(rows, ledger, start, lesser(rows.n - start, span),
+    relabel<4>(rows, labelling, start, lesser(rows.n - start, span),
                proposed + blockIdx.x * rows.n + start, *(Sorting*)shared_memory());
   }
 }

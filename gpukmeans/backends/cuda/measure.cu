@@ -4,7 +4,7 @@
 // Calls `visit(first row, column)` for this thread's shares. A share is one column of every
 // `stripes`-th row, so that a warp reads consecutive addresses whatever d is.
 template <class Visit>
-DEVICE void for_each_share(const Rows& rows, i64 stripes, Visit visit) {
+DEVICE void for_each_share(const FramedRows& rows, i64 stripes, Visit visit) {
   for (i64 share = worker(); share < stripes * rows.d; share += workers())
     visit(share / rows.d, int(share % rows.d));
 }
@@ -14,7 +14,7 @@ DEVICE u64 magnitude(double value) { return (u64)__double_as_longlong(value) << 
 
 // Raises `found` to the bits of the largest magnitude, minus those of the smallest that is not
 // zero, and the bits of the largest offset from the origin.
-KERNEL(THREADS) survey(Rows rows, i64 stripes, u64* found) {
+KERNEL(THREADS) value_range(FramedRows rows, i64 stripes, u64* found) {
   u64 own[3] = {};
   for_each_share(rows, stripes, [&](i64 first, int column) {
     const double origin = origin_at(rows, column);
@@ -35,7 +35,7 @@ KERNEL(THREADS) survey(Rows rows, i64 stripes, u64* found) {
 
 // Each row's squared distance to its centre, or with null `labels` to the first.
 KERNEL(THREADS)
-distances(Rows rows, const double* centres, const int* labels, double* out, i64 lanes) {
+distances(FramedRows rows, const double* centres, const int* labels, double* out, i64 lanes) {
   const int group = lanes;
   const i64 step = workers() / group;
   for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
@@ -50,7 +50,7 @@ distances(Rows rows, const double* centres, const int* labels, double* out, i64 
 
 // `Block.moments` of each stripe, as (stripes, d + 2), given the rows' distances to the anchor.
 KERNEL(THREADS, 4)
-moments(Rows rows, const double* weights, const double* anchor, const double* distances,
+moments(FramedRows rows, const double* weights, const double* anchor, const double* distances,
         double reach, i64 stripes, double* out) {
   for_each_share(rows, stripes, [&](i64 first, int column) {
     const double middle = anchor[column];
@@ -75,7 +75,7 @@ typedef double Tile[SIDE][SLICE + 1];
 
 // (n, k) Euclidean distances, as float if `single` and else as double. A block takes 64 rows by 64
 // centres, and a thread 4 by 4 of them, 16 apart. Shared memory: two Tiles.
-KERNEL(THREADS) pairwise(Rows rows, const double* centres, i64 k, void* out, i64 single) {
+KERNEL(THREADS) pairwise(FramedRows rows, const double* centres, i64 k, void* out, i64 single) {
   Tile* tiles = (Tile*)shared_memory();
   const int down = threadIdx.x / 16, across = threadIdx.x % 16;
   const i64 columns = (k + SIDE - 1) / SIDE, d = rows.d;

@@ -3,7 +3,7 @@
 //
 // A thread keeps R rows in registers (rows threadIdx.x + BLOCK * r of the block's span) and all
 // lanes read the same centre from shared memory. Centres are taken in groups of G: only a group's
-// minimum goes to the podium, and the winning group is read again to see which member it was. At
+// minimum goes to the top two, and the winning group is read again to see which member it was. At
 // d = 3 that costs 4.7 instructions a centre instead of 8.
 #include "relabel.cuh"
 #include "search.cuh"
@@ -28,9 +28,9 @@ DEVICE float floor_of(const float (&x)[D], const Record& centre) {
   return sum;
 }
 
-// Offers centres [first, first + count), which are in `tile`, to each row's podium.
+// Offers centres [first, first + count), which are in `tile`, to each row's top two.
 DEVICE void scan(const Record* tile, int first, int count, const float (&x)[R][D],
-                 Podium (&podiums)[R]) {
+                 TopTwo (&tops)[R]) {
   UNROLL_2 for (int group = 0; group < count; group += G) {
     float lowest[R];
     UNROLL for (int member = 0; member < G; member++) {
@@ -40,27 +40,27 @@ DEVICE void scan(const Record* tile, int first, int count, const float (&x)[R][D
         lowest[r] = member ? least(lowest[r], floor) : floor;
       }
     }
-    UNROLL for (int r = 0; r < R; r++) podiums[r].offer(lowest[r], first + group);
+    UNROLL for (int r = 0; r < R; r++) tops[r].offer(lowest[r], first + group);
   }
   if constexpr (G > 1) {
     UNROLL for (int r = 0; r < R; r++) {
-      const int group = podiums[r].index;
+      const int group = tops[r].index;
       if (group < first) continue;
-      Podium members;
+      TopTwo members;
       UNROLL_2 for (int i = 0; i < G; i++) {
         // Groups start in the same banks, so each lane begins with a different member.
         const int centre = group + (i + threadIdx.x) % G;
         const Record record = tile[centre - first];
         members.offer(floor_of(x[r], record), centre);
       }
-      podiums[r].index = members.index;
-      podiums[r].second = least(podiums[r].second, members.second);
+      tops[r].index = members.index;
+      tops[r].second = least(tops[r].second, members.second);
     }
   }
 }
 
 // The warp measures the centres whose floors are not above the row's ceiling.
-DEVICE int decide(const Rows& rows, const Centres& centres, i64 row, float ceiling) {
+DEVICE int decide(const FramedRows& rows, const Centres& centres, i64 row, float ceiling) {
   Float4 some;
   with_reader<false>(rows, [&](auto read) { some = read(row, 4 * (lane_id() % 4)); });
   float x[D];
@@ -74,10 +74,11 @@ DEVICE int decide(const Rows& rows, const Centres& centres, i64 row, float ceili
 }
 
 // Shared memory: `held` centres, SPAN labels, then a Sorting for SPAN rows.
-KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledgers, i64 held) {
+KERNEL(BLOCK, BLOCK == 256 ? 2 : 3)
+narrow(FramedRows rows, Centres batch, Labelling labellings, i64 held) {
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
-  const Ledger ledger = of_this_run(ledgers, rows.d);
+  const Labelling labelling = of_this_run(labellings, rows.d);
   Record* tile = (Record*)shared_memory();
   int* proposed = (int*)(tile + held);
   Sorting& sorting = *(Sorting*)(proposed + SPAN);
@@ -92,7 +93,7 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
         read_row(read, start + lesser((int)threadIdx.x + BLOCK * r, count - 1), x[r]);
     });
 
-    Podium podiums[R];
+    TopTwo tops[R];
     ROLLED for (int first = 0; first < centres.padded; first += held) {
       const int some = lesser(centres.padded - first, held);
       __syncthreads();
@@ -103,7 +104,7 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
         __syncthreads();
       }
       loaded = centres.padded <= held;
-      scan(tile, first, some, x, podiums);
+      scan(tile, first, some, x, tops);
     }
 
     bool doubts = false;
@@ -111,9 +112,9 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
       const int i = threadIdx.x + BLOCK * r;
       float norm = 0;
       UNROLL for (int f = 0; f < D; f++) norm = fmaf(x[r][f], x[r][f], norm);
-      const float ceiling = single_ceiling(centres, podiums[r], norm);
-      const bool unsure = podiums[r].second <= ceiling && i < count;
-      proposed[i] = unsure ? UNDECIDED : podiums[r].index;
+      const float ceiling = single_ceiling(centres, tops[r], norm);
+      const bool unsure = tops[r].second <= ceiling && i < count;
+      proposed[i] = unsure ? UNDECIDED : tops[r].index;
       if (unsure) ceilings[i] = ceiling;
       doubts |= unsure;
     }
@@ -129,6 +130,6 @@ KERNEL(BLOCK, BLOCK == 256 ? 2 : 3) narrow(Rows rows, Centres batch, Ledger ledg
       }
     }
     __syncthreads();
-    relabel<(D > 8 ? 1 : 4)>(rows, ledger, start, count, proposed, sorting);
+    relabel<(D > 8 ? 1 : 4)>(rows, labelling, start, count, proposed, sorting);
   }
 }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.cuda.frame import Rows
+from gpukmeans.backends.cuda.frame import FramedRows
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ _DRAW_SHARED = 32 * 8
 
 class CudaPotentials:
     def __init__(
-        self, backend: "CudaBackend", rows: Rows, weights: Array | None, first: Array
+        self, backend: "CudaBackend", rows: FramedRows, weights: Array | None, first: Array
     ) -> None:
-        self._gpu, self._tallies = backend.gpu, backend.tallies
+        self._gpu, self._reducer = backend.gpu, backend.reducer
         self._rows = rows
         self._weights = weights
         self._current = None
@@ -44,7 +44,7 @@ class CudaPotentials:
         lanes = lanes_for(rows.d)
         grid = totals.size, blocks_for(rows.n * lanes, 4 * THREADS)
         arrays = self._weights, self._candidates, self._current, self._tried, totals
-        self._tallies.launch(TRY_ROWS, grid, rows, *arrays, totals.shape[1], lanes)
+        self._reducer.launch(TRY_ROWS, grid, rows, *arrays, totals.shape[1], lanes)
         return totals
 
     def choose(self, trial: Array) -> Array:

@@ -3,7 +3,7 @@
 
 constexpr double SINGLE_LIMIT = 0x1p48;  // so that no sum of squares reaches NEVER
 
-KERNEL(THREADS) prepare_singles(Rows rows, Centres batch) {
+KERNEL(THREADS) prepare_singles(FramedRows rows, Centres batch) {
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
   for (i64 j = worker() / 32; j < centres.padded; j += workers() / 32) {

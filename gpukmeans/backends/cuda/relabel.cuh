@@ -6,7 +6,7 @@
 // those. Terms are cut into limbs (exact.py), so no addition rounds and their order is free.
 #include "rows.cuh"
 
-struct Ledger {
+struct Labelling {
   int* labels;             // of the first run; -1 before a row has one
   i64 stride;              // from one run's labels to the next
   const double* weights;   // null means all 1
@@ -28,10 +28,10 @@ struct Sorting {
   DEVICE u16* entries() { return (u16*)(this + 1); }  // 2 * row, plus 1 if it is leaving
 };
 
-DEVICE Ledger of_this_run(Ledger ledger, i64 d) {
-  ledger.labels += blockIdx.x * ledger.stride;
-  if (ledger.change) ledger.change += blockIdx.x * ledger.limbs * ledger.k * (d + 1);
-  return ledger;
+DEVICE Labelling of_this_run(Labelling labelling, i64 d) {
+  labelling.labels += blockIdx.x * labelling.stride;
+  if (labelling.change) labelling.change += blockIdx.x * labelling.limbs * labelling.k * (d + 1);
+  return labelling;
 }
 
 // A counting sort. Bins claim their places in any order, which spares a prefix sum.
@@ -71,7 +71,7 @@ DEVICE int sort_entries(Sorting& sorting, const int* old, const int* proposed, i
 
 // One column's sum over consecutive entries of one cluster, for LIMBS_AT_ONCE limbs from `first`.
 struct RunningSum {
-  const Ledger& ledger;
+  const Labelling& labelling;
   int columns, column, first;
   int cluster = -1;
   double sums[LIMBS_AT_ONCE] = {};
@@ -80,20 +80,22 @@ struct RunningSum {
     if (label != cluster) flush();
     cluster = label;
     auto cut = [&](int limb) {
-      const double rounder = ledger.rounders[limb], piece = (term + rounder) - rounder;
+      const double rounder = labelling.rounders[limb], piece = (term + rounder) - rounder;
       term -= piece;
       return piece;
     };
     ROLLED for (int limb = 0; limb < first; limb++) cut(limb);
     UNROLL for (int l = 0; l < LIMBS_AT_ONCE; l++) {
-      if (first + l < ledger.limbs) sums[l] += cut(first + l);
+      if (first + l < labelling.limbs) sums[l] += cut(first + l);
     }
   }
 
   DEVICE void flush() {
     UNROLL for (int l = 0; l < LIMBS_AT_ONCE; l++) {
       if (sums[l] == 0) continue;
-      atomicAdd(ledger.change + ((first + l) * ledger.k + cluster) * columns + column, sums[l]);
+      const i64 cell = ((first + l) * labelling.k + cluster) * columns + column;
+      // A broken search must fail its self-check, and not bring the device down.
+      if ((u32)cluster < labelling.k) atomicAdd(labelling.change + cell, sums[l]);
       sums[l] = 0;
     }
   }
@@ -103,10 +105,10 @@ struct RunningSum {
 // There must be a barrier between writing `proposed` and the call, and one before reusing it.
 // A thread reads AHEAD labels at once, which hides their latency if it has the registers.
 template <int AHEAD>
-DEVICE void relabel(const Rows& rows, const Ledger& ledger, i64 first, int count,
+DEVICE void relabel(const FramedRows& rows, const Labelling& labelling, i64 first, int count,
                     const int* proposed, Sorting& sorting) {
-  int* labels = ledger.labels + first;
-  if (!ledger.change) {
+  int* labels = labelling.labels + first;
+  if (!labelling.change) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) labels[i] = proposed[i];
     return;
   }
@@ -122,8 +124,8 @@ DEVICE void relabel(const Rows& rows, const Ledger& ledger, i64 first, int count
   for (int item = threadIdx.x; item < items; item += blockDim.x) {
     const int column = item % columns, begin = item / columns * stretch;
     const int end = lesser(begin + stretch, total);
-    ROLLED for (int limb = 0; limb < ledger.limbs; limb += LIMBS_AT_ONCE) {
-      RunningSum sum{ledger, columns, column, limb};
+    ROLLED for (int limb = 0; limb < labelling.limbs; limb += LIMBS_AT_ONCE) {
+      RunningSum sum{labelling, columns, column, limb};
       ROLLED for (int at = begin; at < end; at += LOADS_AT_ONCE) {
         int entry[LOADS_AT_ONCE], label[LOADS_AT_ONCE];
         double weight[LOADS_AT_ONCE], value[LOADS_AT_ONCE];
@@ -131,7 +133,7 @@ DEVICE void relabel(const Rows& rows, const Ledger& ledger, i64 first, int count
           entry[j] = entries[lesser(at + j, end - 1)];
           const int i = entry[j] >> 1;
           label[j] = entry[j] & 1 ? labels[i] : proposed[i];
-          weight[j] = ledger.weights ? ledger.weights[first + i] : 1;
+          weight[j] = labelling.weights ? labelling.weights[first + i] : 1;
         }
         with_type(rows, [&](auto* data) {
           UNROLL for (int j = 0; j < LOADS_AT_ONCE; j++)

@@ -7,7 +7,7 @@
 enum Kind { UINT8, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
 
 // C-ordered rows. Filters work in a *frame*, (row - origin) * scale, where they fit any float type.
-struct Rows {
+struct FramedRows {
   const void* data;    // 16-byte aligned if d is a multiple of 4
   const void* origin;  // double for FLOAT64 rows, else float; zero-padded to a multiple of 32
   i64 n;
@@ -37,7 +37,7 @@ DEVICE double as_double(T value) {
 
 // Calls `use(data)` with the pointer in its real type.
 template <class Use>
-DEVICE void with_type(const Rows& rows, Use use) {
+DEVICE void with_type(const FramedRows& rows, Use use) {
   switch ((int)rows.kind) {
     case UINT8:
       use((const u8*)rows.data);
@@ -56,7 +56,7 @@ DEVICE void with_type(const Rows& rows, Use use) {
   }
 }
 
-DEVICE double origin_at(const Rows& rows, int feature) {
+DEVICE double origin_at(const FramedRows& rows, int feature) {
   return rows.kind == FLOAT64 ? ((const double*)rows.origin)[feature]
                               : widen(((const float*)rows.origin)[feature]);
 }
@@ -71,7 +71,7 @@ struct FrameReader {
   int d;
   Real twice_scale;
 
-  DEVICE FrameReader(const Rows& rows, const T* data)
+  DEVICE FrameReader(const FramedRows& rows, const T* data)
       : data(data), origin((const Real*)rows.origin), d(rows.d), twice_scale(2 * rows.scale) {}
 
   DEVICE Float4 operator()(i64 row, int feature) const {
@@ -93,14 +93,14 @@ struct FrameReader {
 };
 
 template <bool PACKED, class T>
-DEVICE FrameReader<T, PACKED> frame_reader(const Rows& rows, const T* data) {
+DEVICE FrameReader<T, PACKED> frame_reader(const FramedRows& rows, const T* data) {
   return {rows, data};
 }
 
 // Calls `use(read)` with the reader for these rows. The branches stay outside of `use`, so that
 // its loads are in flight together.
 template <bool MAY_PACK = true, class Use>
-DEVICE void with_reader(const Rows& rows, Use use) {
+DEVICE void with_reader(const FramedRows& rows, Use use) {
   with_type(rows, [&](auto* data) {
     if constexpr (MAY_PACK) {
       if (rows.d % 4 == 0) return use(frame_reader<true>(rows, data));

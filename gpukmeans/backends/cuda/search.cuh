@@ -32,7 +32,7 @@ DEVICE Centres of_this_run(Centres centres, i64 d) {
 }
 
 // The two lowest floors of some centres, and whose the lowest is.
-struct Podium {
+struct TopTwo {
   float best = infinity();
   float second = infinity();
   int index = 0;
@@ -42,7 +42,7 @@ struct Podium {
     if (floor < best) index = centre;
     best = least(best, floor);
   }
-  DEVICE void merge(const Podium& other) {
+  DEVICE void merge(const TopTwo& other) {
     offer(other.best, other.index);
     second = least(second, other.second);
   }
@@ -51,9 +51,9 @@ struct Podium {
 // Rounding the row, the centre and d fused multiply-adds moves a float32 score by less than
 // error * (|c|^2 + |x|^2 / 2). Sums start error * |c|^2 low, which makes them floors but for the
 // row's share. That is the same for all centres, so the ceiling takes it, twice.
-DEVICE float single_ceiling(const Centres& centres, const Podium& podium, float squared_norm) {
+DEVICE float single_ceiling(const Centres& centres, const TopTwo& top, float squared_norm) {
   const float slack = fmaf(centres.error, squared_norm, centres.tiny);
-  return podium.best + (centres.widths[podium.index] + slack);
+  return top.best + (centres.widths[top.index] + slack);
 }
 
 // The nearest of some centres by the deciding distance; the lowest index among equals.
@@ -65,7 +65,7 @@ struct Nearest {
     if (other < distance || (other == distance && centre < index)) distance = other, index = centre;
   }
 
-  DEVICE void measure(const Rows& rows, i64 row, const double* exact, int centre) {
+  DEVICE void measure(const FramedRows& rows, i64 row, const double* exact, int centre) {
     const int d = rows.d;
     const double* point = exact + (i64)centre * d;
     double total = 0;
@@ -90,7 +90,7 @@ struct Nearest {
 
 // Feature `f` of a centre in the frame, pulled into [-limit, limit]. The rows lie inside that box,
 // so pulling brings the centre closer to each: its floors hold, but it has no ceiling.
-DEVICE double framed_centre(const Rows& rows, const double* centre, int f, double limit,
+DEVICE double framed_centre(const FramedRows& rows, const double* centre, int f, double limit,
                             bool& pulled) {
   if (f >= rows.d) return 0;
   const double value = (centre[f] - origin_at(rows, f)) * rows.scale;

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.arrays import Array, padded
-from gpukmeans.backends.cuda.frame import Frame, Rows
+from gpukmeans.backends.cuda.frame import Frame, FramedRows
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 
 PREPARE = Kernel("prepare.cu", "prepare_singles")
@@ -33,7 +33,7 @@ class Centres(NamedTuple):
     tiny: np.float32
 
 
-class Ledger(NamedTuple):
+class Labelling(NamedTuple):
     """Where labels go, and the change to the sums. See relabel.cuh."""
 
     labels: Array
@@ -44,14 +44,14 @@ class Ledger(NamedTuple):
     limbs: int = 0
     k: int = 0
 
-    def from_row(self, row: int) -> "Ledger":
+    def from_row(self, row: int) -> "Labelling":
         if row == 0:
             return self
         weights = None if self.weights is None else self.weights[row:]
         return self._replace(labels=self.labels.reshape(-1)[row:], weights=weights)
 
 
-class Choice(NamedTuple):
+class RowSubset(NamedTuple):
     rows: Array | None = None
     counts: Array | None = None
 
@@ -99,7 +99,7 @@ class Search(ABC):
         self._singles = gpu.empty((runs, padded(k, tile), pitch), np.float32)
         self._widths = gpu.empty(self._singles.shape[:2], np.float32)
 
-    def prepare(self, rows: Rows, exact: Array, active: Array | None) -> Centres:
+    def prepare(self, rows: FramedRows, exact: Array, active: Array | None) -> Centres:
         """The centres in the frame of `rows`."""
         _, padded, pitch = self._singles.shape
         # d + 4 roundings, and a margin for those of the ceiling and of the deciding distance.
@@ -111,7 +111,7 @@ class Search(ABC):
         return centres
 
     @abstractmethod
-    def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
+    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
         """Queue the kernels that give `rows` their labels, and record the change to the sums."""
 
 
@@ -122,12 +122,12 @@ class NarrowSearch(Search):
         self._threads = shape.threads
         self._span = shape.threads * shape.rows
 
-    def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
+    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
         record_bytes = 4 * centres.pitch
         held = min(centres.padded, _NARROW_TILE_BYTES // record_bytes // 8 * 8)
         shared = held * record_bytes + 4 * self._span + sorting_bytes(self._span)
         grid = self.runs, blocks_for(rows.n, self._span)
-        args = rows, centres, ledger, held
+        args = rows, centres, labelling, held
         self.gpu.launch(self._kernel, grid, *args, threads=self._threads, shared=shared)
 
 
@@ -135,14 +135,19 @@ class TiledSearch(Search):
     def __init__(self, gpu: Gpu, frame: Frame, runs: int, k: int, d: int) -> None:
         super().__init__(gpu, frame, runs, k, _TILE_CENTRES, padded(d, 32) + 4)
 
-    def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
+    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
         # Long spans save atomics, but with many centres an even load matters more.
         span = span_for(self.gpu, self.runs * rows.n, 2048 if centres.k <= 256 else 256)
-        self.relabel_chosen(rows, centres, ledger, Choice(), span)
+        self.relabel_chosen(rows, centres, labelling, RowSubset(), span)
 
     def relabel_chosen(
-        self, rows: Rows, centres: Centres, ledger: Ledger, choice: Choice, span: int = _TILE_ROWS
+        self,
+        rows: FramedRows,
+        centres: Centres,
+        labelling: Labelling,
+        subset: RowSubset,
+        span: int = _TILE_ROWS,
     ) -> None:
         shared = 4 * span + max(_TILES_BYTES, sorting_bytes(span))
         grid = self.runs, blocks_for(rows.n, span)
-        self.gpu.launch(TILED, grid, rows, centres, ledger, choice, span, shared=shared)
+        self.gpu.launch(TILED, grid, rows, centres, labelling, subset, span, shared=shared)

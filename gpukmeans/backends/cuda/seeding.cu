@@ -1,12 +1,12 @@
 // The `Potentials` of k-means++. blockIdx.x is run * trials + trial, except in `choose`.
 #include "rows.cuh"
-#include "tally.cuh"
+#include "reduce.cuh"
 
 // The potentials that would remain if a candidate row were chosen, and their total.
 // Null `current` means that no row has been chosen yet.
 KERNEL(THREADS, 4)
-try_rows(Rows rows, const double* weights, const i64* candidates, const double* current,
-         double* tried, double* totals, i64 trials, i64 lanes, Tally tally) {
+try_rows(FramedRows rows, const double* weights, const i64* candidates, const double* current,
+         double* tried, double* totals, i64 trials, i64 lanes, Reduction reduction) {
   const int group = lanes;
   const i64 step = workers() / group, candidate = candidates[blockIdx.x];
   const i64 before = blockIdx.x / (u32)trials * rows.n;
@@ -23,8 +23,8 @@ try_rows(Rows rows, const double* weights, const i64* candidates, const double* 
       sum += potential;
     }
   });
-  Wide total[1] = {{sum}};
-  if (run_totals(total, tally)) totals[blockIdx.x] = total[0].rounded();
+  DoubleDouble total[1] = {{sum}};
+  if (run_totals(total, reduction)) totals[blockIdx.x] = total[0].rounded();
 }
 
 constexpr int WAYS = 32;

@@ -6,14 +6,14 @@ import numpy as np
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for
-from gpukmeans.backends.cuda.search import Ledger
+from gpukmeans.backends.cuda.search import Labelling
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Step
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.block import CudaBlock
 
-SETTLE = Kernel("update.cu", "settle")
+APPLY_CHANGE = Kernel("update.cu", "apply_change")
 
 
 class CudaBlockState:
@@ -27,17 +27,19 @@ class CudaBlockState:
         self.labels = gpu.cupy.full((runs, block.n_rows), -1, dtype=np.int32)
         change = gpu.zeros(self._sums.shape, np.float64)
         rounders = gpu.adopt(np.array(limb_split.rounders))
-        self._ledger = Ledger(self.labels, block.n_rows, block.weights, change, rounders, limbs, k)
+        self._labelling = Labelling(
+            self.labels, block.n_rows, block.weights, change, rounders, limbs, k
+        )
 
     def step(self, centres: Array, active: Array) -> Step:
         block, gpu = self._block, self._block.gpu
         centres, active = gpu.dense(centres, np.float64), gpu.dense(active, np.bool_)
         # Idle kernels return at once, but streamed rows would still cross the bus.
         if block.store.is_resident or block.backend.to_host(active).any():
-            block.relabel(centres, active, self._ledger)
+            block.relabel(centres, active, self._labelling)
         runs, k, d = centres.shape
         gain = gpu.empty(runs, np.float64)
-        arrays = self._sums, self._ledger.change, centres, active, self._stepped, gain
+        arrays = self._sums, self._labelling.change, centres, active, self._stepped, gain
         grid = runs, blocks_for(k, THREADS // 32)
-        block.backend.tallies.launch(SETTLE, grid, *arrays, self._ledger.limbs, k, d)
+        block.backend.reducer.launch(APPLY_CHANGE, grid, *arrays, self._labelling.limbs, k, d)
         return Step(self._sums, gain)

@@ -47,7 +47,7 @@ class RowStore:
         self._borrowed = not self._on_host and self._is_readable(self._source)
         self._kept = self._source if self._borrowed else None
         self._rows_to_keep = self.shape[0] if self._borrowed else self._rows_that_fit()
-        self._conveyor: Conveyor | None = None
+        self._uploader: Uploader | None = None
 
     @property
     def is_resident(self) -> bool:
@@ -80,7 +80,7 @@ class RowStore:
         """Use less device memory from now on, if that is possible."""
         if self._borrowed or (not self._rows_to_keep and self._piece_rows == 1):
             return False
-        self._kept = self._conveyor = None
+        self._kept = self._uploader = None
         self._rows_to_keep //= 2
         if self._rows_to_keep < 2 * self._piece_rows:
             self._piece_rows = max(1, min(self._piece_rows, self.shape[0]) // 2)
@@ -94,8 +94,8 @@ class RowStore:
         n = self.shape[0]
         if n <= self._piece_rows:
             return n
-        room = 0.9 * self._gpu.free_bytes() - _OTHER_BYTES_A_ROW * n - 2 * self.piece_bytes
-        return min(n, max(0, int(room) // self._row_bytes))
+        free = 0.9 * self._gpu.free_bytes() - _OTHER_BYTES_A_ROW * n - 2 * self.piece_bytes
+        return min(n, max(0, int(free) // self._row_bytes))
 
     def _nearest_copy(self) -> Array:
         return self._load() if self.is_resident else self._source
@@ -108,7 +108,7 @@ class RowStore:
                 kept = self._gpu.empty((self._rows_to_keep, self.shape[1]), self._stored)
                 for rows, piece in self._pieces(0, self._rows_to_keep):
                     kept[rows] = piece
-                self._kept, self._conveyor = kept, None
+                self._kept, self._uploader = kept, None
         return self._kept
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[slice, Array]]:
@@ -117,10 +117,10 @@ class RowStore:
             if not self._on_host:
                 yield rows, self._convert(self._source[rows])
                 continue
-            if self._conveyor is None:
+            if self._uploader is None:
                 shape = self._piece_rows, self.shape[1]
-                self._conveyor = Conveyor(self._gpu, shape, self._stored)
-            yield rows, self._conveyor.carry(self._source[rows])
+                self._uploader = Uploader(self._gpu, shape, self._stored)
+            yield rows, self._uploader.upload(self._source[rows])
 
     def _convert(self, rows: Array) -> Array:
         if arrays.on_gpu(rows):
@@ -134,31 +134,31 @@ class RowStore:
         return rows.astype(self.dtype, copy=False)
 
 
-class Conveyor:
+class Uploader:
     """Two pinned buffers and two on the device: the host fills one while the other is in use."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, int], dtype: np.dtype) -> None:
         self._cuda = gpu.cupy.cuda
         self._stream = self._cuda.Stream(non_blocking=True)
-        self._trays = [_Tray(gpu, shape, dtype) for _ in range(2)]
+        self._buffers = [_Buffer(gpu, shape, dtype) for _ in range(2)]
 
-    def carry(self, rows: np.ndarray) -> Array:
+    def upload(self, rows: np.ndarray) -> Array:
         """`rows` on the device, for work that is queued on the current stream before the next
         call."""
-        self._trays.reverse()
-        tray, other = self._trays
+        self._buffers.reverse()
+        buffer, other = self._buffers
         work = self._cuda.get_current_stream()
         other.used.record(work)
-        tray.arrived.synchronize()
-        host, device = tray.host[: len(rows)], tray.device[: len(rows)]
+        buffer.arrived.synchronize()
+        host, device = buffer.host[: len(rows)], buffer.device[: len(rows)]
         # One thread copies more slowly than the bus carries.
         Plan.of(len(rows), host[0].nbytes / 4).run(
             lambda _, start, stop: np.copyto(host[start:stop], rows[start:stop], casting="unsafe")
         )
-        self._stream.wait_event(tray.used)
+        self._stream.wait_event(buffer.used)
         device.set(host, stream=self._stream)
-        tray.arrived.record(self._stream)
-        work.wait_event(tray.arrived)
+        buffer.arrived.record(self._stream)
+        work.wait_event(buffer.arrived)
         return device
 
     def __del__(self) -> None:
@@ -167,7 +167,7 @@ class Conveyor:
             self._stream.synchronize()
 
 
-class _Tray:
+class _Buffer:
     def __init__(self, gpu: Gpu, shape: tuple[int, int], dtype: np.dtype) -> None:
         cuda = gpu.cupy.cuda
         self.device = gpu.empty(shape, dtype)

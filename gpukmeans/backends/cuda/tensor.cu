@@ -165,7 +165,7 @@ propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts,
   for (int first = blockIdx.y * tile_rows; first < n; first += gridDim.y * tile_rows) {
     // A floor's last four bits give way to its place in the tile, so a minimum carries its index.
     // `index` is the tile until the end.
-    Podium own[8];
+    TopTwo own[8];
     auto row_id = [&](int i) { return lesser(first + i, n - 1); };
     pipeline.run(row_id, [&](int tile, Floors& floors) {
       UNROLL for (int r = 0; r < 8; r++) {
@@ -179,18 +179,18 @@ propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts,
       }
     });
 
-    Podium* podiums = (Podium*)pipeline.row_lines;
+    TopTwo* tops = (TopTwo*)pipeline.row_lines;
     const int pitch = tile_rows + 8, own_class = pipeline.warp_centre / SIDE * 4 + lane_id() % 4;
     __syncthreads();
     UNROLL for (int r = 0; r < 8; r++) {
       const int place = __float_as_uint(own[r].best) & 15;
       own[r].index = pipeline.first_centre(own[r].index) + centre_offset(place);
-      podiums[own_class * pitch + pipeline.own_row(r)] = own[r];
+      tops[own_class * pitch + pipeline.own_row(r)] = own[r];
     }
     __syncthreads();
     for (int i = threadIdx.x; i < tile_rows && first + i < n; i += blockDim.x) {
-      Podium all;
-      ROLLED for (int c = 0; c < 4 * across; c++) all.merge(podiums[c * pitch + i]);
+      TopTwo all;
+      ROLLED for (int c = 0; c < 4 * across; c++) all.merge(tops[c * pitch + i]);
       const int row = first + i;
       const float size = rows.sizes[row], blur = ((const Terms*)centres.terms)[all.index].blur;
       const float slack = size * (2 * blur + centres.noise * size) + batch.tiny;

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.arrays import Array, padded, slabs
-from gpukmeans.backends.cuda.frame import Frame, Rows
+from gpukmeans.backends.cuda.frame import Frame, FramedRows
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, lanes_for
 from gpukmeans.backends.cuda.search import (
     Centres,
-    Choice,
-    Ledger,
+    Labelling,
+    RowSubset,
     TiledSearch,
     sorting_bytes,
     span_for,
@@ -60,7 +60,7 @@ class HalfRows(NamedTuple):
     def part(self, rows: slice) -> "HalfRows":
         return HalfRows(self.values[rows], self.sizes[rows], rows.stop - rows.start, self.pitch)
 
-    def fill(self, gpu: Gpu, rows: Rows) -> "HalfRows":
+    def fill(self, gpu: Gpu, rows: FramedRows) -> "HalfRows":
         halves, lanes = self._replace(n=rows.n), lanes_for(rows.d)
         gpu.launch(HALVE_ROWS, (1, blocks_for(rows.n * lanes, THREADS)), rows, halves, lanes)
         return halves
@@ -86,7 +86,7 @@ class Doubts(NamedTuple):
     leftovers: Array
 
 
-class Layout(NamedTuple):
+class WarpGrid(NamedTuple):
     """How a block's warps, of 64 rows by 64 centres each, are laid out."""
 
     down: int
@@ -95,7 +95,7 @@ class Layout(NamedTuple):
     """Whether the rows stay in shared memory while the centres pass."""
 
     @classmethod
-    def choose(cls, gpu: Gpu, k: int, d: int) -> "Layout":
+    def choose(cls, gpu: Gpu, k: int, d: int) -> "WarpGrid":
         if k <= _SIDE:
             return cls(4, 1, False)
         # Two blocks on a processor take turns at the tensor cores and at tracking minima.
@@ -130,8 +130,8 @@ class TensorSearch(TiledSearch):
         self._slab_rows = slab_rows
         self._kept = kept
         self._scratch = None if kept else HalfRows.allocate(gpu, slab_rows, d)
-        self._layout = Layout.choose(gpu, k, d)
-        padded_k = padded(k, _SIDE * self._layout.across)
+        self._warps = WarpGrid.choose(gpu, k, d)
+        padded_k = padded(k, _SIDE * self._warps.across)
         self._centres = HalfCentres(
             values=gpu.empty((runs, padded_k, padded(d, _SLICE)), np.uint16),
             terms=gpu.empty((runs, padded_k, 2), np.float32),
@@ -154,14 +154,14 @@ class TensorSearch(TiledSearch):
             leftovers=gpu.empty((runs, slab_rows), np.int32),
         )
 
-    def prepare(self, rows: Rows, exact: Array, active: Array | None) -> Centres:
+    def prepare(self, rows: FramedRows, exact: Array, active: Array | None) -> Centres:
         centres = super().prepare(rows, exact, active)
         halves = self._centres
         grid = self.runs, blocks_for(halves.padded, THREADS // 32)
         self.gpu.launch(HALVE_CENTRES, grid, rows, centres, halves, halves.values.shape[2])
         return centres
 
-    def relabel(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
+    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
         for slab in slabs(rows.n, self._slab_rows):
             some = rows.part(slab)
             if self._scratch:
@@ -169,16 +169,16 @@ class TensorSearch(TiledSearch):
             else:
                 assert self._kept
                 halves = self._kept.part(slab)
-            if ledger.change is None:
-                self._label(some, halves, centres, ledger.from_row(slab.start))
+            if labelling.change is None:
+                self._label(some, halves, centres, labelling.from_row(slab.start))
             else:
-                self._label(some, halves, centres, Ledger(self._proposed, some.n))
-                self._move(some, centres, ledger.from_row(slab.start))
+                self._label(some, halves, centres, Labelling(self._proposed, some.n))
+                self._move(some, centres, labelling.from_row(slab.start))
 
-    def _label(self, rows: Rows, halves: HalfRows, centres: Centres, out: Ledger) -> None:
+    def _label(self, rows: FramedRows, halves: HalfRows, centres: Centres, out: Labelling) -> None:
         gpu, doubts = self.gpu, self.doubts
-        down, across, held = self._layout
-        block = {"threads": 32 * down * across, "shared": self._layout.shared_bytes(rows.d)}
+        down, across, held = self._warps
+        block = {"threads": 32 * down * across, "shared": self._warps.shared_bytes(rows.d)}
         inputs = halves, centres, self._centres, doubts
         self._counts.fill(0)
         grid = self.runs, blocks_for(rows.n, _SIDE * down)
@@ -187,10 +187,10 @@ class TensorSearch(TiledSearch):
         gpu.launch(SHORTLIST, grid, *inputs, across, held, **block)
         grid = self.runs, blocks_for(4 * doubts.capacity, THREADS)
         gpu.launch(DECIDE_DOUBTS, grid, rows, centres, doubts, out.labels, out.stride)
-        self.relabel_chosen(rows, centres, out, Choice(doubts.leftovers, doubts.leftover_counts))
+        self.relabel_chosen(rows, centres, out, RowSubset(doubts.leftovers, doubts.leftover_counts))
 
-    def _move(self, rows: Rows, centres: Centres, ledger: Ledger) -> None:
+    def _move(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
         span = span_for(self.gpu, 2 * self.runs * rows.n, 8192)
         grid = self.runs, blocks_for(rows.n, span)
-        args = rows, ledger, centres.active, self._proposed, span
+        args = rows, labelling, centres.active, self._proposed, span
         self.gpu.launch(MOVE_ROWS, grid, *args, threads=_MOVE_THREADS, shared=sorting_bytes(span))

@@ -2,7 +2,7 @@
 //
 // A block multiplies 128 rows by 64 centres, 32 features at a time, through shared memory. Warp w
 // has rows 16 w to 16 w + 15, its halves taking every other one. Lane l of a half has the centres
-// whose index is l modulo 16, its *class*: 8 rows by 4 centres in registers. A podium for each
+// whose index is l modulo 16, its *class*: 8 rows by 4 centres in registers. A top two for each
 // class tells which few centres a doubtful row has to measure.
 #include "relabel.cuh"
 #include "search.cuh"
@@ -16,16 +16,16 @@ struct Tiles {
   Float4 rows[TILE_ROWS][PACKS + 1];
   Float4 centres[TILE_CENTRES][PACKS + 1];
 };
-typedef Podium Podiums[TILE_ROWS][CLASSES + 1];
-static_assert(sizeof(Podiums) <= sizeof(Tiles), "podiums take the place of the tiles");
+typedef TopTwo TopTwos[TILE_ROWS][CLASSES + 1];
+static_assert(sizeof(TopTwos) <= sizeof(Tiles), "tops take the place of the tiles");
 
 // Which rows to search: all, or those that the tensor-core filter left over.
-struct Choice {
+struct RowSubset {
   const int* rows;    // (runs, n); null means all
   const int* counts;  // (runs,)
 };
 
-// Rows [first, first + count) of a choice. Asking past the end gives the last.
+// Rows [first, first + count) of a subset. Asking past the end gives the last.
 struct Window {
   const int* chosen;
   i64 first;
@@ -41,7 +41,7 @@ DEVICE float dot(const Float4& a, const Float4& b, float sum) {
   return sum;
 }
 
-DEVICE void stage_rows(Tiles& tiles, const Rows& rows, const Window& window, int feature) {
+DEVICE void stage_rows(Tiles& tiles, const FramedRows& rows, const Window& window, int feature) {
   constexpr int STEP = THREADS / PACKS;
   const int row = threadIdx.x / PACKS, pack = threadIdx.x % PACKS;
   with_reader(rows, [&](auto read) {
@@ -63,12 +63,13 @@ DEVICE void stage_centres(Tiles& tiles, const float* from, int pitch) {
   }
 }
 
-// Fills `podiums` for a tile of rows, and returns |x|^2 of row 16 * warp + lane % 16.
-DEVICE float filter(const Rows& rows, const Centres& centres, const Window& window, u8* shared) {
+// Fills `tops` for a tile of rows, and returns |x|^2 of row 16 * warp + lane % 16.
+DEVICE float filter(const FramedRows& rows, const Centres& centres, const Window& window,
+                    u8* shared) {
   Tiles& tiles = *(Tiles*)shared;
   const int own_class = threadIdx.x % CLASSES, warp_row = threadIdx.x / 32 * 16;
   const int own_row = warp_row + lane_id() / CLASSES, d = rows.d, pitch = centres.pitch;
-  Podium own[OWN_ROWS];
+  TopTwo own[OWN_ROWS];
   float norm = 0;
   ROLLED for (int first = 0; first < centres.padded; first += TILE_CENTRES) {
     const float* records = centres.singles + (i64)first * pitch;
@@ -105,17 +106,17 @@ DEVICE float filter(const Rows& rows, const Centres& centres, const Window& wind
   }
   __syncthreads();
   UNROLL for (int r = 0; r < OWN_ROWS; r++)
-    (*(Podiums*)shared)[own_row + 2 * r][own_class] = own[r];
+    (*(TopTwos*)shared)[own_row + 2 * r][own_class] = own[r];
   __syncthreads();
   return norm;
 }
 
 // The warp measures each class's best if it is not above the ceiling, and a whole class if its
 // second is not either.
-DEVICE int decide(const Rows& rows, const Centres& centres, i64 row, const Podium* classes,
+DEVICE int decide(const FramedRows& rows, const Centres& centres, i64 row, const TopTwo* classes,
                   float ceiling) {
   const int k = centres.k;
-  const Podium own = classes[lane_id() % CLASSES];
+  const TopTwo own = classes[lane_id() % CLASSES];
   u32 whole = __ballot_sync(WHOLE_WARP, lane_id() < CLASSES && own.second <= ceiling);
   int j = lane_id() < CLASSES && own.best <= ceiling ? own.index : k, step = k;
   Nearest nearest;
@@ -127,16 +128,17 @@ DEVICE int decide(const Rows& rows, const Centres& centres, i64 row, const Podiu
   }
 }
 
-// Shared memory: `span` labels, then Tiles, whose place Podiums and a Sorting take in turn.
-KERNEL(THREADS, 2) tiled(Rows rows, Centres batch, Ledger ledgers, Choice choice, i64 span) {
+// Shared memory: `span` labels, then Tiles, whose place TopTwos and a Sorting take in turn.
+KERNEL(THREADS, 2)
+tiled(FramedRows rows, Centres batch, Labelling labellings, RowSubset subset, i64 span) {
   if (!is_active(batch.active)) return;
   const Centres centres = of_this_run(batch, rows.d);
-  const Ledger ledger = of_this_run(ledgers, rows.d);
-  const int* chosen = choice.rows ? choice.rows + blockIdx.x * rows.n : nullptr;
-  const i64 n = chosen ? choice.counts[blockIdx.x] : rows.n;
+  const Labelling labelling = of_this_run(labellings, rows.d);
+  const int* chosen = subset.rows ? subset.rows + blockIdx.x * rows.n : nullptr;
+  const i64 n = chosen ? subset.counts[blockIdx.x] : rows.n;
   int* proposed = (int*)shared_memory();
   u8* shared = (u8*)(proposed + span);
-  const Podiums& podiums = *(const Podiums*)shared;
+  const TopTwos& tops = *(const TopTwos*)shared;
 
   for (i64 start = blockIdx.y * span; start < n; start += gridDim.y * span) {
     const int count = lesser(n - start, span);
@@ -145,19 +147,19 @@ KERNEL(THREADS, 2) tiled(Rows rows, Centres batch, Ledger ledgers, Choice choice
       const float norm = filter(rows, centres, window, shared);
       const int warp_row = threadIdx.x / 32 * 16, i = warp_row + lane_id() % 16;
       const bool mine = lane_id() < 16 && i < window.count;
-      Podium all;
-      UNROLL_4 for (int c = 0; c < CLASSES; c++) all.merge(podiums[i][c]);
+      TopTwo all;
+      UNROLL_4 for (int c = 0; c < CLASSES; c++) all.merge(tops[i][c]);
       const float own = single_ceiling(centres, all, norm);
       for_each_lane(mine && all.second <= own, [&](int lane) {
         const float ceiling = __shfl_sync(WHOLE_WARP, own, lane);
         const int label =
-            decide(rows, centres, window[warp_row + lane], podiums[warp_row + lane], ceiling);
+            decide(rows, centres, window[warp_row + lane], tops[warp_row + lane], ceiling);
         if (lane == lane_id()) all.index = label;
       });
-      if (mine && chosen) ledger.labels[window[i]] = all.index;
+      if (mine && chosen) labelling.labels[window[i]] = all.index;
       if (mine && !chosen) proposed[done + i] = all.index;
     }
     __syncthreads();
-    if (!chosen) relabel<1>(rows, ledger, start, count, proposed, *(Sorting*)shared);
+    if (!chosen) relabel<1>(rows, labelling, start, count, proposed, *(Sorting*)shared);
   }
 }

@@ -1,13 +1,14 @@
 // The end of a Lloyd iteration: from the rows that moved to the sums, and from the sums to means.
-#include "tally.cuh"
+#include "reduce.cuh"
 
 // Adds `change` to `sums`, both (runs, limbs, k, d + 1), and clears it. A warp takes a cluster.
 //
 // The inertia that the moved rows saved follows from the change alone: their own |x|^2 cancel,
-// which leaves the sum over clusters of c.(2 dS - dW c). That cancels badly too, hence Wide.
+// which leaves the sum over clusters of c.(2 dS - dW c). That cancels badly too, so it takes
+// twice the digits.
 KERNEL(THREADS, 3)
-settle(double* sums, double* change, const double* centres, const bool* active, bool* stepped,
-       double* gain, i64 limbs, i64 k, i64 d, Tally tally) {
+apply_change(double* sums, double* change, const double* centres, const bool* active, bool* stepped,
+       double* gain, i64 limbs, i64 k, i64 d, Reduction reduction) {
   const i64 run = blockIdx.x;
   if (!active[run]) {
     if (worker() == 0) gain[run] = 0;
@@ -16,28 +17,28 @@ settle(double* sums, double* change, const double* centres, const bool* active, 
   auto cell = [&](int limb, i64 j, i64 column) {
     return ((run * limbs + limb) * k + j) * (d + 1) + column;
   };
-  Wide saved[1];
+  DoubleDouble saved[1];
   for (i64 j = worker() / 32; j < k; j += workers() / 32) {
-    Wide weight;
+    DoubleDouble weight;
     ROLLED for (int limb = 0; limb < limbs; limb++)
-      weight = weight + Wide{change[cell(limb, j, d)]};
+      weight = weight + DoubleDouble{change[cell(limb, j, d)]};
     __syncwarp();
     for (int column = lane_id(); column <= d; column += 32) {
-      Wide moved;
+      DoubleDouble moved;
       ROLLED for (int limb = 0; limb < limbs; limb++) {
         const i64 at = cell(limb, j, column);
         const double piece = change[at];
         if (piece == 0) continue;
         sums[at] += piece;
         change[at] = 0;
-        moved = moved + Wide{2 * piece};
+        moved = moved + DoubleDouble{2 * piece};
       }
       if (column == d || (moved.high == 0 && weight.high == 0)) continue;
       const double centre = centres[(run * k + j) * d + column];
       saved[0] = saved[0] + (moved + weight * -centre) * centre;
     }
   }
-  if (!run_totals(saved, tally)) return;
+  if (!run_totals(saved, reduction)) return;
   gain[run] = stepped[run] ? greater(saved[0].rounded(), 0.0) : 0;
   stepped[run] = true;
 }
@@ -53,7 +54,7 @@ struct Means {
 // `Backend.means`. A thread takes one feature of one cluster.
 KERNEL(THREADS, 3)
 means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i64 d, i64 single,
-      double noise, Tally tally) {
+      double noise, Reduction reduction) {
   const i64 run = blockIdx.x;
   double empties = 0, shift = 0, gain = 0;
   for (i64 at = worker(); at < k * d; at += workers()) {
@@ -74,8 +75,8 @@ means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i6
     shift += (moved - old) * (moved - old);
     gain += weight * (__dmul_rn(old - mean, old - mean) - __dmul_rn(moved - mean, moved - mean));
   }
-  Wide totals[3] = {{empties}, {shift}, {gain}};
-  if (!run_totals(totals, tally)) return;
+  DoubleDouble totals[3] = {{empties}, {shift}, {gain}};
+  if (!run_totals(totals, reduction)) return;
   out.has_empty[run] = totals[0].high != 0;
   out.shift[run] = totals[1].rounded();
   out.gain[run] = totals[2].rounded();

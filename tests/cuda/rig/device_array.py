@@ -10,6 +10,8 @@ _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 _METHODS = "astype view reshape copy fill any all sum max min ravel __abs__ __neg__ __invert__"
 _METHODS += " __lt__ __le__ __gt__ __ge__ __eq__ __ne__"
 _WAITING_METHODS = "__bool__ __float__ __int__ item tolist"
+_FLUSHING = "add sub mul truediv radd rsub rmul rtruediv pow lt le gt ge eq ne sum max min"
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
 class OutOfMemoryError(MemoryError):
@@ -55,8 +57,30 @@ class Card:
     def call(self, function, *args, **kwargs):
         self.operations += 1
         kwargs = {name: unwrap(value) for name, value in kwargs.items() if name != "device"}
+        args = unwrap(args)
         with np.errstate(all="ignore"):
-            return self.wrap(function(*unwrap(args), **kwargs))
+            result = function(*args, **kwargs)
+            if _computes(function, args, result) and any(map(_has_subnormals, (*args, result))):
+                result = _flushed(function(*map(_flushed, args), **kwargs))
+        return self.wrap(result)
+
+
+def _computes(function, args, result):
+    """CuPy compiles with -ftz=true: arithmetic, comparisons and casts flush, and copies do not."""
+    name = function.__name__.strip("_")
+    if name == "astype":
+        return result.dtype != args[0].dtype
+    return isinstance(function, np.ufunc) or name in _FLUSHING.split()
+
+
+def _has_subnormals(value):
+    if getattr(value, "dtype", None) != np.float32:
+        return False
+    return np.any((value != 0) & (np.abs(value) < _SMALLEST_NORMAL))
+
+
+def _flushed(value):
+    return value * (np.abs(value) >= _SMALLEST_NORMAL) if _has_subnormals(value) else value
 
 
 def unwrap(value):

@@ -121,6 +121,10 @@ class Stream(AbstractContextManager):
         event.finish()
 
     def synchronize(self):
+        self._cupy.card.waits += 1
+        self.finish()
+
+    def finish(self):
         while self.queue:
             self.queue.pop(0)()
 
@@ -137,7 +141,7 @@ class Event:
 
     def finish(self):
         if self._stream:
-            self._stream.synchronize()
+            self._stream.finish()
 
     def synchronize(self):
         self._card.waits += 1

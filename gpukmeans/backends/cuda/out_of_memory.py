@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-def making_room(method: _Method) -> _Method:
+def retry_on_out_of_memory(method: _Method) -> _Method:
     """On a MemoryError, shrink the largest of `self.blocks` that can, and call the method again."""
 
     @wraps(method)
-    def patient(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def retrying(self: Any, *args: Any, **kwargs: Any) -> Any:
         while True:
             try:
                 return method(self, *args, **kwargs)
@@ -20,4 +20,4 @@ def making_room(method: _Method) -> _Method:
                 if not any(block.shrink() for block in blocks):
                     raise
 
-    return cast(_Method, patient)
+    return cast(_Method, retrying)

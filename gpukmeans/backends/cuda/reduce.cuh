@@ -2,32 +2,32 @@
 #include "base.cuh"
 
 // An unevaluated sum of two doubles: about 32 digits.
-struct Wide {
+struct DoubleDouble {
   double high = 0, low = 0;
   DEVICE double rounded() const { return high + low; }
 };
 
-DEVICE Wide operator+(Wide a, Wide b) {
+DEVICE DoubleDouble operator+(DoubleDouble a, DoubleDouble b) {
   const double sum = __dadd_rn(a.high, b.high), part = sum - a.high;
   const double low = ((a.high - (sum - part)) + (b.high - part)) + (a.low + b.low);
   const double high = sum + low;
   return {high, low - (high - sum)};
 }
 
-DEVICE Wide operator*(Wide a, double b) {
+DEVICE DoubleDouble operator*(DoubleDouble a, double b) {
   const double product = __dmul_rn(a.high, b);
   return {product, fma(a.high, b, -product) + a.low * b};
 }
 
-struct Tally {
-  double* partials;  // room for N Wides a block
+struct Reduction {
+  double* partials;  // room for N DoubleDoubles a block
   int* tickets;      // (runs,), zero between launches
 };
 
 // Leaves the block's sums in thread 0.
 template <int N>
-DEVICE void block_totals(Wide (&values)[N]) {
-  Wide(*shared)[N] = (Wide(*)[N])shared_memory();
+DEVICE void block_totals(DoubleDouble (&values)[N]) {
+  DoubleDouble(*shared)[N] = (DoubleDouble(*)[N])shared_memory();
   ROLLED for (int owners = THREADS; owners > 1; owners /= 16) {
     if (threadIdx.x < owners)
       UNROLL for (int i = 0; i < N; i++) shared[threadIdx.x][i] = values[i];
@@ -42,30 +42,30 @@ DEVICE void block_totals(Wide (&values)[N]) {
 
 // Adds `values` over the run's threads, and is true in the one thread that then holds the sums:
 // the last block to finish adds the blocks' sums in index order.
-// Shared memory: N Wides for each of THREADS threads, and an int.
+// Shared memory: N DoubleDoubles for each of THREADS threads, and an int.
 template <int N>
-DEVICE bool run_totals(Wide (&values)[N], const Tally& tally) {
+DEVICE bool run_totals(DoubleDouble (&values)[N], const Reduction& reduction) {
   block_totals(values);
   if (gridDim.y == 1) return threadIdx.x == 0;
   int& is_last = *(int*)(shared_memory() + THREADS * sizeof values);
-  volatile double* partials = tally.partials + (i64)blockIdx.x * gridDim.y * 2 * N;
+  volatile double* partials = reduction.partials + (i64)blockIdx.x * gridDim.y * 2 * N;
   if (threadIdx.x == 0) {
     UNROLL for (int i = 0; i < N; i++) {
       partials[2 * (blockIdx.y * N + i)] = values[i].high;
       partials[2 * (blockIdx.y * N + i) + 1] = values[i].low;
     }
     __threadfence();
-    is_last = atomicAdd(tally.tickets + blockIdx.x, 1) == gridDim.y - 1;
+    is_last = atomicAdd(reduction.tickets + blockIdx.x, 1) == gridDim.y - 1;
     __threadfence();
-    if (is_last) tally.tickets[blockIdx.x] = 0;
+    if (is_last) reduction.tickets[blockIdx.x] = 0;
   }
   __syncthreads();
   if (!is_last) return false;
   UNROLL for (int i = 0; i < N; i++) {
     values[i] = {};
     ROLLED for (int block = threadIdx.x; block < gridDim.y; block += THREADS)
-      values[i] =
-          values[i] + Wide{partials[2 * (block * N + i)], partials[2 * (block * N + i) + 1]};
+      values[i] = values[i] +
+                  DoubleDouble{partials[2 * (block * N + i)], partials[2 * (block * N + i) + 1]};
   }
   block_totals(values);
   return threadIdx.x == 0;
