@@ -98,7 +98,12 @@ def _methods(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
         yield _both("KMeans.predict", "one row", lambda model: model.predict(X[:1]), ours, theirs)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.npz"
-            yield Job("save, load", size, lambda: (ours.save(path), gpukmeans.load(path)), {})
+            yield Job(
+                "save, load",
+                size,
+                lambda: (ours.save(path, overwrite=True), gpukmeans.load(path)),
+                {},
+            )
 
 
 def _fit_new(name: str, X: np.ndarray, k: int, library: Any, method: str = "fit") -> Any:

@@ -18,11 +18,7 @@ VERSION = 1
 
 _HEADER = "header"
 _ARRAY = "$array"
-"""In the header, {"$array": name} stands for that variant of the archive."""
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(ValueError, LookupError, TypeError, AttributeError),
-)
+"""In the header, {"$array": name} stands for that member of the archive."""
 
 
 class ModelFileError(ValueError):
@@ -77,17 +73,28 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
 
 def parse_model(file: BinaryIO, path: object) -> Saved:
     try:
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return _read(archive, path)
+        return _read(read_arrays(file), path)
     except ModelFileError:
         raise
-    except _DAMAGE as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ModelFileError(
             f"{path} is damaged, or is not a gpukmeans model ({error})."
         ) from error
 
 
-def _read(archive: Any, path: object) -> Saved:
+def read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` archive, or a ValueError if any byte of them is damaged."""
+    try:
+        # NumPy believes an array's header, and may stop reading before the checksum.
+        if name := zipfile.ZipFile(file).testzip():
+            raise ValueError(f"{name} fails its checksum")
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _read(archive: dict[str, np.ndarray], path: object) -> Saved:
     text = archive[_HEADER].tobytes() if _HEADER in archive else b"{}"
     header = json.loads(text)
     if header.get("format") != FORMAT:

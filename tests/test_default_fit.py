@@ -117,12 +117,6 @@ def test_the_same_seed_gives_the_same_answer_on_every_backend(backend, n, settin
     assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
 
 
-def test_the_global_generator_is_left_alone():
-    before = np.random.get_state()
-    KMeans(3).fit(truth.blobs(100, 2, 3))
-    np.testing.assert_equal(np.random.get_state(), before)
-
-
 def test_a_guided_sample_stands_for_all_rows():
     rng = np.random.default_rng(0)
     X, weights = rng.standard_t(4, size=(100_000, 2)), rng.exponential(size=100_000)

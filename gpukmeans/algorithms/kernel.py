@@ -116,6 +116,8 @@ def _choose_kernel(
     backend: Backend, rows: Array, settings: KernelSettings
 ) -> tuple[Kernel, np.ndarray | None]:
     """The kernel, and the rows' groups if they lie clearly apart."""
+    from scipy.spatial.distance import pdist, squareform
+
     from gpukmeans.algorithms.spectral import choose_gamma, separated_groups  # imports SciPy
 
     if settings.kernel not in KERNELS:
@@ -124,8 +126,9 @@ def _choose_kernel(
     if settings.kernel == "poly":
         gamma = gamma or 1 / (float(np.mean(np.sum(backend.to_host(rows) ** 2, axis=1))) or 1.0)
     else:
-        gaps = backend.to_host(backend.open(rows, None).pairwise(rows, backend.xp.float64))
-        squares = np.where(gaps > 1e-140, gaps, 0.0) ** 2
+        # Not on the backend: eigenvectors can turn a difference in rounding into other groups.
+        squares = squareform(pdist(backend.to_host(rows), "sqeuclidean"))
+        squares[squares < 1e-280] = 0.0
         with one_blas_thread():
             groups = separated_groups(backend, squares, settings.n_clusters)
             gamma = gamma or choose_gamma(squares, groups)

@@ -1,4 +1,7 @@
-"""Mini-batch k-means: each centre is the running mean of the rows that batches have given it."""
+"""Mini-batch k-means: each centre is the running mean of the rows that batches have given it.
+
+Sculley, "Web-scale k-means clustering", 2010.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,14 +10,18 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Iteration, Settings
+from gpukmeans.algorithms.fit import Iteration, Settings, fit
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
+from gpukmeans.sources.protocol import RoughFit
 
 _STEPS_BETWEEN_REASSIGNMENTS = 10
-_PROBE_ROWS = 4096
+_PROBE_ROWS, _PROBE_CELLS = 4096, 1 << 22
+_COST_SMOOTHING = 0.1
+_WORTH_MOVING = 0.99
+"""Centres keep their places unless moving them leaves less than this share of the inertia."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +45,16 @@ class Stream(NamedTuple):
     first_shares: np.ndarray
     """Each centre's share of the weight at the start, which may be too small for batches to see."""
     n_steps: int
+    usual_cost: float = 0.0
+    """The mean squared distance from the rows of recent batches to their centres."""
 
     @classmethod
-    def at(cls, centres: np.ndarray) -> "Stream":
-        """Centres with no weight behind them."""
-        return cls(centres, np.zeros(len(centres)), np.zeros(len(centres)), 0)
+    def at(cls, centres: np.ndarray, are_given: bool = True) -> "Stream":
+        """Centres with no weight behind them. Given ones have a share, and wait for their rows."""
+        shares = np.zeros(len(centres))
+        if are_given:
+            shares[np.unique(centres, axis=0, return_index=True)[1]] = 1 / len(centres)
+        return cls(centres, np.zeros(len(centres)), shares, 0)
 
 
 def first_centres(source: MemorySource, settings: MiniBatchSettings) -> np.ndarray:
@@ -85,16 +97,64 @@ def _begin(source: MemorySource, settings: MiniBatchSettings) -> Stream:
 
 
 def learn(
-    stream: Stream, batch: MemorySource, settings: MiniBatchSettings, unit: float = 1.0
-) -> tuple[Stream, float]:
-    """The stream after a batch whose weights count `unit` times, and that batch's mean cost."""
+    stream: Stream, batch: MemorySource, unit: float = 1.0
+) -> tuple[Stream, np.ndarray, float]:
+    """The stream after a batch whose weights count `unit` times, its rows' costs and their mean."""
     centres, counts, costs = (_blend_wide if batch.is_wide else _blend)(stream, batch, unit)
-    stream = Stream(centres, counts, stream.first_shares, stream.n_steps + 1)
-    if stream.n_steps % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
-        stream = _reassign(stream, batch, costs, settings)
     if batch.weights is None:
-        return stream, float(costs.sum() / len(costs))
-    return stream, float(np.average(costs, weights=batch.host_weights()))
+        cost = float(costs.sum() / len(costs))
+    else:
+        cost = float(np.average(costs, weights=batch.host_weights()))
+    steps = stream.n_steps + 1
+    usual = stream.usual_cost + (cost - stream.usual_cost) * max(1 / steps, _COST_SMOOTHING)
+    return Stream(centres, counts, stream.first_shares, steps, usual), costs, cost
+
+
+def learn_in_order(
+    before: Stream, batch: MemorySource, settings: MiniBatchSettings
+) -> tuple[Stream, float]:
+    """`learn` for batches in any order, such as sorted by group. Also gives the mean cost.
+
+    A batch says nothing of the rows that came before, so no centre is judged by it. Instead, a
+    batch that the centres serve unusually badly is clustered together with them, each weighing as
+    much as its rows (Guha et al., "Clustering data streams: theory and practice", 2003).
+    """
+    after, _, cost = learn(before, batch)
+    is_waiting = (after.counts == 0) & (after.first_shares > 0)
+    has_spare = bool(np.any((after.counts == 0) & ~is_waiting))
+    bar = 0.0 if has_spare else before.usual_cost * (1.1 + 6 / math.sqrt(batch.n_rows))
+    if not (before.n_steps and settings.reassignment_ratio and cost > bar):
+        return after, cost
+
+    backend, chosen = batch.backend, np.flatnonzero(~is_waiting)
+    k, rng = len(chosen), np.random.default_rng([settings.seed, before.n_steps])
+    size = max(min(_PROBE_ROWS, _PROBE_CELLS // batch.n_features), 2 * k)
+    indices, weights = np.arange(batch.n_rows), batch.host_weights()
+    if batch.n_rows > size:
+        indices, weights = batch.draw(size, rng, RoughFit(backend.asarray(before.centres), cost))
+    weights = np.append(before.counts[chosen], weights)
+    rows = backend.xp.concat([backend.asarray(before.centres[chosen]), batch.take(indices)])
+    summary = MemorySource(backend, rows, weights / weights.max())
+    found = fit(summary, Settings(k, seed=settings.seed + before.n_steps))
+    blended = backend.asarray(after.centres[chosen])
+    if found.inertia >= _WORTH_MOVING * summary.inertia(blended, summary.block.assign(blended)):
+        return after._replace(usual_cost=cost), cost
+
+    places = chosen[_heirs(backend.to_host(found.labels[:k]), after.counts[chosen])]
+    after.centres[places] = backend.to_host(found.centres)
+    after.counts[places] = found.weights * weights.max()
+    left = summary.host_distances(found.centres, found.labels)[k:]
+    return after._replace(usual_cost=float(np.average(left, weights=weights[k:]))), cost
+
+
+def _heirs(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each new cluster, the number of its heaviest old centre, or else one that is left."""
+    order = np.argsort(-coarsen(counts), kind="stable")
+    clusters, firsts = np.unique(labels[order], return_index=True)
+    numbers = np.full(len(labels), -1)
+    numbers[clusters] = order[firsts]
+    numbers[numbers < 0] = np.setdiff1d(order, numbers)
+    return numbers
 
 
 def _blend(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:
@@ -132,7 +192,7 @@ def _reassign(
 
     A small cluster far from the others is starved too, but its rows would pay dearly.
     """
-    backend, (centres, counts, first_shares, n_steps) = batch.backend, stream
+    backend, (centres, counts, first_shares, n_steps, _) = batch.backend, stream
     is_starved = counts < min(settings.reassignment_ratio, 1.0) * counts.max()
     weights = batch.host_weights() / batch.host_weights().sum()
     starved = np.flatnonzero(is_starved)[: min(np.count_nonzero(weights * costs), 256)]
@@ -152,7 +212,7 @@ def _reassign(
     moves = np.bincount(backend.to_host(takers), savings, len(drawn)) >= losses
     centres[starved[moves]] = backend.to_host(rows)[moves]
     is_kept = ~np.isin(np.arange(len(counts)), starved[moves])
-    return Stream(centres, counts * is_kept, first_shares * is_kept, n_steps)
+    return stream._replace(counts=counts * is_kept, first_shares=first_shares * is_kept)
 
 
 def fit_minibatch(
@@ -172,7 +232,9 @@ def fit_minibatch(
     for number in range(1, settings.max_iter * source.n_rows // size + 1):
         before = stream.centres
         batch, unit = (next(batches), mean_weight) if batches else (source, 1.0)
-        stream, cost = learn(stream, batch, settings, unit)
+        stream, costs, cost = learn(stream, batch, unit)
+        if number % _STEPS_BETWEEN_REASSIGNMENTS == 2 and settings.reassignment_ratio:
+            stream = _reassign(stream, batch, costs, settings)
         # A plain mean until half a pass is behind it, so that no single batch sets the bar.
         smoothed += (cost - smoothed) * min(max(2 * size / (source.n_rows + 1), 1 / number), 1.0)
         least, waited = (smoothed, 0) if smoothed < least * (1 - progress) else (least, waited + 1)

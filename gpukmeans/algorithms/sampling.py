@@ -1,11 +1,10 @@
 """Weighted samples that stand for all rows, and whose size does not grow with them."""
 
-from functools import cached_property
-
 import numpy as np
 
 from gpukmeans.algorithms.seeding import SEEDERS
 from gpukmeans.arrays import Array
+from gpukmeans.lazy import cached_property
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import RoughFit, Source

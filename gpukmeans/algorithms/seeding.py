@@ -16,7 +16,9 @@ TIE = 1e-10
 
 
 def draw_seed(random_state: Any) -> int:
-    """One number that decides a fit. NumPy's global generator is neither read nor advanced."""
+    """One number that decides a fit. None draws it from NumPy's global generator."""
+    if random_state is None:
+        return int(np.random.randint(2**32, dtype=np.int64))
     if isinstance(random_state, Integral):
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):

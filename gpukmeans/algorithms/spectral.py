@@ -15,6 +15,8 @@ from gpukmeans.sources.memory import MemorySource, coarsen
 
 _REACHES = 0.1, 0.04
 """The shares of its group that a row is linked to: first many, which bridges thin places."""
+_FEWEST_LINKS = 3
+"""With fewer links a row, even noise falls into separate pieces."""
 _CLEAN_CUT = 0.015
 """Groups are apart if, on average, less than this share of their links leaves them."""
 
@@ -35,7 +37,9 @@ def separated_groups(backend: Backend, squares: np.ndarray, k: int) -> np.ndarra
     if not 1 < k <= len(squares) // 10 or not squares.any():
         return None
     for reach in _REACHES:
-        links = _rbf(squares, _gamma_reaching(squares, reach / k))
+        links = _rbf(
+            squares, _gamma_reaching(squares, max(reach / k, _FEWEST_LINKS / len(squares)))
+        )
         if (labels := _cut_cleanly(backend, links, k)) is not None:
             return labels
     return None

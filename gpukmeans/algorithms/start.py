@@ -1,13 +1,13 @@
 """First centres: which sample they are seeded on, and which method refines them."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import SEEDERS
 from gpukmeans.arrays import Array
+from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 

@@ -107,8 +107,8 @@ def fit_batch(
         batch = MemorySource(chosen, X, sample_weight)
         if stream is None:
             check_fits(batch, settings.n_clusters)
-            stream = Stream.at(minibatch.first_centres(batch, settings))
-        stream, cost = minibatch.learn(stream, batch, settings)
+            stream = Stream.at(minibatch.first_centres(batch, settings), callable(settings.init))
+        stream, cost = minibatch.learn_in_order(stream, batch, settings)
         return _returned(_streamed(batch, settings, stream, cost * batch.total_weight()), X)
 
 

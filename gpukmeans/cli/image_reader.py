@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from gpukmeans.cli.image_jobs import Job
 from gpukmeans.color.picture import Picture
 from gpukmeans.color.reading import read_picture
+from gpukmeans.lazy import cached_property
 
 
 class Input(NamedTuple):

@@ -3,8 +3,8 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -64,6 +64,21 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
+        with self._all_or_nothing():
+            self._fit(X, sample_weight)
+        return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that is refused or interrupted leaves the model as it was."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _fit(self, X: Any, sample_weight: Any) -> None:
         self._validate_params()
         X = self._rows(X, reset=True)
         options, callback = self._options(X), getattr(self, "callback", None)
@@ -87,9 +102,8 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-        return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Cluster the rows of X and return their labels."""
@@ -131,7 +145,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         with self._measuring(X, sample_weight) as measured:
             return -measured.labels_and_inertia()[1]
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the fitted model for `gpukmeans.load`. The file holds no code, and no labels."""
         from gpukmeans.estimators.saving import save
 
@@ -201,7 +215,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             "Explicit initial center position passed: performing only one init in "
             f"{type(self).__name__} instead of n_init={self.n_init}.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
         return 1
 

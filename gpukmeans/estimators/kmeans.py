@@ -34,7 +34,7 @@ class KMeans(Clusterer):
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
-        The same integer gives the same result. NumPy's global generator is never used.
+        The same integer gives the same result. None follows ``np.random.seed``.
     copy_x : bool, default=True
         Has no effect: X is never changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
@@ -126,7 +126,7 @@ class KMeans(Clusterer):
     def _options(self, X: Array) -> dict[str, Any]:
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = "algorithm='elkan' doesn't make sense for a single cluster, and is ignored."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         return super()._options(X)
 
     def _keep(self, found: Fitted) -> None:

@@ -35,7 +35,7 @@ class MiniBatchKMeans(Clusterer):
         Starts to compare; only the best goes on. "auto" is 3 for "random" and callables, else 1.
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest one's weight is moved to a badly served
-        row, if that promises a lower inertia.
+        row, if that promises a lower inertia. With 0, neither `fit` nor `partial_fit` moves any.
 
     Attributes
     ----------
@@ -100,6 +100,11 @@ class MiniBatchKMeans(Clusterer):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one batch. The first must have at least `n_clusters` rows."""
+        with self._all_or_nothing():
+            self._partial_fit(X, sample_weight)
+        return self
+
+    def _partial_fit(self, X: Any, sample_weight: Any) -> None:
         stream = self._resume() if hasattr(self, "cluster_centers_") else None
         if stream is None:
             self._validate_params()
@@ -111,7 +116,6 @@ class MiniBatchKMeans(Clusterer):
             options["seed"] = getattr(self, "_seed", 0)
         settings = MiniBatchSettings(int(self.n_clusters), **options)
         self._keep(fit_batch(stream, X, settings, sample_weight, self.backend))
-        return self
 
     def _resume(self) -> Stream:
         shown = to_host(self.cluster_centers_)
@@ -126,7 +130,7 @@ class MiniBatchKMeans(Clusterer):
         if size is not None and size < self.n_clusters:
             size = 3 * self.n_clusters
             message = f"init_size={self.init_size} should be larger than n_clusters: using {size}."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         self._seed = options["seed"]
         return options | {"init_size": size}
 

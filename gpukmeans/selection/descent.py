@@ -5,7 +5,6 @@ the last one's clusters, which is close to its optimum. Tiny inputs are merged a
 their rows.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.seeding import draw_seed
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
+from gpukmeans.lazy import cached_property
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.sources.memory import MemorySource
 

@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpukmeans.lazy import cached_property
 from gpukmeans.tables import arrow, notation, parallel
 from gpukmeans.tables.notation import OTHER_MARK, number_pattern
 from gpukmeans.tables.options import Reading

@@ -5,7 +5,6 @@ import math
 import os
 import platform
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from gpukmeans import __version__
 from gpukmeans.files import atomic_write
+from gpukmeans.lazy import cached_property
 from gpukmeans.tables import display
 from gpukmeans.tables.columns import Decision
 from gpukmeans.tables.folder import check_folder

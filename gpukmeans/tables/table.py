@@ -6,13 +6,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gpukmeans.lazy import cached_property
 from gpukmeans.tables.wording import listing
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())

@@ -74,3 +74,23 @@ def test_tol_and_patience_each_stop_a_fit():
 def test_clear_clusters_get_their_means(k):
     X = truth.blobs(9000, 20, k, spread=100)
     assert MiniBatchKMeans(k, random_state=0).fit(X).inertia_ < 1.02 * X.size
+
+
+@pytest.mark.parametrize(("k", "d", "size"), [(20, 16, 256), (60, 4, 1000), (10, 2, 50)])
+@pytest.mark.parametrize("is_given", [True, False])
+def test_a_stream_sorted_by_group_keeps_every_group(k, d, size, is_given):
+    rng = np.random.default_rng(k)
+    means, groups = 30 * rng.normal(size=(k, d)), np.arange(k).repeat(rng.integers(50, 900, k))
+    X = means[groups] + rng.normal(size=(len(groups), d))
+    model = MiniBatchKMeans(k, init=means if is_given else "k-means++", random_state=0)
+    for start in range(0, len(X), size):
+        model.partial_fit(X[start : start + size])
+    assert truth.inertia(X, model.cluster_centers_) < 1.1 * truth.inertia(X, means)
+    if is_given:
+        np.testing.assert_array_equal(truth.nearest(means, model.cluster_centers_), np.arange(k))
+
+
+def test_a_stream_that_starts_with_copies_of_one_row_uses_every_centre(backend):
+    X = truth.blobs(300, 2, 3, spread=30)
+    model = MiniBatchKMeans(3, random_state=0).partial_fit(np.tile(X[0], (5, 1)))
+    assert model.partial_fit(X).inertia_ < 1.2 * X.size

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from gpukmeans import KernelKMeans, KMeans, MiniBatchKMeans, load
 from gpukmeans.algorithms.model import Model
-from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+from gpukmeans.model_file import ModelFileError, Saved, parse_model, read_model, write_model
 from tests import truth
 from tests.estimators.variants import VARIANTS
 
@@ -42,7 +43,7 @@ def test_a_saved_estimator_comes_back(model, path):
     np.testing.assert_array_equal(loaded.predict(frame), model.labels_)
     assert (loaded.inertia_, list(loaded.feature_names_in_)) == (model.inertia_, list(frame))
     first = path.read_bytes()
-    model.save(path)
+    model.save(path, overwrite=True)
     assert path.read_bytes() == first
 
 
@@ -70,12 +71,12 @@ def test_a_file_of_format_version_1_still_loads():
     assert (model.inertia_, model.feature_weights) == (16, [1, 4])
 
 
-def test_saving_needs_a_fit_and_can_spare_a_file(path):
+def test_saving_needs_a_fit_and_replaces_no_file_unasked(path):
     with pytest.raises(NotFittedError):
         KMeans().save(path)
     path.write_text("mine")
     with pytest.raises(FileExistsError):
-        KMeans(2).fit(X).save(path, overwrite=False)
+        KMeans(2).fit(X).save(path)
     assert path.read_text() == "mine"
 
 
@@ -122,3 +123,21 @@ def test_fitting_and_applying_files_needs_no_scikit_learn():
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
     )
+
+
+def test_no_flipped_bit_changes_the_centres(path):
+    """The array is longer than what the zip module reads ahead."""
+    centres = truth.blobs(64, 40, 3)
+    write_model(path, Saved(Model("kmeans", centres)), overwrite=False)
+    whole, refused = path.read_bytes(), 0
+    for place in [*range(200), *range(len(whole) - 150, len(whole))]:
+        for bit in range(8):
+            data = bytearray(whole)
+            data[place] ^= 1 << bit
+            try:
+                found = parse_model(io.BytesIO(data), path).model.centres
+            except ModelFileError:
+                refused += 1
+            else:
+                np.testing.assert_array_equal(found, centres, strict=True)
+    assert refused > 1000

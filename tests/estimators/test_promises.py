@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
@@ -147,3 +148,25 @@ def test_a_cluster_may_have_only_tiny_weights(model):
     X = np.array([[0.0, 1], [1, 0], [50, 0], [52, 1]])
     model.set_params(random_state=0).fit(X, sample_weight=[1, 1, 1e-60, 1e-60])
     np.testing.assert_allclose(model.cluster_centers_[model.labels_], X)
+
+
+@pytest.mark.parametrize("cls", VARIANTS)
+def test_a_refused_fit_leaves_the_model_as_it_was(cls):
+    frame = pd.DataFrame(truth.blobs(50, 3, 2), columns=list("abc"))
+    model, bad = make(cls, 2), np.full((9, 5), np.nan)
+    with pytest.raises(ValueError, match="NaN"):
+        getattr(model, "partial_fit", model.fit)(bad)
+    assert vars(model) == vars(make(cls, 2))
+    before = pickle.dumps(model.fit(frame))
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(bad)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("cls", VARIANTS)
+def test_numpys_global_seed_repeats_a_fit(cls):
+    X, found = truth.blobs(200, 3, 1), []
+    for seed in (0, 0, 1):
+        np.random.seed(seed)
+        found.append(cls(9).fit(X).labels_.tolist())
+    assert found[0] == found[1] != found[2]

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.base import clone
 from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
@@ -190,3 +190,11 @@ def test_large_rows_are_scaled_without_a_copy(monkeypatch):
         np.testing.assert_array_equal(model.cluster_centers_, copying.cluster_centers_)
         np.testing.assert_array_equal(model.labels_, copying.labels_)
         np.testing.assert_array_equal(model.transform(X[new]), distances)
+
+
+@pytest.mark.parametrize("k", [13, 19])
+def test_the_kernel_finds_no_groups_in_noise_on_any_backend(k):
+    X = np.random.default_rng(1).normal(size=(200, 2))
+    cpu, generic = (KernelKMeans(k, random_state=1, backend=b).fit(X) for b in ("cpu", "array-api"))
+    assert cpu.gamma_ == generic.gamma_ == pytest.approx(1 / np.median(pdist(X) ** 2), rel=1e-3)
+    np.testing.assert_array_equal(cpu.labels_, generic.labels_)

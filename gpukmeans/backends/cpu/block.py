@@ -1,7 +1,6 @@
 """A block of dense rows on the CPU."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.lazy import cached_property
 
 _CONVERT_CELLS = 1 << 22
 """Up to this size an unusual array is copied to a usual one, which spares compiling for it."""

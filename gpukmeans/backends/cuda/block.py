@@ -1,6 +1,5 @@
 """A block of rows on a GPU. What has no trusted kernel falls through to the generic code."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
 from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import BlockState, Potentials
+from gpukmeans.lazy import cached_property
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import CudaBackend

@@ -1,7 +1,6 @@
 """Sparse rows behind the seam."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
 from gpukmeans.backends.sparse.pairs import Pairs
 from gpukmeans.backends.sparse.rows import Csr, checked
+from gpukmeans.lazy import cached_property
 
 _NO_LISTS = Csr.of(np.empty(0), np.empty(0, np.int64), np.zeros(1))
 
