@@ -2,9 +2,14 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# The versions to install. `make constraints` moves them to the newest.
+CONSTRAINTS := constraints.txt
+INSTALL := PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) \
+	$(BIN)/python -m pip install --quiet
+IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PHOTO := import sklearn; print(sklearn.__path__[0] + '/datasets/images/china.jpg')
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench constraints test-versions test-newest test-oldest
 
 demo: $(VENV)/with-base
 	mkdir -p build
@@ -23,11 +28,34 @@ lint: $(VENV)/with-lint
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
-$(VENV)/with-base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+constraints: $(VENV)/with-tools
+	$(BIN)/uv pip compile pyproject.toml --extra test --extra lint --group build --universal \
+		--python-version 3.11 --upgrade --no-header --no-annotate --quiet -o constraints.txt
+
+# The tests on both ends of the versions that pyproject.toml allows, each in a fresh environment.
+test-versions: test-newest test-oldest
+
+test-newest test-oldest: test-%:
+	rm -rf build/$* && mkdir -p build
+	$(PINS_$*) > build/$*.txt
+	$(MAKE) test VENV=build/$* CONSTRAINTS=build/$*.txt
+
+PINS_newest := true
+PINS_oldest := grep -oE '"[][a-z0-9_-]+>=[0-9.]+' pyproject.toml \
+	| sed -E 's/"|\[.*\]//g; s/>=/==/'
+
+# An environment that another Python left unusable is made again.
+$(VENV)/with-base: pyproject.toml $(CONSTRAINTS)
+	@if ! $(BIN)/python -c "import pip; $(IS_RECENT)" 2>/dev/null; then \
+		$(PYTHON) -c "$(IS_RECENT)" || { \
+			echo "gpukmeans needs Python 3.11 or later, but $(PYTHON) is: $$($(PYTHON) -V 2>&1)."; \
+			echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+			exit 1; } >&2; \
+		$(PYTHON) -m venv --clear $(VENV); \
+	fi
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/with-%: $(VENV)/with-base
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,9 +1,10 @@
 """Run benchmark suites. Each is a module here with a `run(options)` that prints tables."""
 
 import argparse
-import os
 from importlib import import_module
 from pathlib import Path
+
+from benchmarks.blas import describe_blas, use_best_blas
 
 SUITES = (
     "lloyd",
@@ -31,11 +32,13 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="tiny inputs: checks the suite runs")
     options = parser.parse_args()
 
-    # These pin OpenBLAS to an older processor, which would slow the peers. NumPy reads them once.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
-    print(import_module("benchmarks.harness").describe_machine())
-    import_module(f"benchmarks.{options.suite}").run(options)
+    use_best_blas()
+    harness = import_module("benchmarks.harness")
+    print(harness.describe_machine())
+    try:
+        import_module(f"benchmarks.{options.suite}").run(options)
+    finally:
+        print(f"\n{describe_blas()}")
 
 
 if __name__ == "__main__":

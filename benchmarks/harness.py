@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite.binding import get_host_cpu_name
 
 import gpukmeans
-from gpukmeans.backends.cpu.threads import thread_count
+from gpukmeans.parallel import thread_count
 
 SETTLE_SECONDS = 0.25
 """The peers' OpenMP and BLAS threads spin for a while after a job, and would slow the next one."""

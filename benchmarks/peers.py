@@ -41,6 +41,17 @@ def faiss(X, k, init=None, max_iter=25, random_state=0, subsample=False, **_):
     return model.centroids, len(model.iteration_stats)
 
 
+def superkmeans(X, k, random_state=0, **settings):
+    """Training, then labelling every row. It takes no first centres, and computes in float32."""
+    from superkmeans import SuperKMeans
+
+    X = np.ascontiguousarray(X, dtype=np.float32)
+    model = SuperKMeans(k, X.shape[1], seed=random_state, **settings)
+    centres = model.train(X)
+    model.assign_training_points(X, centres)
+    return centres, None
+
+
 ours = partial(estimator, gpukmeans.KMeans)
 
 
@@ -53,6 +64,16 @@ def installed(X: np.ndarray, k: int) -> dict:
     if find_spec("faiss"):
         peers["faiss"] = faiss
     return peers
+
+
+def self_starting(X: np.ndarray, k: int) -> dict:
+    """Peers for whole fits only. SuperKMeans is hierarchical by default above 100,000 rows."""
+    if not find_spec("superkmeans"):
+        return {}
+    return {
+        "SuperKMeans": partial(superkmeans, hierarchical=False),
+        "SuperKMeans, hierarchical": partial(superkmeans, hierarchical=True),
+    }
 
 
 def true_inertia(X: np.ndarray, centres: np.ndarray) -> float:

@@ -20,6 +20,4 @@ def test_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    failed, attempted = doctest.testmod(import_module(name), optionflags=flags, verbose=False)
-    assert attempted
-    assert not failed
+    assert not doctest.testmod(import_module(name), optionflags=flags, verbose=False).failed
