@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gpukmeans import __version__
-from gpukmeans.algorithms.model import ALGORITHMS, KERNELS, Kernel, KernelCentres, Model
+from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres, Model
+from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.arrays import is_foreign, to_host
 from gpukmeans.files import atomic_write
 
@@ -117,7 +118,7 @@ def _read(archive: dict[str, np.ndarray], path: object) -> Saved:
 def _check(saved: Saved) -> None:
     model, in_kernel = saved.model, saved.model.kernel_centres
     k, d = model.centres.shape
-    if model.algorithm not in ALGORITHMS or (model.algorithm == "kernel") != bool(in_kernel):
+    if model.algorithm not in VARIANTS or (model.algorithm == "kernel") != bool(in_kernel):
         raise ValueError(f"unknown algorithm {model.algorithm!r}")
     if saved.columns is not None and len(saved.columns) != d:
         raise ValueError(f"{len(saved.columns)} column names for {d} features")

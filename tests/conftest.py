@@ -1,7 +1,5 @@
 """One `backend` fixture that runs a test on every backend."""
 
-from contextlib import ExitStack
-
 import array_api_strict
 import numpy as np
 import pytest
@@ -31,20 +29,9 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --huge")
 
 
-@pytest.fixture
-def use_backend(monkeypatch):
-    """Activates a backend for the rest of the test, and makes estimators use it."""
-    with ExitStack() as stack:
-
-        def use(chosen):
-            monkeypatch.setattr("gpukmeans.algorithms.variants.select_backend", lambda *_: chosen)
-            stack.enter_context(chosen.activate())
-            return chosen
-
-        yield use
-
-
 @pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, ())) for name in BACKENDS])
-def backend(request, use_backend):
-    """The backend itself. Estimators made during the test use it too."""
-    return use_backend(BACKENDS[request.param]())
+def backend(request):
+    """An active backend, for the seam or for an estimator's `backend=`."""
+    chosen = BACKENDS[request.param]()
+    with chosen.activate():
+        yield chosen

@@ -109,8 +109,7 @@ def test_weightless_rows_are_never_seeds(init):
 def test_the_same_seed_gives_the_same_answer_on_every_backend(backend, n, settings, monkeypatch):
     X, weights = np.rint(truth.blobs(n, 3, 9) * 2), 1 + np.arange(n) % 3 / 7
     settings = {"n_clusters": 7, "random_state": 1} | settings
-    found = KMeans(**settings).fit(X, sample_weight=weights)
-    monkeypatch.undo()
+    found = KMeans(**settings, backend=backend).fit(X, sample_weight=weights)
     monkeypatch.setattr("gpukmeans.sources.memory.SLAB_ROWS", 500)
     expected = KMeans(backend="cpu", **settings).fit(X, sample_weight=weights)
     assert_array_equal(found.labels_, expected.labels_)

@@ -40,7 +40,9 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_scales(backend, case, seeded):
     X, centres = AWKWARD[case]
-    model = KMeans(len(centres), init="k-means++" if seeded else centres, random_state=0).fit(X)
+    model = KMeans(
+        len(centres), init="k-means++" if seeded else centres, random_state=0, backend=backend
+    ).fit(X)
     assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
     assert_array_equal(model.predict(X), model.labels_)
     assert model.inertia_ == pytest.approx(truth.inertia(X, model.cluster_centers_), rel=1e-12)
@@ -63,7 +65,7 @@ def test_inertia_keeps_counting_past_float32():
 
 def test_a_weightless_row_holds_no_cluster(backend):
     X = np.array([[0.0], [1], [10], [11], [1000]])
-    model = KMeans(2, init=[[5], [500]]).fit(X, sample_weight=[1, 1, 1, 1, 0])
+    model = KMeans(2, init=[[5], [500]], backend=backend).fit(X, sample_weight=[1, 1, 1, 1, 0])
     assert sorted(model.cluster_centers_.ravel()) == [0.5, 10.5]
 
 
@@ -71,18 +73,20 @@ def test_a_weightless_row_holds_no_cluster(backend):
 @pytest.mark.parametrize("weightless", [False, True])
 def test_a_far_row_does_not_end_the_run_early(backend, weightless, far):
     X = np.random.default_rng(0).random((1000, 2))
-    alone = KMeans(6, init=X[:6]).fit(X)
+    alone = KMeans(6, init=X[:6], backend=backend).fit(X)
     init = X[:6] if weightless else with_far_row(X[:6], far)
     weights = np.append(np.ones(1000), 0 if weightless else 1)
-    model = KMeans(len(init), init=init).fit(with_far_row(X, far), sample_weight=weights)
+    model = KMeans(len(init), init=init, backend=backend).fit(
+        with_far_row(X, far), sample_weight=weights
+    )
     assert model.n_iter_ == alone.n_iter_ > 5
     assert_array_equal(model.cluster_centers_[:6], alone.cluster_centers_)
 
 
 def test_weights_scale_the_inertia(backend):
     X = around(SQUARE)
-    plain = KMeans(4, init=SQUARE).fit(X)
-    heavy = KMeans(4, init=SQUARE).fit(X, sample_weight=np.full(len(X), 5))
+    plain = KMeans(4, init=SQUARE, backend=backend).fit(X)
+    heavy = KMeans(4, init=SQUARE, backend=backend).fit(X, sample_weight=np.full(len(X), 5))
     assert heavy.inertia_ == pytest.approx(5 * plain.inertia_, rel=1e-12)
 
 
@@ -99,7 +103,7 @@ def test_as_many_distinct_rows_as_clusters(dtype, settings):
 def test_fewer_distinct_rows_than_clusters(backend, copies):
     X = np.repeat(np.random.default_rng(0).normal(size=(3, 2)), copies, axis=0)
     with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(3\)"):
-        model = KMeans(5, random_state=0).fit(X)
+        model = KMeans(5, random_state=0, backend=backend).fit(X)
     assert model.inertia_ == 0
     assert model.n_iter_ == 1
 
@@ -123,7 +127,7 @@ def test_seeding_alone_samples_without_losing_far_rows():
 
 @pytest.mark.parametrize("dtypes", [(np.float32, np.float64), (np.float64, np.float32)])
 def test_predict_in_another_precision(backend, dtypes):
-    model = KMeans(4, init=SQUARE).fit(around(SQUARE, dtypes[0]))
+    model = KMeans(4, init=SQUARE, backend=backend).fit(around(SQUARE, dtypes[0]))
     X = np.random.default_rng(1).random((300, 2)).astype(dtypes[1])
     assert_array_equal(model.predict(X), truth.nearest(X, model.cluster_centers_))
 
@@ -131,7 +135,9 @@ def test_predict_in_another_precision(backend, dtypes):
 def test_the_callers_arrays_are_unchanged(backend):
     given = around(SQUARE) + 1e4, SQUARE + 1e4, np.linspace(0, 3, 2000)
     X, init, weights = (array.copy() for array in given)
-    KMeans(4, init=init, copy_x=False).fit(X, sample_weight=weights).score(X, None, weights)
+    KMeans(4, init=init, copy_x=False, backend=backend).fit(X, sample_weight=weights).score(
+        X, None, weights
+    )
     for after, before in zip((X, init, weights), given, strict=True):
         assert_array_equal(after, before)
 
@@ -209,9 +215,9 @@ ROWS, ONES = np.arange(60.0).reshape(20, 3), np.ones(20)
 )
 def test_bad_input_is_named(backend, X, weights, message):
     with pytest.raises(ValueError, match=message):
-        KMeans(3).fit(X, sample_weight=weights)
+        KMeans(3, backend=backend).fit(X, sample_weight=weights)
 
 
 def test_predict_refuses_bad_values(backend):
     with pytest.raises(ValueError, match="NaN at row 3, column 1"):
-        KMeans(3, init=ROWS[:3]).fit(ROWS).predict(spoiled(ROWS, (3, 1), np.nan))
+        KMeans(3, init=ROWS[:3], backend=backend).fit(ROWS).predict(spoiled(ROWS, (3, 1), np.nan))

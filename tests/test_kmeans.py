@@ -17,7 +17,7 @@ from tests import truth
 @pytest.mark.parametrize("tol", [0, 1e-4, 1e-2])
 def test_agrees_with_scikit_learn(backend, tol):
     X = truth.blobs(1500, 5, 12)
-    ours = KMeans(8, init=X[:8], tol=tol).fit(X)
+    ours = KMeans(8, init=X[:8], tol=tol, backend=backend).fit(X)
     theirs = sklearn.cluster.KMeans(8, init=X[:8], tol=tol).fit(X)
     assert ours.n_iter_ == theirs.n_iter_
     assert_array_equal(ours.labels_, theirs.labels_)
@@ -31,8 +31,8 @@ def test_agrees_with_scikit_learn(backend, tol):
 
 def test_whole_weights_act_as_repeated_rows(backend):
     X, counts = truth.blobs(400, 3, 5), np.random.default_rng(0).integers(4, size=400)
-    weighted = KMeans(5, init=X[:5]).fit(X, sample_weight=counts)
-    repeated = KMeans(5, init=X[:5]).fit(np.repeat(X, counts, axis=0))
+    weighted = KMeans(5, init=X[:5], backend=backend).fit(X, sample_weight=counts)
+    repeated = KMeans(5, init=X[:5], backend=backend).fit(np.repeat(X, counts, axis=0))
     assert weighted.n_iter_ == repeated.n_iter_
     assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_, atol=1e-13)
 
@@ -61,7 +61,12 @@ def test_history_is_the_inertia_after_each_iteration(backend, offset):
     X = truth.blobs(800, 3, 9, dtype=np.float32) + np.float32(offset)
     init = np.vstack([X[:5], X[:1] + 100])  # the last starts empty
     expected = []
-    model = KMeans(6, init=init, callback=lambda it: expected.append(truth.inertia(X, it.centres)))
+    model = KMeans(
+        6,
+        init=init,
+        callback=lambda it: expected.append(truth.inertia(X, it.centres)),
+        backend=backend,
+    )
     assert_allclose(model.fit(X).inertia_history_, expected, rtol=1e-9)
     assert model.inertia_history_[-1] == model.inertia_
 
@@ -69,7 +74,9 @@ def test_history_is_the_inertia_after_each_iteration(backend, offset):
 @pytest.mark.parametrize("poll_interval", [3, 7])
 def test_polling_less_often_changes_nothing(backend, poll_interval, monkeypatch):
     X = np.rint(truth.blobs(300, 2, 4))  # duplicates make empty clusters
-    model = KMeans(12, init="random", refine=False, n_init=3, max_iter=5, random_state=0)
+    model = KMeans(
+        12, init="random", refine=False, n_init=3, max_iter=5, random_state=0, backend=backend
+    )
     monkeypatch.setattr(backend, "poll_interval", 1)
     expected = pickle.loads(pickle.dumps(model.fit(X)))
     monkeypatch.setattr(backend, "poll_interval", poll_interval)
@@ -83,7 +90,9 @@ LOPSIDED = np.array([[-3.0], [-3], [0], [3], [3.5], [100], [100], [100], [105]])
 @pytest.mark.parametrize(("strategy", "row"), [("farthest", 105), ("split", 3.5), ("keep", 900)])
 @pytest.mark.filterwarnings("ignore:Number of distinct")
 def test_where_an_empty_cluster_goes(backend, strategy, row):
-    model = KMeans(3, init=[[0], [100], [900]], max_iter=1, empty_clusters=strategy)
+    model = KMeans(
+        3, init=[[0], [100], [900]], max_iter=1, empty_clusters=strategy, backend=backend
+    )
     assert model.fit(LOPSIDED).cluster_centers_[2, 0] == row
 
 

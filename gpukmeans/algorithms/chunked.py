@@ -8,9 +8,10 @@ import dask.array as da
 import numpy as np
 
 from gpukmeans.algorithms.fit import Settings, expected_work, fit
+from gpukmeans.algorithms.fitted import Callback, Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
-from gpukmeans.algorithms.variants import Callback, Fitted, measuring
+from gpukmeans.algorithms.variants import measuring
 from gpukmeans.arrays import Array, like
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError

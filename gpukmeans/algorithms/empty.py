@@ -15,7 +15,7 @@ STRATEGIES = ("farthest", "random", "split", "keep")
 
 @dataclass(frozen=True)
 class Relocation:
-    """Moves each empty cluster onto a row, which leaves the mean of its old cluster.
+    """Moves each empty cluster onto a row, which leaves its old centre if that is a mean.
 
     Rows that sit on their centre are never taken, so data with fewer distinct rows than clusters
     keeps some clusters empty, and stops.
@@ -25,7 +25,13 @@ class Relocation:
     seed: int = 0
 
     def __call__(
-        self, source: Source, state: LloydState, run: int, centres: Array, means: Means
+        self,
+        source: Source,
+        state: LloydState,
+        run: int,
+        centres: Array,
+        means: Means,
+        has_means: bool,
     ) -> None:
         """Rewrite `means` for one run, which last assigned its rows to `centres`."""
         if self.strategy == "keep":
@@ -41,7 +47,7 @@ class Relocation:
         moved, left = cluster_means.copy(), weights.copy()
         for cluster, row, weight, donor in zip(empty, *picked, strict=False):
             moved[cluster] = row
-            if weight < (1 - 1e-6) * left[donor]:
+            if has_means and weight < (1 - 1e-6) * left[donor]:
                 left[donor] -= weight
                 moved[donor] += (moved[donor] - row) * (weight / left[donor])
         if source.is_float32:

@@ -1,17 +1,19 @@
 """K-means with a weight for each feature: plain k-means on columns times their weights' roots."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, converting_centres, fit
+from gpukmeans.algorithms.fit import Clustering
+from gpukmeans.algorithms.fitted import Fitted, labelled
+from gpukmeans.algorithms.model import Model
+from gpukmeans.algorithms.objective import Objective, Slab
 from gpukmeans.arrays import to_host
 from gpukmeans.sources.checks import LARGEST_WEIGHT, SMALLEST_WEIGHT_SCALE
 from gpukmeans.sources.groups import cluster_means
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.scaling import scaled_rows
+from gpukmeans.sources.scaling import scaled_rows, scaled_slabs
 
 
 def check_feature_weights(given: Any, n_features: int) -> np.ndarray:
@@ -25,23 +27,34 @@ def check_feature_weights(given: Any, n_features: int) -> np.ndarray:
     return weights
 
 
-def fit_weighted(
-    source: MemorySource,
-    settings: Settings,
-    callback: Callable[[Iteration], object] | None,
-    weights: np.ndarray,
-) -> Clustering:
-    """Centres and the history are in the units of the rows and of the weights."""
-    backend, init = source.backend, settings.init
-    factors = np.sqrt(weights / weights.max())  # at most 1, so that no float32 value overflows
+class Weighted(Objective):
+    has_exact_view = False
 
-    def unscaled(centres: np.ndarray) -> np.ndarray:
-        return centres / np.where(factors > 0, factors, 1.0)
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+        self._factors = np.sqrt(weights / weights.max())  # at most 1, so no float32 overflows
 
-    if callable(init):
-        settings = replace(settings, init=lambda: init() * factors)
-    scaled = MemorySource(backend, scaled_rows(source, backend.asarray(factors), 1), source.weights)
-    found = fit(scaled, settings, converting_centres(callback, unscaled))
-    # From the rows themselves: scaled ones are rounded, and have nothing of a weightless column.
-    centres = cluster_means(source, found.labels, unscaled(backend.to_host(found.centres)))
-    return found._replace(centres=centres, history=found.history * weights.max())
+    def view(self, source: MemorySource) -> MemorySource:
+        rows = scaled_rows(source, source.backend.asarray(self._factors), 1)
+        return MemorySource(source.backend, rows, source.weights)
+
+    def to_view(self, centres: np.ndarray) -> np.ndarray:
+        return centres * self._factors
+
+    def from_view(self, centres: np.ndarray) -> np.ndarray:
+        return centres / np.where(self._factors > 0, self._factors, 1.0)
+
+    def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:
+        backend = source.backend
+        factors = backend.asarray(np.sqrt(self.weights))
+        centres = backend.asarray(model.centres, backend.xp.float64) * factors
+        for rows, x in scaled_slabs(source, factors, 1):
+            yield rows, Slab(MemorySource(backend, x), centres)
+
+    def finish(self, source: MemorySource, found: Clustering) -> Fitted:
+        """Means of the rows themselves: scaled ones are rounded, and lack weightless columns."""
+        unscaled = self.from_view(source.backend.to_host(found.centres))
+        model = Model("kmeans", cluster_means(source, found.labels, unscaled), self.weights)
+        result = labelled(self, model, source, len(found.history))
+        history = np.append(found.history[:-1] * self.weights.max(), result.inertia)
+        return result._replace(history=history)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import Runs, inertia_history, lloyd
+from gpukmeans.algorithms.objective import KMEANS, Objective
 from gpukmeans.algorithms.seeding import TIE
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
@@ -28,6 +29,7 @@ class Settings:
     refine: bool = True
     empty_clusters: str = "farthest"
     seed: int = 0
+    objective: Objective = KMEANS
 
     def tolerance(self, source: Source) -> float:
         """Given centres promise scikit-learn's result, so their tolerance is exact."""
@@ -113,9 +115,9 @@ def _restarts(
 
     for first, centres in starts(source, settings):
         watcher = partial(watch, first) if callback else None
-        yield from results(
-            source, lloyd(source, centres, settings.max_iter, tolerance, relocate, watcher)
-        )
+        limits = settings.max_iter, tolerance
+        runs = lloyd(source, centres, *limits, relocate, watcher, settings.objective)
+        yield from results(source, runs)
 
 
 def starts(source: Source, settings: Settings) -> Iterator[tuple[int, Array]]:

@@ -2,21 +2,27 @@
 
 The coordinates span the images of some *landmark* rows (Nyström's method). When every row is a
 landmark they reproduce the kernel, and the method is exact.
+
+Schölkopf, Smola and Müller, "Nonlinear component analysis as a kernel eigenvalue problem", 1998;
+Williams and Seeger, "Using the Nyström method to speed up kernel machines", 2001.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
-from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres
+from gpukmeans.algorithms.fit import Clustering, Settings, fit
+from gpukmeans.algorithms.fitted import Callback, Fitted, labelled
+from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres, Model
+from gpukmeans.algorithms.objective import Objective, Slab
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.parallel import one_blas_thread
+from gpukmeans.sources.groups import cluster_means
 from gpukmeans.sources.memory import MemorySource
 
 _EXACT_ROWS, _LANDMARKS = 1024, 512
@@ -37,8 +43,17 @@ class KernelSettings(Settings):
     """The number of landmarks. None is every row of a small input."""
 
 
-def fit_kernel(
-    source: MemorySource, settings: KernelSettings, callback: Callable[[Iteration], object] | None
+def fit_kernel(source: MemorySource, settings: KernelSettings, callback: Callback) -> Fitted:
+    centres, found = _fit_sample(source, settings, callback)
+    stand_ins = centres.landmarks[centres.coefficients.argmax(axis=0)]
+    model = Model("kernel", stand_ins, kernel_centres=centres)
+    result = labelled(KERNEL, model, source, len(found.history))
+    means = source.backend.asarray(cluster_means(source, result.labels, stand_ins), source.dtype)
+    return result._replace(model=replace(model, centres=means))
+
+
+def _fit_sample(
+    source: MemorySource, settings: KernelSettings, callback: Callback
 ) -> tuple[KernelCentres, Clustering]:
     """The centres, and the clustering of the sample that they come from."""
     backend, k, rng = source.backend, settings.n_clusters, np.random.default_rng(settings.seed)
@@ -156,16 +171,38 @@ def _polynomial(xp: Any, kernel: Kernel, dots: Array) -> Array:
     return math.prod([base] * kernel.degree)
 
 
-def kernel_distances(source: MemorySource, centres: KernelCentres) -> Iterator[tuple[slice, Array]]:
-    """(rows, k) squared distances in the feature space, a slab at a time."""
-    backend, xp, kernel = source.backend, source.backend.xp, centres.kernel
-    landmarks, coefficients, norms = map(backend.asarray, centres[1:])
-    width = max(*coefficients.shape, source.n_features)
-    for rows in slabs(source.n_rows, _SLAB_CELLS // width):
-        x = source.take(np.arange(rows.start, rows.stop))
-        own = 1.0
-        if kernel.name == "poly":
-            own = _polynomial(xp, kernel, xp.sum(x * x, axis=1, keepdims=True))
-        with one_blas_thread():
-            dots = _similarities(backend, kernel, x, landmarks) @ coefficients
-        yield rows, xp.clip(own + (norms - 2 * dots), 0.0, None)
+class InFeatureSpace(Objective):
+    """Its loop is that of k-means, on the coordinates."""
+
+    takes_sparse = False
+
+    def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:
+        assert model.kernel_centres
+        backend, xp, kernel = source.backend, source.backend.xp, model.kernel_centres.kernel
+        landmarks, coefficients, norms = map(backend.asarray, model.kernel_centres[1:])
+        width = max(*coefficients.shape, source.n_features)
+        for rows in slabs(source.n_rows, _SLAB_CELLS // width):
+            x = source.take(np.arange(rows.start, rows.stop))
+            own = 1.0
+            if kernel.name == "poly":
+                own = _polynomial(xp, kernel, xp.sum(x * x, axis=1, keepdims=True))
+            with one_blas_thread():
+                dots = _similarities(backend, kernel, x, landmarks) @ coefficients
+            yield rows, _TabulatedSlab(xp, xp.clip(own + (norms - 2 * dots), 0.0, None))
+
+
+class _TabulatedSlab(Slab):
+    def __init__(self, xp: Any, squares: Array) -> None:
+        self.xp, self._squares = xp, squares
+
+    def labels(self) -> Array:
+        return self.xp.astype(self.xp.argmin(self._squares, axis=1), self.xp.int32)
+
+    def costs(self, labels: Array) -> Array:
+        return self.xp.min(self._squares, axis=1)
+
+    def table(self, dtype: Any) -> Array:
+        return self.xp.astype(self.xp.sqrt(self._squares), dtype)
+
+
+KERNEL = InFeatureSpace()

@@ -1,4 +1,7 @@
-"""Lloyd's algorithm, for a batch of runs."""
+"""Lloyd's algorithm, for a batch of runs.
+
+Lloyd, "Least squares quantization in PCM", 1982.
+"""
 
 from collections.abc import Callable
 from itertools import count
@@ -7,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms.empty import Relocation
+from gpukmeans.algorithms.objective import KMEANS, Objective
 from gpukmeans.arrays import Array
 from gpukmeans.sources.protocol import LloydState, Source
 
@@ -30,6 +34,7 @@ def lloyd(
     tolerance: float,
     relocate: Relocation,
     watch: Callable[[int, Array, Array, Array], None] | None = None,
+    objective: Objective = KMEANS,
 ) -> Runs:
     """Improve (runs, k, d) centres until their squared shift is at most `tolerance`.
 
@@ -49,14 +54,14 @@ def lloyd(
     log = []
     for tick in count(1):
         step = state.step(centres, moving)
-        means = backend.means(step.sums, centres, source.is_float32)
+        means = objective.update(source, step, centres)
         if tick % poll_interval == 0:
             live, has_empty = backend.to_host(xp.concat([running, means.has_empty])).reshape(2, -1)
             if not live.any():
                 log.append((running, step.gain, means.gain))
                 break
             for run in (live & has_empty).nonzero()[0].tolist():
-                relocate(source, state, run, centres, means)
+                relocate(source, state, run, centres, means, objective.has_means)
             moving = running
         else:
             moving = running & ~means.has_empty

@@ -1,4 +1,8 @@
-"""K-medians: Lloyd's loop with Manhattan distances, and medians for centres."""
+"""K-medians: Lloyd's loop with Manhattan distances, and medians for centres.
+
+Bradley, Mangasarian and Street, "Clustering via concave minimization", 1997. The swaps follow Arya
+et al., "Local search heuristics for k-median and facility location problems", 2004.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,28 +12,37 @@ import numpy as np
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.lloyd import lloyd
-from gpukmeans.algorithms.median_steps import MedianLloydState
+from gpukmeans.algorithms.objective import Objective
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
-from gpukmeans.backends.manhattan.block import ManhattanBlock
-from gpukmeans.backends.protocol import Block
-from gpukmeans.sources.memory import MemoryLloydState, MemorySource, coarsen
+from gpukmeans.backends.protocol import Means, Step
+from gpukmeans.sources.memory import ManhattanSource, MemorySource, coarsen
+from gpukmeans.sources.protocol import Source
 
 _CANDIDATES = 16
 _SWAP_CELLS = 1 << 22
 """The swap search keeps the distance from each row of its sample to each centre."""
 
 
-class ManhattanSource(MemorySource):
-    """Every distance, and so the inertia, is Manhattan."""
+class Medians(Objective):
+    takes_sparse = is_squared = has_means = False
 
-    def _open(self, X: Array) -> Block:
-        return ManhattanBlock(self.backend, X, self.weights)
+    def view(self, source: MemorySource) -> MemorySource:
+        return ManhattanSource(source.backend, source.X, source.weights)
 
-    def start_lloyd(self, centres: Array) -> MemoryLloydState:
-        return MedianLloydState(self, centres)
+    def update(self, source: Source, step: Step, centres: Array) -> Means:
+        xp, weights = source.backend.xp, step.sums[:, 0, :, 0]
+        medians = xp.astype(
+            xp.astype(step.medians, xp.float32 if source.is_float32 else xp.float64), xp.float64
+        )
+        moved = xp.where(weights[..., None] > 0, medians, centres)
+        shift = xp.sum((moved - centres) ** 2, axis=(1, 2))
+        return Means(moved, weights, xp.any(weights == 0, axis=1), shift, xp.zeros_like(shift))
+
+
+MEDIANS = Medians()
 
 
 def fit_medians(
@@ -58,7 +71,7 @@ def _approach(
     backend, drawn = source.backend, source.draw(source.n_rows // 12, rng)[0]
     some = ManhattanSource(backend, source.rows(drawn))
     start, tolerance = backend.asarray(centres[None]), shift_tolerance(some, settings.tol)
-    runs = lloyd(some, start, settings.max_iter, tolerance, Relocation("keep"))
+    runs = lloyd(some, start, settings.max_iter, tolerance, Relocation("keep"), objective=MEDIANS)
     return backend.to_host(runs.centres)[0]
 
 
@@ -70,7 +83,9 @@ def _swap(sample: MemorySource, centres: Array, rng: np.random.Generator) -> np.
         return backend.to_host(sample.block.pairwise(backend.asarray(points), backend.xp.float64))
 
     def settle(start: Array) -> np.ndarray:
-        runs = lloyd(sample, backend.asarray(start)[None, ...], 2, 0.0, Relocation())
+        runs = lloyd(
+            sample, backend.asarray(start)[None, ...], 2, 0.0, Relocation(), objective=MEDIANS
+        )
         return backend.to_host(runs.centres)[0]
 
     best, failures = settle(centres), 0

@@ -4,13 +4,15 @@ Sculley, "Web-scale k-means clustering", 2010.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Iteration, Settings, fit
+from gpukmeans.algorithms.fit import Iteration, Settings, check_fits, fit
+from gpukmeans.algorithms.fitted import Callback, Fitted, labelled
+from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.sources.groups import cluster_weights
@@ -174,8 +176,9 @@ def _blend(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray
 
 def _blend_wide(stream: Stream, batch: MemorySource, unit: float) -> tuple[np.ndarray, ...]:
     """`_blend` without the dense sums, which would cost more than the sparse rows themselves."""
-    block, weights = cast(Any, batch.block), unit * batch.host_weights()
-    labels, costs = block.nearest(stream.centres)
+    block, weights = batch.sparse_block, unit * batch.host_weights()
+    assert block
+    labels, costs = block.labels_and_distances(stream.centres)
     counts = stream.counts + np.bincount(labels, weights, len(stream.counts))
     divisors = np.where(counts > 0, counts, 1.0)
     moved = np.multiply(
@@ -215,12 +218,7 @@ def _reassign(
     return stream._replace(counts=counts * is_kept, first_shares=first_shares * is_kept)
 
 
-def fit_minibatch(
-    source: MemorySource,
-    settings: MiniBatchSettings,
-    callback: Callable[[Iteration], object] | None,
-) -> tuple[Stream, float]:
-    """The last state, and an estimate of its inertia from the batches."""
+def fit_minibatch(source: MemorySource, settings: MiniBatchSettings, callback: Callback) -> Fitted:
     stream, size = _begin(source, settings), min(settings.batch_size, source.n_rows)
     tolerance, mean_weight = settings.tolerance(source), source.total_weight() / source.n_rows
     batches, patience, progress = None, settings.max_no_improvement, 1e-4
@@ -244,7 +242,29 @@ def fit_minibatch(
         is_stalled = patience is not None and waited >= patience
         if number > 1 and (is_stalled or (tolerance and shift <= tolerance)):
             break
-    return stream, smoothed * mean_weight * source.n_rows
+    return _fitted("minibatch", source, settings, stream, smoothed)
+
+
+def fit_batch(
+    algorithm: str, stream: Stream | None, source: MemorySource, settings: MiniBatchSettings
+) -> Fitted:
+    """One step on all of the source, which starts the stream if there is none."""
+    if stream is None:
+        check_fits(source, settings.n_clusters)
+        stream = Stream.at(first_centres(source, settings), callable(settings.init))
+    return _fitted(algorithm, source, settings, *learn_in_order(stream, source, settings))
+
+
+def _fitted(
+    algorithm: str, source: MemorySource, settings: MiniBatchSettings, stream: Stream, cost: float
+) -> Fitted:
+    """Without labels, the inertia is estimated from the batches' mean `cost`."""
+    model = Model(algorithm, source.backend.asarray(stream.centres, source.dtype))
+    n_iter = math.ceil(stream.n_steps * min(settings.batch_size, source.n_rows) / source.n_rows)
+    if settings.compute_labels:
+        return labelled(settings.objective, model, source, n_iter)._replace(stream=stream)
+    inertia = cost * source.total_weight()
+    return Fitted(model, None, inertia, stream.counts, n_iter, source.backend.name, stream=stream)
 
 
 def _batches(source: MemorySource, size: int, seed: int) -> Iterator[MemorySource]:

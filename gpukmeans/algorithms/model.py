@@ -7,7 +7,6 @@ import numpy as np
 
 from gpukmeans.arrays import Array
 
-ALGORITHMS = ("kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel")
 KERNELS = ("rbf", "poly")
 
 

@@ -2,6 +2,8 @@
 
 Kernel k-means can hold rings and moons apart, but seldom finds them from seeds: long thin clusters
 have countless local optima. Spectral clustering finds them, and says which RBF width holds them.
+
+Ng, Jordan and Weiss, "On spectral clustering: analysis and an algorithm", 2002.
 """
 
 from contextlib import suppress

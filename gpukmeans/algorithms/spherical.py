@@ -2,30 +2,23 @@
 
 Between unit vectors the squared distance is twice the cosine distance, so the Euclidean
 assignment serves. Only the update differs: a cluster's sum is divided by its length.
+
+Dhillon and Modha, "Concept decompositions for large sparse text data using clustering", 2001.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
-from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Step
-from gpukmeans.sources.memory import MemoryLloydState, MemorySource
-from gpukmeans.sources.scaling import scaled_rows
-
-_SHORTEST_SQUARE = 1e-290
-"""A shorter row has lost its direction to underflow, and counts as zero."""
-
-
-def inverse_lengths(source: MemorySource) -> Array:
-    """1 / |row|, or 0 for a row of zeros."""
-    backend, xp = source.backend, source.backend.xp
-    origin = backend.asarray(np.zeros((1, source.n_features)))
-    labels = xp.zeros(source.n_rows, dtype=xp.int32, device=backend.device)
-    squares = source.block.distances(origin, labels, slice(0, source.n_rows))
-    is_zero = squares < _SHORTEST_SQUARE
-    return xp.where(is_zero, 0.0, xp.where(is_zero, 1.0, squares) ** -0.5)
+from gpukmeans.algorithms.model import Model
+from gpukmeans.algorithms.objective import Objective, Slab
+from gpukmeans.arrays import Array, to_host
+from gpukmeans.backends.exact import folded_sum
+from gpukmeans.backends.protocol import Means, Step
+from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Source
+from gpukmeans.sources.scaling import inverse_lengths, scaled_slabs, unit_rows
 
 
 def directions(centres: np.ndarray) -> np.ndarray:
@@ -36,31 +29,52 @@ def directions(centres: np.ndarray) -> np.ndarray:
     return result / np.sqrt(np.einsum("kd,kd->k", result, result))[:, None]
 
 
-def fit_spherical(
-    source: MemorySource, settings: Settings, callback: Callable[[Iteration], object] | None
-) -> Clustering:
-    """The clustering of the rows at unit length. Rows of zeros get no weight in it."""
-    backend, xp = source.backend, source.backend.xp
-    factors, weights = inverse_lengths(source), source.weights
-    if not xp.all(factors > 0):
-        weights = xp.astype(factors > 0, xp.float64) * (1.0 if weights is None else weights)
-        if not xp.any(weights > 0):
+class Spherical(Objective):
+    is_squared = has_means = has_exact_view = False
+
+    def view(self, source: MemorySource) -> MemorySource:
+        rows, weights = unit_rows(source)
+        if weights is not None and not source.backend.xp.any(weights > 0):
             raise ValueError("Every row of X that has weight is zero, and so has no direction.")
-    return fit(_Sphere(backend, scaled_rows(source, factors, 0), weights), settings, callback)
+        return MemorySource(source.backend, rows, weights)
 
+    def to_view(self, centres: np.ndarray) -> np.ndarray:
+        return directions(centres)
 
-class _Sphere(MemorySource):
-    def start_lloyd(self, centres: Array) -> MemoryLloydState:
-        return _SphereLloydState(self, self._limb_split, centres)
+    from_view = to_view
 
-
-class _SphereLloydState(MemoryLloydState):
-    def step(self, centres: Array, active: Array) -> Step:
-        """Sums whose last column is their length, so that their "mean" is a unit vector."""
-        xp, step = self._source.backend.xp, super().step(centres, active)
+    def update(self, source: Source, step: Step, centres: Array) -> Means:
+        xp = source.backend.xp
         totals = xp.asarray(step.sums[:, :1, ...], copy=True)
         for limb in range(1, step.sums.shape[1]):
             totals += step.sums[:, limb : limb + 1, ...]
-        vectors = totals[..., :-1]
-        totals[..., -1] = xp.sqrt(xp.sum(vectors * vectors, axis=-1))
-        return Step(totals, step.gain)
+        vectors, weights = totals[..., :-1], xp.asarray(totals[:, 0, :, -1], copy=True)
+        totals[..., -1] = xp.sqrt(folded_sum(xp, vectors * vectors))
+        divided = source.backend.means(totals, centres, source.is_float32)
+        return divided._replace(weights=weights, has_empty=xp.any(weights == 0, axis=1))
+
+    def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:
+        backend, factors = source.backend, inverse_lengths(source)
+        centres = backend.asarray(directions(to_host(model.centres).astype(np.float64)))
+        for rows, x in scaled_slabs(source, factors, 0):
+            yield rows, _CosineSlab(MemorySource(backend, x), centres, factors[rows] == 0)
+
+
+class _CosineSlab(Slab):
+    """Unit rows. A row of zeros is at distance 1 from every centre, so the first wins."""
+
+    def __init__(self, source: MemorySource, centres: Array, is_zero: Array) -> None:
+        super().__init__(source, centres)
+        self._is_zero = is_zero
+
+    def labels(self) -> Array:
+        return self.xp.where(self._is_zero, 0, super().labels())
+
+    def costs(self, labels: Array) -> Array:
+        return self.xp.where(self._is_zero, 1.0, super().costs(labels) / 2)
+
+    def table(self, dtype: Any) -> Array:
+        return self.xp.where(self._is_zero[:, None], 1.0, super().table(dtype) ** 2 / 2)
+
+
+SPHERICAL = Spherical()

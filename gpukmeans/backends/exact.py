@@ -55,6 +55,19 @@ class LimbSplit(NamedTuple):
             yield piece
 
 
+def folded_sum(xp: Any, terms: Array) -> Array:
+    """Sums over the last axis, in one order for every library. It overwrites `terms`.
+
+    The terms are padded with zeros to a power of two, and the upper half is added to the lower
+    until one is left.
+    """
+    while (count := terms.shape[-1]) > 1:
+        half = 1 << (count - 1).bit_length() - 1
+        terms[..., : count - half] += terms[..., half:]
+        terms = terms[..., :half]
+    return xp.asarray(terms[..., 0], copy=True)
+
+
 def _exponent(value: float) -> int:
     """The least e with value < 2**e."""
     return math.frexp(value)[1]

@@ -26,6 +26,8 @@ class Step(NamedTuple):
     """(runs, limbs, k, d + 1): each cluster's exact sum of weight * (row, 1), as limbs."""
     gain: Array
     """(runs,): the inertia that rows saved by changing label; 0 on the first step."""
+    medians: Array | None = None
+    """(runs, k, d), from a Manhattan block alone. Its `sums` have no column but the weight."""
 
 
 class Means(NamedTuple):
@@ -89,6 +91,13 @@ class Block(Protocol):
         """(d + 2,): over the rows within squared distance `reach` of `anchor`, the weighted sums
         of (row - anchor), of that squared distance, and of 1."""
 
+    def squared_lengths(self) -> Array:
+        """(n,) sums of squares. Dense rows have the bits of `exact.folded_sum` on every backend."""
+
+    def scaled(self, factors: Array, axis: int, is_float32: bool) -> Array | None:
+        """The rows times float64 factors along an axis, rounded to float32 if asked, for this
+        backend to open. None if that would take a dense copy."""
+
     def assign(self, centres: Array) -> Array:
         """(n,) int32 labels for (k, d) centres."""
 
@@ -103,6 +112,19 @@ class Block(Protocol):
 
     def potentials(self, first: Array) -> Potentials:
         """Potentials for runs that have each chosen one row. Meant for a bounded sample."""
+
+
+class SparseBlock(Block, Protocol):
+    """SciPy rows. `take` makes them dense, and is meant for a few."""
+
+    X: Any
+    """The rows as CSR, with no cell stored twice."""
+
+    def labels_and_distances(self, centres: Array) -> tuple[Array, Array]:
+        """`assign` and `distances`, from one reading of the centres."""
+
+    def add_to(self, centres: Array, labels: Array, factors: Array) -> None:
+        """Add factor * row to each row's centre, in row order."""
 
 
 class Backend(Protocol):
@@ -125,6 +147,15 @@ class Backend(Protocol):
 
     def open(self, X: Array, weights: Array | None) -> Block:
         """A block over X, of any library, and float64 weights on this backend's device."""
+
+    def open_sparse(self, X: Any, weights: Array | None) -> SparseBlock:
+        """Only for a backend that computes with NumPy."""
+
+    def open_manhattan(self, X: Array, weights: Array | None) -> Block:
+        """A block whose distances are sums of absolute differences, and whose steps give medians.
+
+        Its labels are decided in feature order too.
+        """
 
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         """Limbs added first to last, divided by the weight, and rounded to float32 if `is_float32`.

@@ -10,6 +10,7 @@ from gpukmeans.arrays import Array, foreign_stream, gpu_index, is_foreign, on_gp
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.sparse import is_sparse
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "array-api")
 
@@ -22,14 +23,22 @@ _GPU_START_SECONDS = 2.0
 _GPU_JOB_SECONDS = 0.02
 
 
-def select_backend(name: str, X: Array, work: float) -> Backend:
+def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
     """The backend for a job on X that takes about `work` multiply-adds."""
+    if not isinstance(name, str):
+        if is_sparse(X) and name.xp is not np:
+            raise ValueError("Sparse rows run on the CPU only, but backend is on another device.")
+        return name
+    if is_sparse(X) and name == "cuda":
+        raise ValueError("Sparse rows run on the CPU only, but backend is 'cuda'.")
     setting = "backend"
     if name == "auto":
         setting, name = "GPUKMEANS_BACKEND", os.environ.get("GPUKMEANS_BACKEND") or "auto"
     if name not in BACKEND_NAMES:
         raise ValueError(f"{setting} must be one of {', '.join(BACKEND_NAMES)}, not {name!r}.")
-    if name == "auto":
+    if is_sparse(X):
+        name = name if name == "array-api" else "cpu"
+    elif name == "auto":
         name = _automatic(X, work)
     elif name == "cuda" and (reason := availability.unusable_reason()):
         raise RuntimeError(f"{setting} is 'cuda', but no GPU is usable. {reason}")

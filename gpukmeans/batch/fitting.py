@@ -48,7 +48,15 @@ class Fitting:
         left = backend.asarray(np.where(converged, 0, settings.max_iter - n_iter))
         relocate = Relocation(settings.empty_clusters, settings.seed)
         try:
-            runs = lloyd(source, backend.asarray(centres), left, tolerance, relocate, self._watch)
+            runs = lloyd(
+                source,
+                backend.asarray(centres),
+                left,
+                tolerance,
+                relocate,
+                self._watch,
+                settings.objective,
+            )
             found = list(results(source, runs))
         except (KeyboardInterrupt, SystemExit):
             self._save(self.progress)

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.algorithms.measures import Measured, open_rows
 from gpukmeans.algorithms.model import Model
+from gpukmeans.algorithms.variants import measure
 from gpukmeans.batch.columns import open_for
 from gpukmeans.batch.events import Report, warnings_only
 from gpukmeans.batch.folder import taken, write_labels
 from gpukmeans.batch.running import check_backend, open_parts
 from gpukmeans.model_file import parse_model
 from gpukmeans.sources.budget import Costs
+from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.part import Part
 from gpukmeans.sources.parted import Parts, ask_all
 from gpukmeans.sources.storage import locate
@@ -66,5 +67,5 @@ def predict(
 
 def _label(part: Part, model: Model, scaling: "Scaling | None") -> np.ndarray:
     rows = scaling.apply(part.rows.astype(np.float64)) if scaling else part.rows
-    measured = Measured(model, open_rows(model.algorithm, part.backend, rows))
+    measured = measure(model, MemorySource(part.backend, rows))
     return part.backend.to_host(measured.labels())

@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
+from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
 from gpukmeans.tables.options import Fitting
-
-ALGORITHMS = ("kmeans", "minibatch", "bisecting", "kmedians", "spherical", "kernel")
 
 
 def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
@@ -41,7 +40,7 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
 )
 @click.option("--report", is_flag=True, help="Also write report.html, with plots and outliers.")
 @click.option(
-    "--algorithm", type=click.Choice(ALGORITHMS), default="kmeans", help="[default: kmeans]"
+    "--algorithm", type=click.Choice([*VARIANTS]), default="kmeans", help="[default: kmeans]"
 )
 @click.option("--n-init", metavar="N", type=click.IntRange(1), help="Keep the best of N fits.")
 @click.option(

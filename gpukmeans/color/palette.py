@@ -9,14 +9,14 @@ sees, which picks a good-looking one. Lloyd's loop minimises the plain error.
 """
 
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import lloyd
+from gpukmeans.algorithms.objective import Objective
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Backend, Means
+from gpukmeans.backends.protocol import Backend, Means, Step
 from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.kernels import cells
 from gpukmeans.color.kernels.clusters import APART, LIGHTNESS
@@ -24,6 +24,7 @@ from gpukmeans.color.mapping import Mapping, map_colors
 from gpukmeans.color.sheet import Sheet
 from gpukmeans.color.spaces import Space
 from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Source
 
 _NEARLY_OPAQUE = 252
 """Beside opaque pixels, ones with this alpha get no entries of their own."""
@@ -44,9 +45,9 @@ def fewest_entries(histogram: Histogram) -> int:
 def fit_palette(backend: Backend, histogram: Histogram, k: int, space: Space) -> Mapping:
     """k is at least `fewest_entries`, and below the number of colours."""
     rows = _Rows(histogram, space)
-    rounding: Any = _Rounding(backend, rows)
+    source = MemorySource(backend, rows.points, rows.weights)
     first = backend.asarray(rows.rounded(_fit_cells(rows, k))[None])
-    runs = lloyd(MemorySource(rounding, rows.points, rows.weights), first, 4, 0.0, Relocation())
+    runs = lloyd(source, first, 4, 0.0, Relocation(), objective=_Rounding(rows))
     palette = rows.colors_at(backend.to_host(runs.centres[0, ...]))
     if histogram.has_alpha:  # a translucent colour may now take an opaque entry after all
         return map_colors(backend, histogram, palette, space)
@@ -129,22 +130,14 @@ class _Rows:
         return Sheet(self.points, self.weights, np.append(np.sort(starts), len(self.codes)))
 
 
-class _Rounding:
-    """A backend whose means are rounded to 8-bit colours. Lloyd's loop on it ends at a palette
-    that is still optimal after rounding."""
+class _Rounding(Objective):
+    """Means rounded to 8-bit colours, so that the palette is still optimal after rounding."""
 
-    poll_interval = 1
+    def __init__(self, rows: _Rows) -> None:
+        self._rows = rows
 
-    def __init__(self, backend: Backend, rows: _Rows) -> None:
-        self._backend, self._rows = backend, rows
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
-        backend = self._backend
-        means = backend.means(sums, centres, is_float32)
+    def update(self, source: Source, step: Step, centres: Array) -> Means:
+        backend, means = source.backend, super().update(source, step, centres)
         moved = backend.asarray(self._rows.rounded(backend.to_host(means.centres[0, ...]))[None])
-        return means._replace(
-            centres=moved, shift=backend.xp.sum((moved - centres) ** 2, axis=(1, 2))
-        )
+        shift = backend.xp.sum((moved - centres) ** 2, axis=(1, 2))
+        return means._replace(centres=moved, shift=shift)

@@ -21,11 +21,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.seeding import draw_seed
-from gpukmeans.algorithms.variants import Fitted, fit_variant, measuring, nearest
+from gpukmeans.algorithms.variants import VARIANTS, fit_variant, measuring, nearest
 from gpukmeans.arrays import Array, is_foreign, like, to_host
+from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.select import BACKEND_NAMES
 from gpukmeans.estimators.inputs import as_rows, given_centres
 from gpukmeans.estimators.progress import progress_bar
@@ -35,6 +37,10 @@ NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 SEEDING = StrOptions({"k-means++", "k-means||", "random"})
 AUTO = StrOptions({"auto"})
 RANDOM_STATE = ["random_state", np.random.Generator]
+
+
+CLASSES: dict[str, type["Clusterer"]] = {}
+"""The first class to name each algorithm, which is what its model files load as."""
 
 
 def _chunked() -> Any:
@@ -48,7 +54,6 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     _algorithm: ClassVar[str]
     _passed_on: ClassVar[tuple[str, ...]] = ()
-    _takes_sparse: ClassVar[bool] = True
     _random_restarts: ClassVar[int] = 10
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_clusters": [COUNT],
@@ -59,8 +64,13 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         "verbose": ["verbose"],
         "random_state": RANDOM_STATE,
         "refine": [AUTO, "boolean"],
-        "backend": [StrOptions(set(BACKEND_NAMES))],
+        "backend": [StrOptions(set(BACKEND_NAMES)), ArrayApiBackend],
     }
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_algorithm" in vars(cls):
+            CLASSES.setdefault(cls._algorithm, cls)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
@@ -238,10 +248,12 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def __getstate__(self) -> dict[str, Any]:
         """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""
         state = super().__getstate__()
+        if not isinstance(self.backend, str):
+            state = state | {"backend": "auto"}
         return {name: to_host(item) if is_foreign(item) else item for name, item in state.items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.sparse = VARIANTS[self._algorithm].objective.takes_sparse
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -8,8 +8,8 @@ from sklearn.utils._param_validation import validate_params
 from gpukmeans.algorithms.fit import check_fits
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
-from gpukmeans.algorithms.variants import choose_backend
 from gpukmeans.arrays import Array, like
+from gpukmeans.backends.select import select_backend
 from gpukmeans.estimators.base import COUNT, RANDOM_STATE
 from gpukmeans.estimators.inputs import as_rows
 from gpukmeans.estimators.kmeans import KMeans
@@ -61,7 +61,7 @@ def kmeans_plusplus(
             f"of n_samples {X.shape[0]}."
         )
     rng = np.random.default_rng(draw_seed(random_state))
-    chosen = choose_backend(backend, X, 4 * X.shape[0] * X.shape[1] * n_clusters)
+    chosen = select_backend(backend, X, 4 * X.shape[0] * X.shape[1] * n_clusters)
     with chosen.activate():
         source = MemorySource(chosen, X, sample_weight)
         check_fits(source, n_clusters)

@@ -8,7 +8,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from gpukmeans.algorithms.empty import STRATEGIES
 from gpukmeans.algorithms.fit import Iteration
-from gpukmeans.algorithms.variants import Fitted
+from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.arrays import Array
 from gpukmeans.estimators.base import Clusterer
 

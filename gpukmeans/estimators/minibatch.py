@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
+from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.algorithms.minibatch import MiniBatchSettings, Stream
-from gpukmeans.algorithms.variants import Fitted, fit_batch
+from gpukmeans.algorithms.variants import fit_batch
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.estimators.base import COUNT, NOT_NEGATIVE, Clusterer
 
@@ -115,7 +116,7 @@ class MiniBatchKMeans(Clusterer):
             options = {name: getattr(self, name) for name in self._passed_on}
             options["seed"] = getattr(self, "_seed", 0)
         settings = MiniBatchSettings(int(self.n_clusters), **options)
-        self._keep(fit_batch(stream, X, settings, sample_weight, self.backend))
+        self._keep(fit_batch(self._algorithm, stream, X, settings, sample_weight, self.backend))
 
     def _resume(self) -> Stream:
         shown = to_host(self.cluster_centers_)

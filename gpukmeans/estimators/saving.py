@@ -7,17 +7,13 @@ import numpy as np
 
 from gpukmeans.algorithms.minibatch import Stream
 from gpukmeans.arrays import to_host
-from gpukmeans.estimators.base import Clusterer
-from gpukmeans.estimators.bisecting import BisectingKMeans
-from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.base import CLASSES, Clusterer
 from gpukmeans.estimators.minibatch import MiniBatchKMeans
-from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 
 if TYPE_CHECKING:
     from gpukmeans.tables.model import TableModel
 
-_CLASSES = (KMeans, MiniBatchKMeans, BisectingKMeans, KMedians, SphericalKMeans, KernelKMeans)
 _ATTRIBUTES = ("inertia_", "inertia_history_", "n_iter_", "n_steps_", "backend_", "_seed")
 
 
@@ -51,7 +47,7 @@ def load(path: str | os.PathLike[str]) -> "Clusterer | TableModel":
 
         return TableModel.from_saved(saved, path)
     k, d = model.centres.shape
-    estimator = next(cls for cls in _CLASSES if cls._algorithm == model.algorithm)(k)
+    estimator = CLASSES[model.algorithm](k)
     if record:
         try:
             estimator.set_params(**record["parameters"])

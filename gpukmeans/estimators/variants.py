@@ -59,7 +59,6 @@ class KMedians(_Variant):
     """
 
     _algorithm = "kmedians"
-    _takes_sparse = False
 
 
 class SphericalKMeans(_Variant):
@@ -125,7 +124,6 @@ class KernelKMeans(Clusterer):
 
     _algorithm = "kernel"
     _passed_on = ("kernel", "gamma", "degree", "coef0", "n_components")
-    _takes_sparse = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
         "init": [SEEDING],
         "kernel": [StrOptions(set(KERNELS))],

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.manhattan.block import ManhattanBlock
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.sources.memory import MemorySource
 
@@ -64,7 +63,7 @@ def _euclidean(backend: Backend, some: Array, others: Array) -> Array:
 
 
 def _cityblock(backend: Backend, some: Array, others: Array) -> Array:
-    return ManhattanBlock(backend, some, None).to_points(others, slice(0, some.shape[0]))
+    return backend.open_manhattan(others, None).pairwise(some, backend.xp.float64)
 
 
 def _through_scipy(

@@ -10,13 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpukmeans.algorithms.spherical import inverse_lengths
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.metrics.dispersion import moments, one_row_each
 from gpukmeans.metrics.inputs import Partition
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.scaling import scaled_slabs
+from gpukmeans.sources.scaling import inverse_lengths, scaled_slabs
 
 Sums: TypeAlias = Callable[[np.ndarray], Array]
 """From some rows' indices to their (clusters, rows) summed distances."""

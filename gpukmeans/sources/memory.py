@@ -44,9 +44,10 @@ class MemorySource:
             self.weights = None if weights is None else as_weights(backend, weights, self.n_rows)
         else:
             self.weights, weight_range = check_weights(backend, weights, self.n_rows)
-        self.block = self._open(X)
-        self.sparse = getattr(self.block, "X", None) if is_sparse(X) else None
-        self.row_cells: int = getattr(self.block, "row_cells", self.n_features)
+        self.sparse_block = backend.open_sparse(X, self.weights) if is_sparse(X) else None
+        self.X, self.block = X, self.sparse_block or self._open(X)
+        self.sparse = self.sparse_block.X if self.sparse_block else None
+        self.row_cells: int = self.n_features if self.sparse is None else 1 + X.nnz // self.n_rows
         """The values stored for a typical row."""
         if whole:
             self.value_range, self._limb_split = whole.value_range, whole.limb_split
@@ -61,11 +62,7 @@ class MemorySource:
         return self.n_features > 16 * self.row_cells
 
     def _open(self, X: Array) -> Block:
-        if not is_sparse(X):
-            return self.backend.open(X, self.weights)
-        from gpukmeans.backends.sparse.block import SparseBlock
-
-        return SparseBlock(self.backend, X, self.weights)
+        return self.backend.open(X, self.weights)
 
     def rows(self, indices: np.ndarray) -> Array:
         """Those rows as they are stored: sparse ones stay sparse."""
@@ -198,6 +195,13 @@ class MemoryLloydState:
 
     def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
         return self._source.top_rows(centres, self.labels(run), count, score)[1]
+
+
+class ManhattanSource(MemorySource):
+    """Every distance, and so the inertia, is Manhattan. Steps give medians."""
+
+    def _open(self, X: Array) -> Block:
+        return self.backend.open_manhattan(X, self.weights)
 
 
 def ratios(weights: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukmeans.algorithms import variants
-from gpukmeans.algorithms.model import ALGORITHMS
 from gpukmeans.tables.model import Labelled, TableModel, nearest
 from gpukmeans.tables.options import AUTO_KS, Fitting, Preparing, Reading, check_choice, take
 from gpukmeans.tables.preparing import Prepared, prepare
@@ -73,7 +72,7 @@ def cluster_table(
     >>> sorted(segment.name for segment in cluster_table(table, 2).segments)
     ['high spend', 'low spend']
     """
-    check_choice("algorithm", algorithm, ALGORITHMS)
+    check_choice("algorithm", algorithm, tuple(variants.VARIANTS))
     if k != "auto" and not (isinstance(k, Integral) and int(k) >= 1):
         raise ValueError(f"k must be a whole number from 1, or 'auto', not {k!r}.")
     fitting = Fitting(n_init, max_iter, tol)

@@ -1,5 +1,7 @@
 """Fixtures that run a test on the emulator and on a real device."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from gpukmeans.backends.cuda import availability
@@ -9,6 +11,19 @@ DEVICES = [
     pytest.param(EmulatedGpu, marks=pytest.mark.emulated, id="emulated"),
     pytest.param(real_gpu, marks=pytest.mark.gpu, id="gpu"),
 ]
+
+
+@pytest.fixture
+def use_backend(monkeypatch):
+    """Activates a backend for the rest of the test, and makes estimators use it."""
+    with ExitStack() as stack:
+
+        def use(chosen):
+            monkeypatch.setattr("gpukmeans.algorithms.variants.select_backend", lambda *_: chosen)
+            stack.enter_context(chosen.activate())
+            return chosen
+
+        yield use
 
 
 @pytest.fixture(params=DEVICES)

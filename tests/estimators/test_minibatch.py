@@ -26,7 +26,7 @@ def test_partial_fit_keeps_weighted_running_means(backend):
     rng = np.random.default_rng(0)
     sides, weights = rng.integers(2, size=300), rng.uniform(size=300)
     X = 100.0 * sides[:, None] + rng.normal(size=(300, 2))
-    model = MiniBatchKMeans(2, init=[[0, 0], [100, 100]])
+    model = MiniBatchKMeans(2, init=[[0, 0], [100, 100]], backend=backend)
     for rows in np.split(np.arange(300), [50, 51, 200]):
         model.partial_fit(X[rows], sample_weight=weights[rows])
     means = [np.average(X[sides == side], 0, weights[sides == side]) for side in (0, 1)]
@@ -92,5 +92,5 @@ def test_a_stream_sorted_by_group_keeps_every_group(k, d, size, is_given):
 
 def test_a_stream_that_starts_with_copies_of_one_row_uses_every_centre(backend):
     X = truth.blobs(300, 2, 3, spread=30)
-    model = MiniBatchKMeans(3, random_state=0).partial_fit(np.tile(X[0], (5, 1)))
+    model = MiniBatchKMeans(3, random_state=0, backend=backend).partial_fit(np.tile(X[0], (5, 1)))
     assert model.partial_fit(X).inertia_ < 1.2 * X.size

@@ -49,7 +49,7 @@ def test_a_saved_estimator_comes_back(model, path):
 
 def test_device_arrays_and_callables_do_not_stop_a_save(backend, path):
     rng = np.random.default_rng(0)
-    model = KMeans(3, init=lambda *_, **__: X[:3], n_init=1, random_state=rng)
+    model = KMeans(3, init=lambda *_, **__: X[:3], n_init=1, random_state=rng, backend=backend)
     model.fit(backend.asarray(X)).save(path)
     assert load(path).score(X) == pytest.approx(-model.inertia_)
 

@@ -25,16 +25,18 @@ from tests.estimators.variants import EUCLIDEAN, VARIANTS, true_distances
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
-def make(cls, k, seed=0):
-    return cls(k, random_state=seed, **({"n_components": 64} if cls is KernelKMeans else {}))
+def make(cls, k, backend="auto"):
+    return cls(
+        k, random_state=0, backend=backend, **({"n_components": 64} if cls is KernelKMeans else {})
+    )
 
 
 @pytest.mark.parametrize("cls", VARIANTS)
-def test_every_backend_gives_true_and_equal_answers(cls, backend, monkeypatch):
+def test_every_backend_gives_true_and_equal_answers(cls, backend):
     X = truth.blobs(400, 3, 4, spread=3, dtype=np.float32)
     weights = np.random.default_rng(0).integers(4, size=len(X))
     given = backend.asarray(X)
-    model = make(cls, 4).fit(given, sample_weight=weights)
+    model = make(cls, 4, backend=backend).fit(given, sample_weight=weights)
     assert type(model.labels_) is type(model.cluster_centers_) is type(given)
     assert to_host(model.cluster_centers_).dtype == np.float32
     labels, table = to_host(model.labels_), to_host(model.transform(given))
@@ -47,7 +49,6 @@ def test_every_backend_gives_true_and_equal_answers(cls, backend, monkeypatch):
     assert model.inertia_ == pytest.approx(weights @ expected.min(axis=1) ** power, rel=1e-6)
     assert model.score(given, sample_weight=weights) == pytest.approx(-model.inertia_)
 
-    monkeypatch.undo()
     on_cpu = make(cls, 4).set_params(backend="cpu").fit(X, sample_weight=weights)
     np.testing.assert_array_equal(labels, on_cpu.labels_)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), labels)

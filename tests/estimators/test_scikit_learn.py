@@ -88,7 +88,7 @@ def test_iris_reaches_its_known_optimum():
 def test_kmeans_plusplus_picks_weighted_rows_from_each_group(backend):
     X = np.repeat([[0.0], [100.0], [200.0], [1e6]], 10, axis=0) + np.arange(40)[:, None] / 100
     centres, indices = gpukmeans.kmeans_plusplus(
-        X, 3, sample_weight=X[:, 0] < 1e5, random_state=0, n_local_trials=3
+        X, 3, sample_weight=X[:, 0] < 1e5, random_state=0, n_local_trials=3, backend=backend
     )
     assert sorted(indices // 10) == [0, 1, 2]
     np.testing.assert_array_equal(centres, X[indices])

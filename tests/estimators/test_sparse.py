@@ -127,7 +127,7 @@ def test_what_cannot_be_done_is_refused():
     for cls in (KMedians, KernelKMeans):
         with pytest.raises(TypeError, match="needs dense rows"):
             cls(2).fit(X)
-    with pytest.raises(ValueError, match="cpu backend only"):
+    with pytest.raises(ValueError, match="CPU only"):
         KMeans(2, backend="cuda").fit(X)
     X.data[3] = np.inf
     with pytest.raises(ValueError, match="infinity at row 3, column 3"):

@@ -31,7 +31,7 @@ def test_centres_are_weighted_medians(backend):
     X = truth.blobs(120, 3, 3, spread=4)
     counts = np.random.default_rng(0).integers(3, size=len(X))
     for weights, repeats in ((None, np.ones_like(counts)), (counts / 10, counts)):
-        model = KMedians(3, tol=0, random_state=0).fit(X, sample_weight=weights)
+        model = KMedians(3, tol=0, random_state=0, backend=backend).fit(X, sample_weight=weights)
         rows, labels = np.repeat(X, repeats, axis=0), np.repeat(model.labels_, repeats)
         expected = [np.median(rows[labels == cluster], axis=0) for cluster in range(3)]
         np.testing.assert_array_equal(model.cluster_centers_, expected)
@@ -61,7 +61,7 @@ def test_every_median_step_is_the_textbook_one(make):
 
 
 def test_an_empty_median_is_refilled_and_ties_go_to_the_first(backend):
-    model = KMedians(2, init=[[5], [500]]).fit([[0], [1], [2], [10], [11], [12]])
+    model = KMedians(2, init=[[5], [500]], backend=backend).fit([[0], [1], [2], [10], [11], [12]])
     assert sorted(model.cluster_centers_[:, 0]) == [1, 11]
     assert model.predict([[6]]) == 0
 
@@ -101,7 +101,7 @@ def test_kernel_separates_rings_and_moons(shape, n):
 def test_small_kernel_fits_match_the_kernel_trick(kernel, backend):
     X, new = np.split(truth.blobs(100, 3, 3, spread=2), [80])
     weights = np.random.default_rng(0).uniform(1, 2, 80)
-    model = KernelKMeans(3, kernel=kernel, gamma=0.2, tol=0, random_state=0)
+    model = KernelKMeans(3, kernel=kernel, gamma=0.2, tol=0, random_state=0, backend=backend)
     model.fit(X, sample_weight=weights)
     shares = (model.labels_[:, None] == np.arange(3)) * weights[:, None]
     shares /= shares.sum(axis=0)
@@ -146,8 +146,8 @@ def test_bisecting_strategies_cut_different_clusters_and_keep_tree_order():
 
 def test_feature_weights_equal_scaled_columns(backend):
     X, weights = truth.blobs(200, 3, 4, spread=2), np.array([9.0, 0.25, 0.0])
-    model = KMeans(4, init=X[:4], tol=0, feature_weights=weights).fit(X)
-    scaled = KMeans(4, init=X[:4] * weights**0.5, tol=0).fit(X * weights**0.5)
+    model = KMeans(4, init=X[:4], tol=0, feature_weights=weights, backend=backend).fit(X)
+    scaled = KMeans(4, init=X[:4] * weights**0.5, tol=0, backend=backend).fit(X * weights**0.5)
     np.testing.assert_array_equal(model.labels_, scaled.labels_)
     np.testing.assert_allclose(model.inertia_history_, scaled.inertia_history_)
     means = [X[model.labels_ == cluster].mean(axis=0) for cluster in range(4)]
@@ -184,7 +184,7 @@ def test_large_rows_are_scaled_without_a_copy(monkeypatch):
         assert peak < 3 * X.size
 
         with monkeypatch.context() as patch:
-            patch.setattr("gpukmeans.sources.scaling._scales_in_place", lambda _: False)
+            patch.setattr("gpukmeans.backends.cpu.block.CpuBlock.scaled", lambda *_: None)
             copying = clone(model).fit(X)
             distances = copying.transform(X[new])
         np.testing.assert_array_equal(model.cluster_centers_, copying.cluster_centers_)

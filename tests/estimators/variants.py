@@ -3,17 +3,17 @@ from scipy.spatial.distance import cdist
 
 from gpukmeans import (
     BisectingKMeans,
-    KernelKMeans,
     KMeans,
     KMedians,
     MiniBatchKMeans,
     SphericalKMeans,
 )
 from gpukmeans.arrays import to_host
+from gpukmeans.estimators.base import CLASSES
 
 EUCLIDEAN = [KMeans, MiniBatchKMeans, BisectingKMeans]
 SPARSE = [*EUCLIDEAN, SphericalKMeans]
-VARIANTS = [*SPARSE, KMedians, KernelKMeans]
+VARIANTS = list(CLASSES.values())
 
 
 def true_distances(model, X):

@@ -10,7 +10,9 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cpu.block import CpuBlock, ScaledBlock, usual
 from gpukmeans.backends.cpu.scaled import Scaled
 from gpukmeans.backends.cpu.sums import fill_means
-from gpukmeans.backends.protocol import Block, Means
+from gpukmeans.backends.manhattan.block import CpuManhattanBlock
+from gpukmeans.backends.protocol import Block, Means, SparseBlock
+from gpukmeans.backends.sparse.block import CpuSparseBlock
 
 
 class CpuBackend(ArrayApiBackend):
@@ -22,10 +24,16 @@ class CpuBackend(ArrayApiBackend):
     def asarray(self, array: Any, dtype: Any = None) -> ndarray:
         return np.asarray(to_host(array), dtype)
 
-    def open(self, X: Array, weights: Array | None) -> Block:
+    def open(self, X: Array, weights: Array | None) -> CpuBlock:
         if isinstance(X, Scaled):
             return ScaledBlock(X, weights)
         return CpuBlock(self.asarray(X), weights)
+
+    def open_sparse(self, X: Any, weights: ndarray | None) -> SparseBlock:
+        return CpuSparseBlock(self, X, weights)
+
+    def open_manhattan(self, X: Array, weights: ndarray | None) -> Block:
+        return CpuManhattanBlock(self, self.open(X, weights))
 
     def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape

@@ -1,5 +1,6 @@
 """A block of dense rows on the CPU."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from gpukmeans.backends.cpu.distance import (
     add_moments,
     assign_directly,
     fill_distances,
+    fill_lengths,
     find_value_range,
 )
 from gpukmeans.backends.cpu.encoding import Frame
@@ -158,9 +160,20 @@ class CpuBlock:
     def potentials(self, first: ndarray) -> CpuPotentials:
         return CpuPotentials(self._original, self.weights, first)
 
-    def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled:
-        """The rows times factors along an axis, for `open`."""
-        return Scaled.of(self.values, factors, axis, is_float32)
+    def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | None:
+        """For a small input, a copy is quicker than compiling the kernels again."""
+        is_large = math.prod(self.values.shape) > _CONVERT_CELLS // 2
+        return Scaled.of(self.values, factors, axis, is_float32) if is_large else None
+
+    def squared_lengths(self) -> ndarray:
+        (n, d), result = self.values.shape, np.empty(self.values.shape[0])
+        width = max(1 << (d - 1).bit_length(), 16)
+        Plan.of(n, self._cycles_per_row).run(
+            lambda _, start, stop: fill_lengths(
+                self.values, start, np.zeros(width), result[start:stop]
+            )
+        )
+        return result
 
 
 class ScaledBlock(CpuBlock):

@@ -95,6 +95,25 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
 
 
 @kernel
+def fill_lengths(X: ndarray, first: int, squares: ndarray, out: ndarray) -> None:
+    """`Block.squared_lengths`. `squares` is scratch for a power of two of values, 16 or more."""
+    ahead, half = rows_ahead(X), len(squares) // 2
+    for i in range(len(out)):
+        prefetch_row(X, first + i + ahead)
+        for at in range(0, half, 8):
+            low = read_row(X, first + i, at, 8)
+            high = read_row(X, first + i, at + half, 8) if at + half < X.shape[1] else low * 0.0
+            store(squares, at, low * low + high * high)
+        width = half // 2
+        while width >= 8:
+            for at in range(0, width, 8):
+                store(squares, at, load(squares, at, 8) + load(squares, at + width, 8))
+            width //= 2
+        evens = (squares[0] + squares[4]) + (squares[2] + squares[6])
+        out[i] = evens + ((squares[1] + squares[5]) + (squares[3] + squares[7]))
+
+
+@kernel
 def find_value_range(X: ndarray) -> tuple[float, float]:
     """The largest magnitude, or NaN unless all are finite, and the least that is not zero."""
     largest, smallest, poison = splat(0.0, 16), splat(np.inf, 16), splat(0.0, 16)

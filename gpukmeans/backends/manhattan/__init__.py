@@ -1,1 +1,1 @@
-"""Blocks that measure Manhattan distance, on top of any backend's own."""
+"""Manhattan distances and medians on the CPU."""

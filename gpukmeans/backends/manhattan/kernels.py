@@ -5,30 +5,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.block import usual
-from gpukmeans.backends.cpu.cross import PANEL, as_panels
+from gpukmeans.backends.cpu.cross import PANEL
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import magnitude, maximum, minimum, splat, total, where
 from gpukmeans.backends.cpu.simd_memory import item, load, store_first
-from gpukmeans.backends.cpu.simd_rows import read_row
-
-
-def table(x: ndarray, centres: ndarray) -> ndarray:
-    out = np.empty((len(centres), len(x)))
-    _fill_table(as_panels(x, PANEL), usual(centres), out)
-    return out.T
-
-
-def two_nearest(x: ndarray, centres: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    found = np.empty(len(x), np.int32), np.empty(len(x)), np.empty(len(x))
-    _fill_two_nearest(as_panels(x, PANEL), usual(centres), *found)
-    return found
-
-
-def to_own(x: ndarray, centres: ndarray, labels: ndarray) -> ndarray:
-    out = np.empty(len(x))
-    _fill_own(np.ascontiguousarray(x), usual(centres), labels.astype(np.int32), out)
-    return out
+from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 
 @helper
@@ -41,7 +22,7 @@ def _distances(panels: ndarray, panel: int, centres: ndarray, centre: int) -> An
 
 
 @kernel
-def _fill_table(panels: ndarray, centres: ndarray, out: ndarray) -> None:
+def fill_table(panels: ndarray, centres: ndarray, out: ndarray) -> None:
     k, n = out.shape
     for panel in range(len(panels)):
         for centre in range(k):
@@ -50,7 +31,7 @@ def _fill_table(panels: ndarray, centres: ndarray, out: ndarray) -> None:
 
 
 @kernel
-def _fill_two_nearest(
+def fill_two_nearest(
     panels: ndarray, centres: ndarray, labels: ndarray, firsts: ndarray, seconds: ndarray
 ) -> None:
     for panel in range(len(panels)):
@@ -66,9 +47,31 @@ def _fill_two_nearest(
 
 
 @kernel
-def _fill_own(x: ndarray, centres: ndarray, labels: ndarray, out: ndarray) -> None:
-    for row in range(len(x)):
+def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray) -> None:
+    for row in range(len(out)):
         totals = splat(0.0, 8)
-        for at in range(0, x.shape[1], 8):
-            totals += magnitude(read_row(x, row, at, 8) - read_row(centres, labels[row], at, 8))
+        for at in range(0, X.shape[1], 8):
+            gaps = read_row(X, first + row, at, 8) - read_row(centres, labels[row], at, 8)
+            totals += magnitude(gaps)
         out[row] = total(totals)
+
+
+@kernel
+def fill_lines(X: ndarray, rows: ndarray, first: int, lines: ndarray) -> None:
+    """(features, rows) values, from feature `first` on."""
+    for at in range(len(rows)):
+        prefetch(X, rows[min(at + 16, len(rows) - 1)], first)
+        for line in range(len(lines)):
+            lines[line, at] = total(read_row(X, rows[at], first + line, 1))
+
+
+@kernel
+def group_rows(labels: ndarray, edges: ndarray, order: ndarray) -> None:
+    """A counting sort, which needs no memory but its results. `edges` are k + 2 zeros."""
+    for label in labels:
+        edges[label + 2] += 1
+    for cluster in range(2, len(edges)):
+        edges[cluster] += edges[cluster - 1]
+    for row in range(len(labels)):
+        order[edges[labels[row] + 1]] = row
+        edges[labels[row] + 1] += 1

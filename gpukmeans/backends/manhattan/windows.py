@@ -17,7 +17,7 @@ class Windows:
     def __init__(self, n_rows: int, k: int, d: int) -> None:
         self._values = np.zeros((k, d, min(max(n_rows // (8 * k), 2), _MOST_VALUES)))
         self._before, self._sizes = np.zeros((2, k, d), np.int64)
-        self._counts = np.zeros(k, np.int64)
+        self.counts = np.zeros(k, np.int64)
 
     def fill(self, cluster: int, features: slice, lines: ndarray) -> None:
         """From (features, rows) values of the whole cluster, which it reorders."""
@@ -29,17 +29,17 @@ class Windows:
             lines[:, before:].partition(size - 1)
         self._values[cluster, features, :size] = np.sort(lines[:, before : before + size])
         self._before[cluster, features], self._sizes[cluster, features] = before, size
-        self._counts[cluster] = count
+        self.counts[cluster] = count
 
     def move(self, rows: ndarray, old: ndarray, new: ndarray) -> None:
         """Move float64 rows between clusters."""
-        state = self._values, self._before, self._sizes, self._counts
+        state = self._values, self._before, self._sizes, self.counts
         _move(np.ascontiguousarray(rows), old, new, *state)
 
     def middles(self) -> tuple[ndarray, ndarray]:
         """(k, d) medians, and whether each cluster's are known."""
         medians, is_known = np.empty(self._sizes.shape), np.empty(len(self._sizes), np.bool_)
-        _fill_medians(self._values, self._before, self._sizes, self._counts, medians, is_known)
+        _fill_medians(self._values, self._before, self._sizes, self.counts, medians, is_known)
         return medians, is_known
 
 

@@ -1,4 +1,4 @@
-"""Blocks of SciPy sparse rows. They run on the CPU, and are never made dense."""
+"""SciPy sparse rows on the CPU. They are never made dense."""
 
 
 def is_sparse(X: object) -> bool:

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded
-from gpukmeans.backends.array_api import ArrayApiBlock, ArrayApiPotentials
+from gpukmeans.arrays import padded, slabs
+from gpukmeans.backends.array_api import ArrayApiPotentials
+from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.assigner import aligned_empty
-from gpukmeans.backends.cpu.threads import Plan
-from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Step
 from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
-from gpukmeans.backends.sparse.pairs import Pairs
+from gpukmeans.backends.sparse.pairs import Pairs, fill_lengths
 from gpukmeans.backends.sparse.rows import Csr, checked
 from gpukmeans.lazy import cached_property
+from gpukmeans.parallel import Plan
 
+_SLAB_ROWS = 1 << 16
 _NO_LISTS = Csr.of(np.empty(0), np.empty(0, np.int64), np.zeros(1))
 
 
@@ -47,21 +49,11 @@ class _Centres:
         return Csr.of(self.rows.take(places), places % d, places.searchsorted(np.arange(k + 1) * d))
 
 
-class SparseBlock(ArrayApiBlock):
-    """`take` gives dense rows, and is meant for a few; `X[indices]` keeps them sparse."""
-
-    def __init__(self, backend: Any, X: Any, weights: ndarray | None) -> None:
+class CpuSparseBlock(ArrayApiSparseBlock):
+    def _checked(self, X: Any) -> Any:
         X, self.csr, self._is_sorted = checked(X)
-        super().__init__(backend, X, weights)
-        self.row_cells = 1 + len(self.csr.values) // self.n_rows
-
-    def value_range(self) -> ValueRange:
-        values = self.csr.values
-        return (
-            self.backend.open(values[:, None], None).value_range()
-            if len(values)
-            else ValueRange(0, 1.0)
-        )
+        self.row_cells = 1 + X.nnz // X.shape[0]
+        return X
 
     def take(self, indices: ndarray) -> ndarray:
         values, columns, starts, stops = self.csr.pick(indices)
@@ -76,6 +68,15 @@ class SparseBlock(ArrayApiBlock):
         weights = self.weigh((distances <= reach).astype(np.float64), rows)
         offsets = self.X.T @ weights - weights.sum() * anchor
         return np.append(offsets, [np.sum(weights * distances), weights.sum()])
+
+    def squared_lengths(self) -> ndarray:
+        lengths = np.empty(self.n_rows)
+        Plan.of(self.n_rows, self.row_cells).run(
+            lambda _, start, stop: fill_lengths(
+                self.csr.pick(slice(start, stop)), lengths[start:stop]
+            )
+        )
+        return lengths
 
     def assign(self, centres: ndarray) -> ndarray:
         return self.label(_Centres(centres))
@@ -144,8 +145,7 @@ class SparseBlock(ArrayApiBlock):
         Plan.of(len(unsure), 10 * cycles).run(decide)
         return result
 
-    def nearest(self, centres: ndarray) -> tuple[ndarray, ndarray]:
-        """`assign` and `distances` from one reading of the centres."""
+    def labels_and_distances(self, centres: ndarray) -> tuple[ndarray, ndarray]:
         prepared = _Centres(centres)
         labels = self.label(prepared)
         return labels, self.measure(prepared, labels, slice(None))
@@ -161,7 +161,7 @@ class SparseBlock(ArrayApiBlock):
 
 
 class SparsePotentials(ArrayApiPotentials):
-    def __init__(self, block: SparseBlock, first: ndarray) -> None:
+    def __init__(self, block: CpuSparseBlock, first: ndarray) -> None:
         self._pairs = Pairs(block.X)
         super().__init__(block, first)
 
@@ -173,30 +173,35 @@ class SparsePotentials(ArrayApiPotentials):
 class SparseBlockState:
     """Assigns every row at every step, and moves only the rows that changed between the sums."""
 
-    def __init__(self, block: SparseBlock, limb_split: LimbSplit, centres: ndarray) -> None:
+    def __init__(self, block: CpuSparseBlock, limb_split: LimbSplit, centres: ndarray) -> None:
         runs, k, d = centres.shape
         self._block = block
         self._rounders = np.array(limb_split.rounders)
-        self._weights = np.ones(block.n_rows) if block.weights is None else block.weights
         self._sums = np.zeros((runs, len(limb_split.rounders), k, d + 1))
         self.labels = np.full((runs, block.n_rows), -1, np.int32)
 
     def step(self, centres: ndarray, active: ndarray) -> Step:
-        block, gain = self._block, np.zeros(len(centres))
+        gain = np.zeros(len(centres))
         for run in np.flatnonzero(active).tolist():
             prepared = _Centres(centres[run])
-            labels, is_first = block.label(prepared), self.labels[run, 0] < 0
-            changed = np.flatnonzero(labels != self.labels[run])
-            old, new, weights = self.labels[run, changed], labels[changed], self._weights[changed]
-            if is_first:
-                self._add(run, changed, weights, new)
-            elif len(changed):
-                twice, both = np.tile(changed, 2), np.append(old, new)
-                signed = np.append(-weights, weights)
-                self._add(run, twice, signed, both)
-                gain[run] = -np.sum(signed * block.measure(prepared, both, twice))
+            labels = self._block.label(prepared)
+            for rows in slabs(len(labels), _SLAB_ROWS):
+                changed = np.flatnonzero(labels[rows] != self.labels[run, rows]) + rows.start
+                if len(changed):
+                    gain[run] += self._move(run, prepared, changed, labels[changed])
             self.labels[run] = labels
         return Step(self._sums, gain)
+
+    def _move(self, run: int, centres: _Centres, rows: ndarray, new: ndarray) -> float:
+        """Returns the inertia saved."""
+        block, old = self._block, self.labels[run, rows]
+        weights = np.ones(len(rows)) if block.weights is None else block.weights[rows]
+        if old[0] < 0:
+            self._add(run, rows, weights, new)
+            return 0.0
+        twice, signed, both = np.tile(rows, 2), np.append(-weights, weights), np.append(old, new)
+        self._add(run, twice, signed, both)
+        return -float(np.sum(signed * block.measure(centres, both, twice)))
 
     def _add(self, run: int, rows: ndarray, weights: ndarray, labels: ndarray) -> None:
         """Each cluster is one worker's, and its sums stay in that worker's cache."""

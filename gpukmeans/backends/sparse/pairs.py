@@ -21,7 +21,7 @@ class Pairs:
     def __init__(self, X: Any) -> None:
         self._rows, self._by_column = (Csr.of(m.data, m.indices, m.indptr) for m in (X, X.tocsc()))
         self._lengths = np.empty(X.shape[0])
-        _fill_lengths(self._rows, self._lengths)
+        fill_lengths(self._rows, self._lengths)
 
     def squares(self, indices: ndarray) -> ndarray:
         """(len(indices), n)"""
@@ -34,7 +34,7 @@ class Pairs:
 
 
 @kernel
-def _fill_lengths(rows: Csr, out: ndarray) -> None:
+def fill_lengths(rows: Csr, out: ndarray) -> None:
     for row in range(len(out)):
         length = 0.0
         for at in range(rows.starts[row], rows.stops[row]):

@@ -6,9 +6,10 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.arrays import read_only
+from gpukmeans.backends.array_api.sparse import as_floats
 from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.simd_memory import item
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.parallel import Plan
 
 _RISING, _SHUFFLED, _REPEATED, _OUTSIDE = range(4)
 """What a row's columns can be, from best to worst."""
@@ -46,7 +47,6 @@ def checked(X: Any) -> tuple[Any, Csr, bool]:
     scikit-learn's vectorisers leave columns out of order, and sorting costs more than labelling.
     """
     X = X.tocsr()
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
     rows = Csr.of(X.data, X.indices, X.indptr)
     found: list[int] = []
     Plan.of(X.shape[0], 2 + len(rows.columns) / X.shape[0]).run(
@@ -54,14 +54,9 @@ def checked(X: Any) -> tuple[Any, Csr, bool]:
     )
     if max(found) == _OUTSIDE:
         raise ValueError(f"The sparse matrix has indices outside its shape {X.shape}.")
-    if max(found) == _REPEATED:
-        X = type(X)((X.data.astype(dtype), X.indices.copy(), X.indptr.copy()), shape=X.shape)
-        X.sum_duplicates()
-    elif X.dtype != dtype:
-        X = type(X)((X.data.astype(dtype), X.indices, X.indptr), shape=X.shape)
-    else:
-        return X, rows, max(found) == _RISING
-    return X, Csr.of(X.data, X.indices, X.indptr), max(found) != _SHUFFLED
+    if (floats := as_floats(X, max(found) == _REPEATED)) is not X:
+        rows = Csr.of(floats.data, floats.indices, floats.indptr)
+    return floats, rows, max(found) != _SHUFFLED
 
 
 def _survey(rows: Csr, n_features: int) -> int:

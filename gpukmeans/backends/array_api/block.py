@@ -1,66 +1,20 @@
-"""The generic backend: the same blocked code on NumPy, CuPy or any array API library.
-
-It is the oracle for the tuned backends, and their base class for what they do not specialise.
-"""
+"""Dense rows in any array API library."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukmeans import arrays
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import MEAN_NOISE, Block, BlockState, Means, Potentials, Step
+from gpukmeans.backends.exact import LimbSplit, ValueRange, folded_sum
+from gpukmeans.backends.protocol import BlockState, Potentials, Step
 
-
-class ArrayApiBackend:
-    name = "array-api"
-    poll_interval = 1
-    batch_rows = 1 << 20
-    slab_cells = 1 << 19
-    """The most elements in a temporary array."""
-
-    def __init__(self, xp: Any, device: Any) -> None:
-        self.xp = xp
-        self.device = device
-
-    def activate(self) -> AbstractContextManager[Any]:
-        # A CuPy device is a context that makes itself current.
-        return self.device if hasattr(self.device, "use") else nullcontext()
-
-    def asarray(self, array: Any, dtype: Any = None) -> Array:
-        array = arrays.like(array, self.xp.empty(0, device=self.device))
-        return array if dtype is None else self.xp.astype(array, dtype, copy=False)
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return arrays.to_host(array)
-
-    def open(self, X: Array, weights: Array | None) -> Block:
-        return ArrayApiBlock(self, self.asarray(X), weights)
-
-    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
-        xp = self.xp
-        totals = sums[:, 0, ...]
-        for limb in range(1, sums.shape[1]):
-            totals = totals + sums[:, limb, ...]
-        weights = totals[..., -1:]
-        empty = weights == 0
-        means = xp.where(empty, centres, totals[..., :-1] / xp.where(empty, 1.0, weights))
-        means = xp.where(xp.abs(means - centres) <= MEAN_NOISE * xp.abs(centres), centres, means)
-        moved = xp.astype(xp.astype(means, xp.float32), xp.float64) if is_float32 else means
-        return Means(
-            centres=moved,
-            weights=weights[..., 0],
-            has_empty=xp.any(empty, axis=(1, 2)),
-            shift=xp.sum((moved - centres) ** 2, axis=(1, 2)),
-            gain=xp.sum(weights * ((centres - means) ** 2 - (moved - means) ** 2), axis=(1, 2)),
-        )
+if TYPE_CHECKING:
+    from gpukmeans.backends.array_api.backend import ArrayApiBackend
 
 
 class ArrayApiBlock:
-    def __init__(self, backend: ArrayApiBackend, X: Array, weights: Array | None) -> None:
+    def __init__(self, backend: "ArrayApiBackend", X: Array, weights: Array | None) -> None:
         self.backend = backend
         self.xp = backend.xp
         self.X = X
@@ -107,6 +61,13 @@ class ArrayApiBlock:
             terms = xp.concat([offsets, distances, xp.ones_like(distances)])
             total += xp.sum(self.weigh(xp.where(distances <= reach, terms, 0.0), rows), axis=1)
         return total
+
+    def squared_lengths(self) -> Array:
+        parts = (self.read(rows) for rows in self.slabs(2 * self.n_features))
+        return self.xp.concat([folded_sum(self.xp, x * x) for x in parts])
+
+    def scaled(self, factors: Array, axis: int, is_float32: bool) -> Array | None:
+        return None
 
     def assign(self, centres: Array) -> Array:
         """A matrix product proposes each label; rows inside its error bound are decided again."""
@@ -198,7 +159,7 @@ class ArrayApiBlockState:
         old, new = self.labels[run, rows][changed], labels[changed]
         if not new.shape[0]:
             return 0.0
-        x = xp.astype(block.X[rows, :][changed], xp.float64)
+        x = xp.astype(block.take(xp.nonzero(changed)[0] + rows.start), xp.float64)
         ones = xp.ones_like(x[:, :1])
         weights = ones if block.weights is None else block.weights[rows][changed][:, None]
         terms = weights * xp.concat([x, ones], axis=1)

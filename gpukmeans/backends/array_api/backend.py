@@ -1,0 +1,67 @@
+"""The generic backend's side of the seam."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+import numpy as np
+
+from gpukmeans import arrays
+from gpukmeans.arrays import Array
+from gpukmeans.backends.array_api.block import ArrayApiBlock
+from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
+from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
+from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock
+
+
+class ArrayApiBackend:
+    name = "array-api"
+    poll_interval = 1
+    batch_rows = 1 << 20
+    slab_cells = 1 << 19
+    """The most elements in a temporary array."""
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """Clones of an estimator share its backend."""
+        return self
+
+    def activate(self) -> AbstractContextManager[Any]:
+        # A CuPy device is a context that makes itself current.
+        return self.device if hasattr(self.device, "use") else nullcontext()
+
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        array = arrays.like(array, self.xp.empty(0, device=self.device))
+        return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return arrays.to_host(array)
+
+    def open(self, X: Array, weights: Array | None) -> Block:
+        return ArrayApiBlock(self, self.asarray(X), weights)
+
+    def open_sparse(self, X: Any, weights: Array | None) -> SparseBlock:
+        return ArrayApiSparseBlock(self, X, weights)
+
+    def open_manhattan(self, X: Array, weights: Array | None) -> Block:
+        return ArrayApiManhattanBlock(self, self.open(X, weights), X.shape)
+
+    def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
+        xp = self.xp
+        totals = sums[:, 0, ...]
+        for limb in range(1, sums.shape[1]):
+            totals = totals + sums[:, limb, ...]
+        weights = totals[..., -1:]
+        empty = weights == 0
+        means = xp.where(empty, centres, totals[..., :-1] / xp.where(empty, 1.0, weights))
+        means = xp.where(xp.abs(means - centres) <= MEAN_NOISE * xp.abs(centres), centres, means)
+        moved = xp.astype(xp.astype(means, xp.float32), xp.float64) if is_float32 else means
+        return Means(
+            centres=moved,
+            weights=weights[..., 0],
+            has_empty=xp.any(empty, axis=(1, 2)),
+            shift=xp.sum((moved - centres) ** 2, axis=(1, 2)),
+            gain=xp.sum(weights * ((centres - means) ** 2 - (moved - means) ** 2), axis=(1, 2)),
+        )
