@@ -23,7 +23,7 @@ from gpukmeans.batch.events import warnings_only
 from gpukmeans.batch.running import open_parts
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.parted import PartedSource
+from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.sources.storage import locate
 
 STREAMED = [(2_000_000, 128, 64), (8_000_000, 32, 16), (340_000, 768, 256), (32_000_000, 8, 16)]
@@ -56,8 +56,8 @@ def _streamed_fit(path: Path, init: np.ndarray) -> np.ndarray:
     data, first = Dataset(locate(path)), partial(init.astype, np.float64)
     costs = Costs(*data.layout[:2], len(init), 1)
     settings = Settings(len(init), first, max_iter=ITERATIONS, tol=0, refine=False)
-    with open_parts(data, costs, 0, "cpu", BUDGET // 2, None, warnings_only) as (backend, parts):
-        return np.concatenate([*fit(PartedSource(backend, parts), settings).labels.in_parts()])
+    with open_parts(data, costs, 0, "cpu", BUDGET // 2, None, warnings_only) as (_, parts):
+        return np.concatenate([*fit(PartitionedSource(parts), settings).labels.by_partition()])
 
 
 def _streaming(options, path: Path) -> None:

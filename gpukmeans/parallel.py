@@ -10,7 +10,7 @@ import sys
 import threading
 from _thread import start_new_thread
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from queue import SimpleQueue
@@ -220,7 +220,7 @@ def parallel_imap(
     items: Iterable[_Item],
     workers: int | None = None,
     ahead: int | None = None,
-) -> Iterator[_Result]:
+) -> Generator[_Result, None, None]:
     """`map(task, items)` on threads of its own: for tasks that wait, or results that are large.
 
     While the caller has one result, at most `ahead` more are in the making: by default two for

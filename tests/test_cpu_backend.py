@@ -69,7 +69,8 @@ def test_a_large_unusual_array_is_read_where_it_lies(monkeypatch):
     X = np.asfortranarray(truth.blobs(2000, 19, 6) * 100, dtype=np.float16)
     X[0, :3] = 6e-8, -65504, -0.0
     expected = KMeans(6, init=X[:6]).fit(X.astype(np.float64))
-    monkeypatch.setattr("gpukmeans.backends.cpu.block._CONVERT_CELLS", 0)
+    monkeypatch.setattr("gpukmeans.backends.cpu.block.CONVERT_CELLS", 0)
+    monkeypatch.setattr("gpukmeans.backends.dtypes.CONVERT_CELLS", 0)
     model = KMeans(6, init=X[:6], backend="cpu").fit(X)
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     X[1999, 18] = np.inf

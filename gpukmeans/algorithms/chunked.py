@@ -1,5 +1,6 @@
 """Fitting a Dask array, and applying a model to its chunks."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,9 @@ from gpukmeans.algorithms.variants import measuring
 from gpukmeans.arrays import Array, like
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
-from gpukmeans.sources.chunks import open_chunks, weights_for
-from gpukmeans.sources.parted import PartedSource
+from gpukmeans.sources.dask_arrays import open_partitions, weights_for
+from gpukmeans.sources.partitioned import PartitionedSource
+from gpukmeans.sources.sealing import sealed
 
 
 def fit_chunks(
@@ -37,9 +39,10 @@ def fit_chunks(
         )
     settings = Settings(n_clusters, **options)
     costs = Costs(X.shape[1], X.dtype, n_clusters, settings.n_init)
-    chosen, parts = open_chunks(X, sample_weight, backend, expected_work(X.shape, settings), costs)
+    partitions = open_partitions(X, sample_weight, backend, expected_work(X.shape, settings), costs)
+    chosen = partitions.backend
     with chosen.activate():
-        source = PartedSource(chosen, parts)
+        source = PartitionedSource(partitions)
         found = fit(source, settings, callback)
         model = Model(algorithm, chosen.to_host(chosen.asarray(found.centres, source.dtype)))
     scores = found.inertia, found.weights, len(found.history)
@@ -81,19 +84,20 @@ def _by_chunk(
     def nothing(rows: Array) -> Array:
         return like(np.empty((0, *width), dtype), rows)
 
-    def apply(rows: Array, model: Model, block_info: Any = None) -> Array:
+    def apply(rows: Array, first_row: np.ndarray) -> Array:
         if not rows.shape[0]:
             return nothing(rows)
         try:
             with measuring(model, rows, backend=backend) as measured:
                 return like(measure(measured), rows)
         except RowError as error:
-            raise error.within("", block_info[0]["array-location"][0][0]) from None
+            raise error.within("", int(first_row[0, 0])) from None
 
     return da.map_blocks(
-        apply,
+        sealed(apply),
         X,
-        dask.delayed(model, traverse=False),
+        da.from_array(np.cumsum([0, *X.chunks[0][:-1]])[:, None], chunks=1),
+        name=f"gpukmeans-{uuid.uuid4().hex}",
         chunks=(X.chunks[0], *width),
         drop_axis=None if width else 1,
         meta=nothing(X._meta),

@@ -145,6 +145,9 @@ class Backend(Protocol):
     def to_host(self, array: Array) -> Array:
         """A NumPy array. This waits for the device."""
 
+    def free_bytes(self) -> float:
+        """The memory left on a device that has its own. Otherwise infinite."""
+
     def open(self, X: Array, weights: Array | None) -> Block:
         """A block over X, of any library, and float64 weights on this backend's device."""
 

@@ -5,11 +5,11 @@ Sums are exact, so an iteration depends on nothing but its centres: no labels ne
 
 import io
 import json
-import zipfile
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukmeans.model_file import read_arrays
 from gpukmeans.sources.storage import Location
 
 _VERSION = 1
@@ -35,10 +35,10 @@ def write_checkpoint(place: Location, job: dict[str, Any], progress: Progress) -
 def read_checkpoint(place: Location) -> tuple[dict[str, Any], Progress]:
     data = io.BytesIO(place.read_all())
     try:
-        with np.lib.npyio.NpzFile(data, allow_pickle=False) as saved:
-            if saved["version"] != _VERSION:
-                raise ValueError(f"it has version {saved['version']}")
-            progress = Progress._make(saved[name][()] for name in Progress._fields)
-            return json.loads(str(saved["job"])), progress
-    except (zipfile.BadZipFile, ValueError, LookupError, EOFError, NotImplementedError) as error:
+        saved = read_arrays(data)
+        if saved["version"] != _VERSION:
+            raise ValueError(f"it has version {saved['version']}")
+        progress = Progress._make(saved[name][()] for name in Progress._fields)
+        return json.loads(str(saved["job"])), progress
+    except (ValueError, LookupError) as error:
         raise ValueError(f"{place} is damaged, or is not a checkpoint ({error}).") from None

@@ -19,7 +19,7 @@ from gpukmeans.batch.folder import Folder
 from gpukmeans.batch.running import check_backend, open_parts
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.parted import PartedSource
+from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.sources.storage import locate
 
 
@@ -80,7 +80,7 @@ def cluster(
         report("checkpoint", iteration=int(progress.n_iter.max()))
 
     with open_parts(data, costs, work, backend, memory, scheduler, report) as (chosen, parts):
-        rows = PartedSource(chosen, parts, with_checksum=True)
+        rows = PartitionedSource(parts, with_checksum=True)
         job["data checksum"] = f"{rows.checksum:08x}"
         report("checked", backend=rows.backend_name)
         summary, progress = folder.finished(job), folder.progress(job)
@@ -105,7 +105,7 @@ def cluster(
         summary = _summary(job, data, rows.backend_name, scores, best.weights)
         model = Model("kmeans", chosen.to_host(chosen.asarray(best.centres, rows.dtype)))
         data.check_unchanged()
-        folder.finish(best.labels.in_parts(), saved_with_columns(model, data.layout), summary)
+        folder.finish(best.labels.by_partition(), saved_with_columns(model, data.layout), summary)
     if (filled := np.count_nonzero(best.weights)) < k:
         report("warning", message=f"Only {filled:,} of {k:,} clusters have any rows.")
     report("done", **scores, was_finished=False)

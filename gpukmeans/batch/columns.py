@@ -7,8 +7,8 @@ import numpy as np
 from gpukmeans.algorithms.model import Model
 from gpukmeans.model_file import Saved
 from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.listing import list_shards
 from gpukmeans.sources.shard import Layout
-from gpukmeans.sources.shard_files import find_files
 from gpukmeans.sources.storage import Location
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def open_for(saved: Saved, name: object, origin: Location) -> tuple[Dataset, "Sc
         )
     is_vector = [it.kind for it in recipe.ingredients] == ["vector"]
     names = [it.name for it in recipe.ingredients]
-    is_array = is_vector and (names == ["array"] or find_files(origin).are_arrays)
+    is_array = is_vector and (names == ["array"] or list_shards(origin).format == "npy")
     data = Dataset(origin, () if is_array else names)
     vectors = [column.name for column in data.layout.columns if column.width]
     if is_array and len(vectors) == 1 < len(data.layout.columns):

@@ -11,12 +11,12 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
 from gpukmeans.batch.checkpoint import Progress
 from gpukmeans.batch.events import Report
-from gpukmeans.sources.parted import PartedSource
+from gpukmeans.sources.partitioned import PartitionedSource
 
 CHECKPOINT_SECONDS = 60.0
 
 
-def begin(source: PartedSource, settings: Settings) -> Progress:
+def begin(source: PartitionedSource, settings: Settings) -> Progress:
     check_fits(source, settings.n_clusters)
     centres = [source.backend.to_host(batch) for _, batch in starts(source, settings)]
     none, tolerance = np.zeros(settings.n_init, np.int64), settings.tolerance(source)
@@ -31,7 +31,7 @@ class Fitting:
 
     def __init__(
         self,
-        source: PartedSource,
+        source: PartitionedSource,
         progress: Progress,
         save: Callable[[Progress], None],
         every: int | None,

@@ -16,8 +16,8 @@ from gpukmeans.batch.running import check_backend, open_parts
 from gpukmeans.model_file import parse_model
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.part import Part
-from gpukmeans.sources.parted import Parts, ask_all
+from gpukmeans.sources.partition import Partition
+from gpukmeans.sources.partitioned import Partitions, ask_all
 from gpukmeans.sources.storage import locate
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def predict(
         if not overwrite and place.is_file():
             raise taken(place)
 
-    def labels(parts: Parts) -> Iterator[np.ndarray]:
+    def labels(parts: Partitions) -> Iterator[np.ndarray]:
         yield from ask_all(parts, _label, saved.model, scaling)
         # The pass may have taken hours, and the output does not have its name yet.
         data.check_unchanged()
@@ -65,7 +65,7 @@ def predict(
     report("done", rows=data.n_rows)
 
 
-def _label(part: Part, model: Model, scaling: "Scaling | None") -> np.ndarray:
+def _label(part: Partition, model: Model, scaling: "Scaling | None") -> np.ndarray:
     rows = scaling.apply(part.rows.astype(np.float64)) if scaling else part.rows
     measured = measure(model, MemorySource(part.backend, rows))
     return part.backend.to_host(measured.labels())

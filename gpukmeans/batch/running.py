@@ -10,12 +10,12 @@ from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
 from gpukmeans.batch.events import Report
 from gpukmeans.sources.budget import Costs, Keep, default_budget
-from gpukmeans.sources.dataset import Dataset, FilePiece
-from gpukmeans.sources.parted import Parts
+from gpukmeans.sources.dataset import Dataset
+from gpukmeans.sources.partitioned import Partitions
 from gpukmeans.sources.storage import StorageError, redacted
-from gpukmeans.sources.stream import StreamedParts
+from gpukmeans.sources.streaming import StreamedPartitions
 
-_CLUSTER_PART_BYTES = 1 << 27
+_PATIENCE_SECONDS = 30
 _WAIT_SECONDS = 600
 
 
@@ -34,7 +34,7 @@ def open_parts(
     memory: int | None,
     scheduler: str | None,
     report: Report,
-) -> Iterator[tuple[Backend, Parts]]:
+) -> Iterator[tuple[Backend, Partitions]]:
     """The backend for samples and centres, which is active, and the parts."""
     with data.naming_files():
         if scheduler:
@@ -46,11 +46,13 @@ def open_parts(
             return
 
         budget = memory or default_budget()
-        pieces = data.pieces(partial(costs.part_rows, budget))
+        pieces = data.pieces(partial(costs.chunk_rows, budget))
         like_the_rows = np.broadcast_to(np.zeros((), costs.dtype), (data.n_rows, costs.n_features))
         chosen = select_backend(backend, like_the_rows, work)
         with chosen.activate():
-            stream = StreamedParts(chosen, pieces, costs._replace(dtype=data.layout.dtype), budget)
+            stream = StreamedPartitions(
+                chosen, pieces, costs._replace(dtype=data.layout.dtype), budget
+            )
             kept = stream.keeps.count(Keep.ROWS)
             _report_start(report, data, parts=len(pieces), parts_cached=kept, memory=budget)
             yield chosen, stream
@@ -68,12 +70,12 @@ def _report_start(report: Report, data: Dataset, **facts: int) -> None:
 @contextmanager
 def _on_cluster(
     data: Dataset, costs: Costs, work: float, backend: str, scheduler: str
-) -> Iterator[tuple[Backend, Parts]]:
+) -> Iterator[tuple[Backend, Partitions]]:
     try:
         import distributed
     except ImportError:
         raise ValueError("--scheduler needs Dask. Run: pip install dask distributed") from None
-    from gpukmeans.sources.cluster import ClusterParts
+    from gpukmeans.sources.dask_cluster import Cluster, ClusterPartitions
 
     def failed(error: Exception) -> StorageError:
         return StorageError(redacted(f"The Dask cluster at {scheduler} failed ({error!r})."))
@@ -85,14 +87,13 @@ def _on_cluster(
     try:
         client.wait_for_workers(1, _WAIT_SECONDS)
         client.run(check_backend, backend, None)
-        # A few parts for each thread, so that the workers finish together.
-        even = -(-data.n_rows // (2 * sum(client.nthreads().values())))
-        size = max(min(_CLUSTER_PART_BYTES // costs.rows(1), even), 1)
-        pieces = data.pieces(lambda _: size)
-        loaded = [(rows, None) for rows in client.map(_read, pieces, pure=False)]
-        spans, costs = [piece.span for piece in pieces], costs._replace(dtype=data.layout.dtype)
-        parts = ClusterParts(client, loaded, spans, costs, backend, work)
-        yield parts.home_backend, parts
+        cluster = Cluster(client, _PATIENCE_SECONDS)
+        budget = min(cluster.budgets().values())
+        even = -(-data.n_rows // len(cluster.threads()))
+        pieces = data.pieces(lambda is_mapped: min(costs.chunk_rows(budget, is_mapped), even))
+        costs = costs._replace(dtype=data.layout.dtype)
+        parts = ClusterPartitions(cluster, pieces, costs, backend, work)
+        yield parts.backend, parts
     except (TimeoutError, distributed.CancelledError, distributed.KilledWorker) as error:
         raise failed(error) from None
     except Exception as error:  # what a lost scheduler raises depends on the moment and the version
@@ -101,7 +102,3 @@ def _on_cluster(
         raise failed(error) from None
     finally:
         client.close()
-
-
-def _read(piece: FilePiece) -> np.ndarray:
-    return piece.load()[0]

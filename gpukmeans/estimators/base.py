@@ -10,7 +10,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from array_api_compat import is_dask_array
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -41,6 +40,11 @@ RANDOM_STATE = ["random_state", np.random.Generator]
 
 CLASSES: dict[str, type["Clusterer"]] = {}
 """The first class to name each algorithm, which is what its model files load as."""
+
+
+def _is_lazy(X: Any) -> bool:
+    """Whether X is a Dask array or data frame."""
+    return hasattr(type(X), "__dask_graph__") and hasattr(X, "_meta")
 
 
 def _chunked() -> Any:
@@ -96,7 +100,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if self.verbose:
             watching = progress_bar(*self._most_steps(X), callback)
         with watching as callback:
-            found = (_chunked().fit_chunks if is_dask_array(X) else fit_variant)(
+            found = (_chunked().fit_chunks if _is_lazy(X) else fit_variant)(
                 self._algorithm,
                 X,
                 int(self.n_clusters),
@@ -126,14 +130,14 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     def predict(self, X: Any) -> Array:
         """The index of each row's nearest centre."""
-        if is_dask_array(X):
+        if _is_lazy(X):
             return _chunked().labels(self._model(), self._rows(X, reset=False), self.backend)
         with self._measuring(X) as measured:
             return like(measured.labels(), X)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, in the estimator's own measure."""
-        if is_dask_array(X):
+        if _is_lazy(X):
             return _chunked().table(self._model(), self._rows(X, reset=False), self.backend)
         with self._measuring(X) as measured:
             return like(measured.table(), X)
@@ -143,13 +147,13 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
         It is the least of the row's `transform`, without making that matrix.
         """
-        if is_dask_array(X):
+        if _is_lazy(X):
             return _chunked().distances(self._model(), self._rows(X, reset=False), self.backend)
         return nearest(self._model(), self._rows(X, reset=False), self.backend)[1]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of the rows of X."""
-        if is_dask_array(X):
+        if _is_lazy(X):
             model, rows = self._model(), self._rows(X, reset=False)
             return -_chunked().inertia(model, rows, sample_weight, self.backend)
         with self._measuring(X, sample_weight) as measured:
@@ -183,10 +187,11 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             self.labels_ = found.labels
 
     def _rows(self, X: Any, reset: bool) -> Array:
-        if is_dask_array(X):
-            from gpukmeans.sources.chunks import in_whole_rows
+        if _is_lazy(X):
+            from gpukmeans.sources.dask_arrays import in_whole_rows
 
-            X = rows = in_whole_rows(X)
+            rows = in_whole_rows(X)
+            X = X._meta if hasattr(X, "columns") else rows  # an empty frame with the names
         else:
             rows = as_rows(X, self)
         # Looking for column names costs more than labelling a row.

@@ -1,17 +1,18 @@
-"""Sharing a budget of memory between the parts being read and the parts that are kept."""
+"""Sharing a budget of memory between the partitions being read and the partitions that are kept."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.backends.cpu.block import kernel_dtype
-from gpukmeans.backends.cpu.threads import thread_count
-from gpukmeans.sources.steps import MOST_MOVED, label_dtype
+from gpukmeans.backends.dtypes import kernel_dtype
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.parallel import thread_count
+from gpukmeans.sources.partition_state import MOST_MOVED, label_dtype
 
 _PROCESS_BYTES = 300_000_000
 """Python, the kernels and the seeding sample, which no budget covers."""
@@ -20,16 +21,17 @@ _SCRATCH_BYTES = 48
 """A row's distance and masses while they are worked out."""
 _FEWEST_ROWS = 256
 _MOST_ROWS_A_THREAD = 1 << 18
-"""Enough to hide a part's fixed costs. More would take memory from the bounds."""
+"""Enough to hide a partition's fixed costs. More would take memory from the bounds."""
 _MOST_COPIED_BYTES = 1 << 26
-"""Larger parts would leave less reading to overlap with computing."""
+"""Larger partitions would leave less reading to overlap with computing."""
 _MOST_MAPPED_BYTES = 1 << 29
 _CARD_SHARE = 0.7
-_CARD_RESERVE = 1 << 31
+_MOST_MAPS = os.sysconf("SC_OPEN_MAX") // 2 if hasattr(os, "sysconf") else 1024
+"""Each open map holds a file descriptor, and a process has only so many."""
 
 
 class Keep(Enum):
-    """What stays of a part between passes."""
+    """What stays of a partition between passes."""
 
     NOTHING = auto()
     LABELS = auto()
@@ -41,12 +43,16 @@ class Keep(Enum):
 
 
 class Costs(NamedTuple):
-    """The bytes that a part of some rows takes, for `runs` restarts with k centres."""
+    """The bytes that a partition of some rows takes, for `runs` restarts with k centres."""
 
     n_features: int
     dtype: np.dtype
     k: int
     runs: int
+
+    def like(self, n_rows: int) -> np.ndarray:
+        """A stand-in for that many rows, by which to choose a backend. It takes no memory."""
+        return np.broadcast_to(np.zeros((), self.dtype), (n_rows, self.n_features))
 
     def rows(self, n_rows: int) -> int:
         return n_rows * self.n_features * self.dtype.itemsize
@@ -72,11 +78,11 @@ class Costs(NamedTuple):
         return self._centres * (4 if self.dtype.itemsize > 4 else 3)  # the usual number of limbs
 
     def passing(self, n_rows: int, is_mapped: bool) -> int:
-        """One part in use. Unless it is mapped, reading the next may take three more copies."""
+        """One partition in use. Unless it is mapped, reading the next takes three more copies."""
         rows = int((1 + 2 * MOST_MOVED if is_mapped else 4) * self.rows(n_rows)) + self.copy(n_rows)
         return rows + self.bounds(n_rows) + _SCRATCH_BYTES * n_rows
 
-    def part_rows(self, budget: int, is_mapped: bool) -> int:
+    def chunk_rows(self, budget: int, is_mapped: bool) -> int:
         """The most rows whose passing takes half of the budget."""
         if (least := 2 * self.passing(_FEWEST_ROWS, is_mapped)) > budget:
             raise ValueError(
@@ -91,9 +97,9 @@ class Costs(NamedTuple):
 
 
 def plan(
-    backend: Any, costs: Costs, sizes: Sequence[int], files: Sequence[object], budget: int
+    backend: Backend, costs: Costs, sizes: Sequence[int], files: Sequence[object], budget: int
 ) -> list[Keep]:
-    """What to keep of each part. `files` has the file of a part that is mapped, or else None.
+    """What to keep of each partition. `files` has the file of each that is mapped, or else None.
 
     Labels come first, then bounds, then rows: in that order a byte saves the most time.
     """
@@ -101,14 +107,13 @@ def plan(
     if not costs.runs:
         return keeps
     room = budget - costs.passing(max(sizes), all(files))
-    card = _CARD_SHARE * backend.gpu.free_bytes() if backend.name == "cuda" else np.inf
-    # Each open map holds a file descriptor, and a process has only so many.
+    card = _CARD_SHARE * backend.free_bytes()
     maps = [*dict.fromkeys(filter(None, files))]
-    may_stay = {None, *maps[: os.sysconf("SC_OPEN_MAX") // 2]}
+    may_stay = {None, *maps[:_MOST_MAPS]}
 
     def is_possible(keep: Keep, size: int, file: object) -> bool:
         if keep is Keep.LABELS:  # large sums would take as much as bounds, and save less
-            return backend.name == "cpu" and 4 * costs.labels(size) <= costs.bounds(size)
+            return backend.xp is np and 4 * costs.labels(size) <= costs.bounds(size)
         return file in may_stay and (bool(file) or keep is Keep.ROWS)
 
     def taken(keep: Keep, size: int) -> tuple[int, int]:
@@ -126,14 +131,16 @@ def plan(
     return keeps
 
 
-def is_card_full(backend: Any) -> bool:
-    """Whether keeping more would leave a GPU no room for the next part."""
-    return backend.name == "cuda" and backend.gpu.free_bytes() < _CARD_RESERVE
+def budget_within(limit: int) -> int:
+    """Half of what that much memory leaves beyond the process itself."""
+    return max(limit - _PROCESS_BYTES, limit // 4) // 2
 
 
 def default_budget(root: Path = Path("/")) -> int:
-    """Half of what the machine, or this process's container, has beyond the process itself."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    """For the machine, or for this process's container, whose limit psutil does not see."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else []:
         _, controllers, group = line.split(":", 2)
@@ -142,4 +149,4 @@ def default_budget(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # no such controller, or "max"
                 path = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
                 limits.append(int(path.read_text()))
-    return max(min(limits) - _PROCESS_BYTES, min(limits) // 4) // 2
+    return budget_within(min(limits))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.arrays import slabs
+from gpukmeans.parallel import parallel_imap
 from gpukmeans.sources.checks import RowError
+from gpukmeans.sources.listing import Listing, list_shards
 from gpukmeans.sources.npy import NpyShard
 from gpukmeans.sources.shard import Layout, Shard
-from gpukmeans.sources.shard_files import Files, find_files
 from gpukmeans.sources.storage import Location
 
 _SMALL_BYTES = 1 << 21
@@ -60,7 +60,7 @@ class Dataset:
     def __init__(
         self, location: Location, columns: Sequence[str] = (), exclude: Sequence[str] = ()
     ) -> None:
-        self.location, self.files = location, find_files(location)
+        self.location, self.files = location, list_shards(location)
         shards = _each(location, _reader(location, self.files, columns, exclude), self.files.shards)
         self.shards: list[Shard] = [shard for shard in shards if shard.n_rows]
         if not self.shards:
@@ -121,8 +121,7 @@ class Dataset:
 def _each(location: Location, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     if location.requests_at_once == 1:
         return [*map(task, items)]
-    with ThreadPoolExecutor(location.requests_at_once) as pool:
-        return [*pool.map(task, items)]
+    return [*parallel_imap(task, items, location.requests_at_once)]
 
 
 def _common_layout(shards: list[Shard]) -> Layout:
@@ -144,9 +143,9 @@ def _common_layout(shards: list[Shard]) -> Layout:
 
 
 def _reader(
-    location: Location, files: Files, columns: Sequence[str], exclude: Sequence[str]
+    location: Location, files: Listing, columns: Sequence[str], exclude: Sequence[str]
 ) -> Callable[[Location], Shard]:
-    if not files.are_arrays:
+    if files.format != "npy":
         from gpukmeans.sources.parquet import ParquetShard
 
         return partial(ParquetShard, wanted=columns, unwanted=exclude, bookmarks={})

@@ -22,7 +22,7 @@ _REQUEST_COST = 1 << 18
 class NpyShard(Shard):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        with location.open() as file, self.damage("a .npy file", ValueError, EOFError):
+        with location.open(self.size) as file, self.damage("a .npy file", ValueError, EOFError):
             is_first = npy_format.read_magic(file) == (1, 0)
             read = (
                 npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
@@ -66,7 +66,7 @@ class NpyShard(Shard):
         return Mapped(self, rows) if is_plain else None
 
     def release(self, rows: slice) -> None:
-        if self._map and (memory := self._map()) is not None:
+        if hasattr(mmap, "MADV_DONTNEED") and self._map and (memory := self._map()) is not None:
             # A fault may also have mapped the last pages of the rows before.
             start = self._offset(rows.start) // _HUGE_PAGE * _HUGE_PAGE
             memory.madvise(mmap.MADV_DONTNEED, start, self._offset(rows.stop) - start)
@@ -75,7 +75,7 @@ class NpyShard(Shard):
         return self._start + row * self._row_bytes
 
     def _fetch(self, ranges: list[tuple[int, int]]) -> np.ndarray:
-        data = self.location.read(ranges)
+        data = b"".join(self.location.read(ranges))
         self.check_unchanged()
         return np.frombuffer(data, self.layout.dtype)
 
@@ -84,7 +84,7 @@ class NpyShard(Shard):
         self.check_unchanged()  # reading past a new end of the file would kill the process
         memory = self._map() if self._map else None
         if memory is None:
-            with self.location.open() as file:
+            with self.location.open(self.size) as file:
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             self._map = weakref.ref(memory)
         d, dtype = self.layout[:2]

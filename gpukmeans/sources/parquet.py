@@ -82,7 +82,7 @@ class ParquetShard(Shard):
         # Each column has a buffer. Without one, Arrow reads its whole row group at once.
         size = max(_BUFFER_BYTES // n_columns, 1 << 16)
         with (
-            self.location.open() as file,
+            self.location.open(self.size) as file,
             self.damage("a Parquet file", pa.ArrowException, OSError),
         ):
             yield ParquetFile(

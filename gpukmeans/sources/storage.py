@@ -1,10 +1,13 @@
-"""Files and folders, on this machine or behind an fsspec URL."""
+"""Files and folders, on this machine or behind an fsspec URL.
+
+A local path never imports fsspec, which would add a seventh to the time of a small job.
+"""
 
 import errno
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, TypeAlias
@@ -12,18 +15,26 @@ from typing import Any, BinaryIO, ClassVar, TypeAlias
 from gpukmeans.arrays import slabs
 from gpukmeans.files import atomic_write, remove_drafts
 
+FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
 _REQUEST_BYTES = 1 << 23
 """One connection to an object store is slow, so longer reads are asked for in pieces at once."""
+_PASSING_REFUSALS = "ExpiredToken", "RequestExpired", "RequestTimeTooSkewed"
+"""S3 reports these as a lack of permission, but a new process may well succeed."""
+_WILDCARD = re.compile(r"[*?]")
+_QUERY = r"\?[\w.%-]+=[^\s'\"]*"
+"""Any other question mark is a wildcard."""
 
 
 class StorageError(OSError):
-    """A store failed after its library's own retries. Trying again later may work."""
+    """A store or a cluster failed after its library's own retries. Another run may succeed."""
 
 
 def redacted(text: str) -> str:
-    """Without the user, password and query of any URL in it."""
+    """The text without the user, password and query of any URL in it."""
     text = re.sub(r"://[^\s?'\"]*?:[^\s'\"]*@|://[^\s/'\"]*@", "://", text)
-    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(https?://[^\s?'\"]*)\?[^\s'\"]*", r"\1", text)
+    return re.sub(rf"(://[^\s'\"]*?){_QUERY}", r"\1", text)
 
 
 @dataclass(frozen=True)
@@ -41,8 +52,21 @@ class Local:
     def __truediv__(self, name: str) -> "Local":
         return Local(self.path / name)
 
-    def up(self, levels: int) -> "Local":
-        return Local(self.path.parents[levels - 1])
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "Local":
+        return Local(self.path.parent if self.name else self.path.absolute().parent)
+
+    def identity(self) -> object:
+        """The same for every name and link that leads to this file or folder."""
+        status = self.path.stat()
+        return (status.st_dev, status.st_ino) if status.st_ino else self.path.resolve()
+
+    def is_pattern(self) -> bool:
+        return bool(_WILDCARD.search(str(self))) and not os.path.lexists(self.path)
 
     def is_file(self) -> bool:
         return self.path.is_file()
@@ -50,22 +74,10 @@ class Local:
     def holds(self, other: "Location") -> bool:
         return isinstance(other, Local) and other.path.resolve().is_relative_to(self.path.resolve())
 
-    def names(self, depth: int | None = None) -> list[str]:
-        """Of the files below this folder, to that depth."""
-
-        def fail(error: OSError) -> None:
-            raise error
-
-        found: list[str] = []
-        seen: dict[Path, str] = {}
-        for folder, folders, names in os.walk(self.path, onerror=fail, followlinks=True):
-            if (first := seen.setdefault(Path(folder).resolve(), folder)) != folder:
-                raise ValueError(f"{folder} and {first} are one folder, whose rows would repeat.")
-            below = Path(folder).relative_to(self.path).parts
-            found += ["/".join([*below, name]) for name in names]
-            if len(below) + 1 == depth:
-                folders.clear()
-        return found
+    def children(self) -> list[tuple[str, bool]]:
+        """Each name in this folder, and whether it is a folder too."""
+        with os.scandir(self.path) as entries:
+            return [(entry.name, entry.is_dir()) for entry in entries]
 
     def stamp(self) -> tuple[int, object]:
         """The size, and something that changes when the contents do."""
@@ -73,14 +85,18 @@ class Local:
         return status.st_size, status.st_mtime_ns
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self, size: int) -> Iterator[BinaryIO]:
         with self.path.open("rb") as file:
             yield file
 
-    def read(self, ranges: Sequence[tuple[int, int]]) -> bytes:
-        """Those (start, stop) ranges of bytes, joined."""
-        with self.open() as file:
-            return b"".join(os.pread(file.fileno(), stop - start, start) for start, stop in ranges)
+    def read(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """The bytes of each (start, stop) range."""
+        found = []
+        with self.path.open("rb") as file:
+            for start, stop in ranges:
+                file.seek(start)
+                found.append(file.read(stop - start))
+        return found
 
     def read_all(self) -> bytes:
         return self.path.read_bytes()
@@ -88,7 +104,8 @@ class Local:
     @contextmanager
     def write(self) -> Iterator[BinaryIO]:
         """A file that replaces this one only when it is whole, even if the power fails."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.parent.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with atomic_write(self.path, overwrite=True) as file:
                 yield file
@@ -96,7 +113,7 @@ class Local:
                 if self.path.is_file() or not self.path.exists():
                     os.fsync(file.fileno())
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno in FULL_DISK:
                 error.filename = str(self.path)
             raise
 
@@ -116,57 +133,57 @@ class Remote:
     url: str
     """From which `fs` was made. It may hold a password."""
     path: str
-    name: str
+    shown: str
     requests_at_once: ClassVar = 16
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickling `fs` would send along any keys in this process's fsspec settings."""
-        return _reopened, (self.url, self.path, self.name)
+        return _reopened, (self.url, self.path, self.shown)
 
     def __str__(self) -> str:
-        return self.name
+        return self.shown
 
     def __truediv__(self, name: str) -> "Remote":
-        return replace(self, path=f"{self.path}/{name}", name=f"{self.name}/{name}")
+        return replace(self, path=f"{self.path}/{name}", shown=f"{self.shown}/{name}")
 
-    def up(self, levels: int) -> "Remote":
-        path, name = (text.rsplit("/", levels)[0] for text in (self.path, self.name))
-        return replace(self, path=path, name=name)
+    @property
+    def name(self) -> str:
+        return self.shown.rpartition("/")[2]
 
-    @contextmanager
-    def _reported(self) -> Iterator[None]:
-        try:
-            yield
-        except (StorageError, ValueError, MemoryError):
-            raise
-        except Exception as error:  # each store's library has its own classes
-            if getattr(error, "filename", None):  # of an input that was being read meanwhile
-                raise
-            if isinstance(error, FileNotFoundError):
-                raise FileNotFoundError(errno.ENOENT, "No such file or folder", self.name) from None
-            if isinstance(error, PermissionError):
-                raise PermissionError(errno.EACCES, redacted(str(error)), self.name) from None
-            cause = redacted(f"{type(error).__name__}: {error}")
-            raise StorageError(f"{self.name} cannot be reached ({cause}).") from None
+    @property
+    def parent(self) -> "Remote":
+        """A bucket is its own parent."""
+        if "/" not in self.shown.rpartition("://")[2]:
+            return self
+        return replace(self, path=self.path.rpartition("/")[0], shown=self.shown.rpartition("/")[0])
+
+    def identity(self) -> object:
+        return self.fs.protocol, self.path
+
+    def is_pattern(self) -> bool:
+        return bool(_WILDCARD.search(self.shown))
 
     def is_file(self) -> bool:
-        # Not fs.isfile, which takes an outage for a missing file.
+        """Not `fs.isfile`, which takes an outage for a missing file."""
         try:
             with self._reported():
-                return self.fs.info(self.path)["type"] == "file"
+                info = self.fs.info(self.path)
         except FileNotFoundError:
             return False
+        # Some tools mark a folder with an empty object of its name.
+        return info["type"] == "file" and (info["size"] != 0 or "." in self.name)
 
     def holds(self, other: "Location") -> bool:
-        is_beside = isinstance(other, Remote) and other.fs == self.fs
+        is_beside = isinstance(other, Remote) and other.fs.protocol == self.fs.protocol
         return is_beside and f"{other.path}/".startswith(f"{self.path}/")
 
-    def names(self, depth: int | None = None) -> list[str]:
+    def children(self) -> list[tuple[str, bool]]:
         with self._reported():
-            self.fs.info(self.path)
-            paths = self.fs.find(self.path, maxdepth=depth)
-        # Some tools mark a folder with an empty object whose name ends in a slash.
-        return [path.removeprefix(f"{self.path}/") for path in paths if not path.endswith("/")]
+            entries = self.fs.ls(self.path, detail=True)
+        below = [it for it in entries if it["name"].rstrip("/") != self.path]
+        return [
+            (it["name"].rstrip("/").rpartition("/")[2], it["type"] == "directory") for it in below
+        ]
 
     def stamp(self) -> tuple[int, object]:
         with self._reported():
@@ -175,22 +192,28 @@ class Remote:
         return info["size"], [info.get(mark) for mark in marks]
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        with self._reported(), self.fs.open(self.path, "rb", cache_type="none") as file:
+    def open(self, size: int) -> Iterator[BinaryIO]:
+        """Knowing the size saves a request."""
+        from fsspec.spec import AbstractBufferedFile
+
+        with AbstractBufferedFile(self.fs, self.path, cache_type="none", size=size) as file:
+            file.cache.fetcher = lambda start, stop: self.read([(start, min(stop, size))])[0]
             yield file
 
-    def read(self, ranges: Sequence[tuple[int, int]]) -> bytes:
+    def read(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        pieces = [list(slabs(stop - start, _REQUEST_BYTES)) for start, stop in ranges]
         requests = [
-            (self.path, start + part.start, start + part.stop)
-            for start, stop in ranges
-            for part in slabs(stop - start, _REQUEST_BYTES)
+            (self.path, start + piece.start, start + piece.stop)
+            for (start, _), own in zip(ranges, pieces, strict=True)
+            for piece in own
         ]
         with self._reported():
-            answers = self.fs.cat_ranges(*map(list, zip(*requests, strict=True)))
+            answers = self.fs.cat_ranges(*([it[at] for it in requests] for at in range(3)))
             for answer in answers:
                 if isinstance(answer, Exception):
                     raise answer
-        return b"".join(answers)
+        in_order = iter(answers)
+        return [b"".join([next(in_order) for _ in own]) for own in pieces]
 
     def read_all(self) -> bytes:
         with self._reported():
@@ -198,8 +221,19 @@ class Remote:
 
     @contextmanager
     def write(self) -> Iterator[BinaryIO]:
-        with self._reported(), self.fs.transaction, self.fs.open(self.path, "wb") as file:
-            yield file
+        with self._reported():
+            file = self.fs.open(self.path, "wb", autocommit=False)
+            try:
+                yield file
+                file.close()
+                file.commit()
+            except BaseException:
+                # Azure's library publishes a file whenever it is closed, even as garbage.
+                with suppress(AttributeError):
+                    file.closed = True
+                with suppress(Exception):
+                    file.discard()
+                raise
 
     def remove(self) -> None:
         if self.is_file():
@@ -209,28 +243,64 @@ class Remote:
     def tidy(self) -> None:
         pass
 
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        """Sorts the errors of each store's library into those that may pass and the rest."""
+        try:
+            yield
+        except (StorageError, ValueError, MemoryError):
+            raise
+        except Exception as error:
+            if getattr(error, "filename", None):  # of an input that was being read meanwhile
+                raise
+            if isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(errno.ENOENT, "No such file or folder", str(self)) from None
+            cause = self._with_reason(error) if isinstance(error, PermissionError) else error
+            if isinstance(error, PermissionError) and _s3_code(cause) not in _PASSING_REFUSALS:
+                raise PermissionError(errno.EACCES, redacted(str(error)), str(self)) from None
+            words = redacted(f"{type(cause).__name__}: {cause}")
+            raise StorageError(f"{self} cannot be reached ({words}).") from None
+
+    def _with_reason(self, error: Exception) -> Exception:
+        """The answer to a HEAD request has no body, so a GET must ask why it was refused."""
+        try:
+            if _s3_code(error) == "403":
+                self.fs.cat_file(self.path, 0, 1)
+        except Exception as explained:
+            return explained
+        return error
+
 
 Location: TypeAlias = Local | Remote
 
 
 def locate(name: str | os.PathLike[str]) -> Location:
-    if "://" not in str(name):
-        return Local(Path(name))
-    if str(name).startswith("file://"):
-        return Local(Path(str(name).removeprefix("file://")))
-    fs, path = _open_url(str(name))
-    return Remote(fs, str(name), path.rstrip("/"), redacted(str(name)).rstrip("/"))
+    """The file or folder at a path or a URL. Wildcards stay in its name."""
+    text = os.fspath(name)
+    if "://" not in text or text.startswith("file://"):
+        return Local(Path(text.removeprefix("file://")))
+    shown = redacted(text).rstrip("/")
+    # Some stores' libraries would cut a wildcard off as a query.
+    head, mark, tail = shown.partition("?")
+    below = head.rpartition("/")[2] + mark + tail if mark else ""
+    url = text.replace(below, "") if below else text
+    fs, path = _open_url(url)
+    return Remote(fs, url, f"{path.rstrip('/')}/{below}".rstrip("/"), shown)
 
 
-def _reopened(url: str, path: str, name: str) -> Remote:
-    return Remote(_open_url(url)[0], url, path, name)
+def _s3_code(error: Exception) -> str | None:
+    return getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+
+
+def _reopened(url: str, path: str, shown: str) -> Remote:
+    return Remote(_open_url(url)[0], url, path, shown)
 
 
 def _open_url(url: str) -> tuple[Any, str]:
-    try:
-        from fsspec.core import url_to_fs
+    from fsspec.core import url_to_fs
 
+    try:
         return url_to_fs(url, use_listings_cache=False)
     except ImportError as error:
-        hint = "URLs need fsspec and the store's package. For S3, run: pip install fsspec s3fs"
+        hint = "Each store needs its own package. For S3, run: pip install s3fs"
         raise ValueError(f"{redacted(url)} cannot be opened ({error}). {hint}") from None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -15,17 +16,25 @@ SECRET = "dummy-secret-key"
 
 
 class Flaky:
-    """Answers 503 to the requests that `fails` picks."""
+    """Gives `failure` to the requests that `fails` picks, and keeps a list of all."""
 
     def __init__(self):
-        self.app, self.fails = DomainDispatcherApplication(create_backend_app), None
+        self.app = DomainDispatcherApplication(create_backend_app)
+        self.reset()
+
+    def reset(self):
+        self.fails, self.failure = None, ("503 Service Unavailable", "ServiceUnavailable")
+        self.requests, self.latency = [], 0
 
     def __call__(self, request, respond):
+        self.requests.append((request["REQUEST_METHOD"], request["PATH_INFO"]))
+        time.sleep(self.latency)
         if not (self.fails and self.fails(request)):
             return self.app(request, respond)
         request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-        respond("503 Service Unavailable", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>ServiceUnavailable</Code><Message>Down</Message></Error>"]
+        status, code = self.failure
+        respond(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
 
 
 @contextmanager

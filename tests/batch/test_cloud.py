@@ -7,11 +7,13 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
+from fsspec.spec import AbstractBufferedFile
 from pyarrow.parquet import write_table
 
 from gpukmeans import batch
 from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.storage import StorageError, locate, redacted
+from gpukmeans.sources.listing import list_shards
+from gpukmeans.sources.storage import Remote, StorageError, locate, redacted
 from tests.batch.jobs import (
     MEMORY,
     SMALL,
@@ -34,7 +36,7 @@ def server():
 
 @pytest.fixture
 def s3(server):
-    server.fails = None
+    server.reset()
     return fsspec.filesystem("s3", use_listings_cache=False)
 
 
@@ -114,6 +116,62 @@ def test_an_outage_is_not_taken_for_damage(server, s3, bucket, out, X):
         write_table(pa.table({"v": vectors(X[:99])}), file)
     server.fails = lambda request: "HTTP_RANGE" in request
     assert "cannot be reached" in cluster(f"{bucket}/x.parquet", out, status=75).stderr
+
+
+@pytest.mark.parametrize(
+    ("failure", "status"),
+    [
+        (("400 Bad Request", "ExpiredToken"), 75),
+        (("403 Forbidden", "RequestTimeTooSkewed"), 75),
+        (("503 Service Unavailable", "SlowDown"), 75),
+        (("403 Forbidden", "AccessDenied"), 1),
+    ],
+)
+@pytest.mark.parametrize("source", ["shards", "shards/*.npy", "shards/part-1.npy"])
+def test_only_a_lasting_refusal_says_not_to_retry(server, bucket, out, failure, status, source):
+    server.fails, server.failure = lambda request: True, failure
+    assert "No such file" not in cluster(f"{bucket}/{source}", out, status=status).stderr
+
+
+def test_a_folder_that_fails_to_list_is_not_skipped(server, s3, bucket, out):
+    s3.copy(f"{bucket}/shards/part-1.npy", f"{bucket}/shaky/part-1.npy")
+    server.fails = lambda request: "shaky" in request["QUERY_STRING"]
+    assert "shaky cannot be reached" in cluster(f"{bucket}/sha*/*.npy", out, status=75).stderr
+
+
+@pytest.mark.parametrize("pattern", ["shards/*?1.npy", "sh?rds/part-1?.npy"])
+def test_a_question_mark_is_a_wildcard(bucket, pattern):
+    expected = ["part-1.npy", "part-11.npy"] if "*" in pattern else ["part-10.npy", "part-11.npy"]
+    assert [it.name for it in list_shards(locate(f"{bucket}/{pattern}")).shards] == expected
+
+
+def test_objects_that_mark_folders_are_not_shards(s3, bucket):
+    for name in "shards", "shards/", "shards/empty", "shards/empty_$folder$":
+        s3.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key=name, Body=b"")
+    listing = list_shards(locate(f"{bucket}/shards"))
+    assert len(listing.names) == 5 and not listing.others
+
+
+def test_a_store_that_publishes_on_close_gets_no_cut_file():
+    """As Azure's does."""
+    published = []
+
+    class File(AbstractBufferedFile):
+        def _upload_chunk(self, final=False):
+            published.extend([self.buffer.getvalue()] * final)
+
+    class Store(fsspec.AbstractFileSystem):
+        def _open(self, path, mode, **options):
+            return File(self, path, mode)
+
+    place = Remote(Store(), "", "a.npy", "a.npy")
+    with pytest.raises(KeyboardInterrupt), place.write() as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+    file.close()  # as the garbage collector does
+    with place.write() as file:
+        file.write(b"whole")
+    assert published == [b"whole"]
 
 
 def test_missing_input(bucket, out):

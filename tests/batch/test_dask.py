@@ -6,7 +6,9 @@ import socket
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client
 from scipy.sparse import csr_array
@@ -165,3 +167,19 @@ def test_a_worker_killed_midway(client, X, expected):
 
     assert_same(in_memory(rows, callback=kill), expected)
     assert killed and expected.n_iter_ > 3
+
+
+@pytest.mark.parametrize("has_client", [True, False])
+def test_a_data_frame_stays_lazy_and_is_checked_by_name(request, X, expected, has_client):
+    if has_client:
+        request.getfixturevalue("client")
+    names = [f"x{at}" for at in range(12)]
+    frame = dd.from_pandas(pd.DataFrame(X, columns=names), npartitions=3)
+    found = in_memory(frame)
+    assert_same(found, expected)
+    assert found.feature_names_in_.tolist() == names
+    np.testing.assert_array_equal(found.predict(frame).compute(), expected.labels_)
+    with pytest.raises(ValueError, match="same order"):
+        found.predict(frame[names[::-1]])
+    with pytest.raises(ValueError, match="column 'x0' is str"):
+        in_memory(frame.astype({"x0": str}))

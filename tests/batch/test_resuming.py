@@ -6,12 +6,13 @@ import resource
 import shutil
 import signal
 import time
+from itertools import product
 
 import numpy as np
 import pytest
 
 from gpukmeans import batch
-from gpukmeans.batch.checkpoint import read_checkpoint
+from gpukmeans.batch.checkpoint import Progress, read_checkpoint, write_checkpoint
 from gpukmeans.sources.storage import locate
 from tests.batch.jobs import (
     MEMORY,
@@ -132,6 +133,18 @@ def test_files_of_unknown_origin_are_kept(shards, out, name):
     error = cluster(shards, out, status=1).stderr
     assert name in error and "--force" in error
     assert contents(out) == {name: b"mine"}
+
+
+def test_no_flipped_bit_of_a_checkpoint_goes_unnoticed(tmp_path):
+    """The centres are long enough for NumPy to stop reading before their checksum."""
+    saved = Progress(np.random.default_rng(0).random((1, 64, 64)), np.ones(1), np.ones(1), 0.5)
+    write_checkpoint(place := locate(path := tmp_path / "checkpoint.npz"), {}, saved)
+    whole = path.read_bytes()
+    header = whole.index(b"(1, 64, 64)")
+    for at, bit in product(range(header - 60, header + 15), (1, 2, 32)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :])
+        with pytest.raises(ValueError, match="is damaged"):
+            read_checkpoint(place)
 
 
 def test_a_full_disk_keeps_the_checkpoint(shards, out, X, expected):

@@ -82,10 +82,11 @@ def test_a_column_of_tensors(folder, X):
 def test_what_is_left_out_is_named(folder, out, X):
     for name in "0.parquet", "000001_0":
         write_table(pa.table({"v": vectors(X[:99]), "paid": X[:99, 0] > 0}), folder / name)
+    (folder / "notes.txt").write_text("mine")
     result = cluster(folder, out)
     assert "Columns: v[12]. Not numbers, so left out: paid." in result.stdout
-    assert "Left out 1 file(s)" in result.stderr and "000001_0" in result.stderr
-    assert json.loads((out / "summary.json").read_text())["rows"] == 99
+    assert "Left out 1 file(s)" in result.stderr and "notes.txt" in result.stderr
+    assert json.loads((out / "summary.json").read_text())["rows"] == 198
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])

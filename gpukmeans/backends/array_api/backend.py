@@ -39,6 +39,9 @@ class ArrayApiBackend:
     def to_host(self, array: Array) -> np.ndarray:
         return arrays.to_host(array)
 
+    def free_bytes(self) -> float:
+        return np.inf
+
     def open(self, X: Array, weights: Array | None) -> Block:
         return ArrayApiBlock(self, self.asarray(X), weights)
 

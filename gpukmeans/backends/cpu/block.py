@@ -25,11 +25,10 @@ from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.backends.dtypes import CONVERT_CELLS, kernel_dtype
 from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.lazy import cached_property
 
-_CONVERT_CELLS = 1 << 22
-"""Up to this size an unusual array is copied to a usual one, which spares compiling for it."""
 _FEW_ROWS, _LITTLE_WORK = 8, 400_000
 """Up to either, measuring every distance is quicker than setting up the filter."""
 _MOMENT_CELLS = 1 << 18
@@ -43,17 +42,9 @@ def usual(array: ndarray) -> ndarray:
     return array if array.flags.carray else np.array(array, order="C")
 
 
-def kernel_dtype(dtype: np.dtype, cells: int) -> np.dtype:
-    """The type in which the kernels get that many values. Another type means a copy."""
-    is_readable = dtype.isnative and dtype.itemsize <= 8
-    if dtype in (np.uint8, np.float32, np.float64) or (is_readable and cells > _CONVERT_CELLS):
-        return dtype
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
-
-
 def _for_kernels(X: ndarray) -> ndarray:
     dtype = kernel_dtype(X.dtype, X.size)
-    if X.size <= _CONVERT_CELLS or dtype != X.dtype:
+    if X.size <= CONVERT_CELLS or dtype != X.dtype:
         X = np.ascontiguousarray(X, dtype)
     elif X.dtype in (np.bool_, np.float16):
         X = X.view(np.uint8 if X.dtype == np.bool_ else HALF)
@@ -162,7 +153,7 @@ class CpuBlock:
 
     def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | None:
         """For a small input, a copy is quicker than compiling the kernels again."""
-        is_large = math.prod(self.values.shape) > _CONVERT_CELLS // 2
+        is_large = math.prod(self.values.shape) > CONVERT_CELLS // 2
         return Scaled.of(self.values, factors, axis, is_float32) if is_large else None
 
     def squared_lengths(self) -> ndarray:

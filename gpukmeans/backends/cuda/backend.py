@@ -95,6 +95,9 @@ class CudaBackend(ArrayApiBackend):
         gpu.launch(cast, grid, gpu.dense(array, array.dtype), result, array.size)
         return result
 
+    def free_bytes(self) -> float:
+        return self.gpu.free_bytes()
+
     def open(self, X: Array, weights: Array | None) -> CudaBlock:
         block = CudaBlock(self, X, weights)
         self._borrow(X, block.store)

@@ -1,7 +1,7 @@
 """One run of consecutive rows out of many, and what can be asked of it.
 
-Answers are small and on the host, so that they can be added up anywhere. A new part gives the same
-answers as one that has been asked before.
+Answers are small and on the host, so that they can be added up anywhere. A new partition gives the
+same answers as one that has been asked before.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from gpukmeans.backends.protocol import Backend
 from gpukmeans.sources import importance
 from gpukmeans.sources.checks import RowError, as_weights, check_values, survey_weights
 from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.partition_state import BoundsState, PartitionState
 from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
-from gpukmeans.sources.steps import Steps, TrackedSteps
 
 Answer = TypeVar("Answer")
 
@@ -31,13 +31,13 @@ class Survey(NamedTuple):
     weight_facts: np.ndarray | None
 
 
-class Part:
+class Partition:
     """`span` is where its rows are among all rows."""
 
     def __init__(self, backend: Backend, span: range, rows: Array, weights: Array | None) -> None:
         self.backend, self.span, self.rows, self.weights = backend, span, rows, weights
-        self.steps: Steps | None = None
-        self.new_steps: Callable[[str, Whole, int], Steps] = TrackedSteps
+        self.state: PartitionState | None = None
+        self.new_state: Callable[[str, Whole, int], PartitionState] = BoundsState
         self._opened: MemorySource | None = None
 
     def ask(self, question: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -87,12 +87,12 @@ class Part:
         return found
 
     def step(self, whole: Whole, key: str, centres: np.ndarray, active: np.ndarray) -> np.ndarray:
-        """See `Steps.step`."""
-        steps, self.steps = self.steps, None  # an interrupted step leaves no state behind
-        if steps is None or steps.key != key:
-            steps = self.new_steps(key, whole, len(centres))
-        sums = steps.step(self._source(whole), centres, active)
-        self.steps = steps
+        """See `PartitionState.step`."""
+        state, self.state = self.state, None  # an interrupted step leaves no state behind
+        if state is None or state.key != key:
+            state = self.new_state(key, whole, len(centres))
+        sums = state.step(self._source(whole), centres, active)
+        self.state = state
         return sums
 
     def labels(self, whole: Whole, centres: np.ndarray) -> np.ndarray:
@@ -123,5 +123,5 @@ class Part:
     def _assigned(self, whole: Whole, centres: np.ndarray) -> tuple[Array, Array]:
         """The centres on the device, and the labels: a run's, if its last step had them."""
         given = self.backend.asarray(centres)
-        known = self.steps.labels_for(centres) if self.steps else None
+        known = self.state.labels_for(centres) if self.state else None
         return given, self._source(whole).block.assign(given) if known is None else known

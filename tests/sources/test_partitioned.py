@@ -1,4 +1,4 @@
-"""Rows in parts give the fit of one array, whatever is kept between passes."""
+"""Rows in partitions give the fit of one array, whatever is kept between passes."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.backends.select import select_backend
 from gpukmeans.sources.budget import Costs, Keep, default_budget, plan
 from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.parted import PartedSource
-from gpukmeans.sources.stream import StreamedParts
+from gpukmeans.sources.partitioned import PartitionedSource
+from gpukmeans.sources.streaming import StreamedPartitions
 from tests import truth
 
 NOTHING, LABELS, EVERYTHING = 0, 1, 10**12
@@ -31,28 +31,34 @@ class Slice(NamedTuple):
         return self.rows[indices]
 
 
+@pytest.fixture(scope="module")
+def X():
+    """Enough rows for every sample to be drawn, not taken whole."""
+    return truth.blobs(40_000, 12, 16, dtype="float32")
+
+
 @pytest.fixture
 def cpu():
     return select_backend("cpu", np.empty((1, 1)), 0)
 
 
-def parted(backend, X, weights=None, budget=NOTHING, loads=None):
+def partitioned(backend, X, weights=None, budget=NOTHING, loads=None):
     edges = [0, 1, len(X) // 7, len(X) // 2, len(X)]
-    loads, pieces = [] if loads is None else loads, []
+    loads, chunks = [] if loads is None else loads, []
     for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         own = None if weights is None else weights[start:stop]
-        pieces.append(Slice(range(start, stop), X[start:stop], own, loads))
+        chunks.append(Slice(range(start, stop), X[start:stop], own, loads))
     costs = Costs(X.shape[1], X.dtype, 8, 1)
-    parts = StreamedParts(backend, pieces, costs, budget)
+    partitions = StreamedPartitions(backend, chunks, costs, budget)
     if budget == LABELS:
-        parts.keeps = [Keep.LABELS] * len(pieces)
-    return PartedSource(backend, parts)
+        partitions.keeps = [Keep.LABELS] * len(chunks)
+    return PartitionedSource(partitions)
 
 
 def assert_same(backend, X, settings, weights=None, budget=NOTHING):
     whole = fit(MemorySource(backend, X, weights), settings)
-    found = fit(parted(backend, X, weights, budget), settings)
-    centres, labels = backend.to_host(found.centres), np.concatenate([*found.labels.in_parts()])
+    found = fit(partitioned(backend, X, weights, budget), settings)
+    centres, labels = backend.to_host(found.centres), np.concatenate([*found.labels.by_partition()])
     np.testing.assert_array_equal(centres, backend.to_host(whole.centres))
     np.testing.assert_array_equal(labels, truth.nearest(X, centres))
     np.testing.assert_allclose(found.history, whole.history, rtol=1e-7)
@@ -77,7 +83,7 @@ def test_seeding_draws_the_same_rows(cpu, X, options, is_weighted, budget):
     weights = None
     if is_weighted:
         weights = np.random.default_rng(1).exponential(size=len(X))
-        weights[: len(X) // 7] = 0  # two whole parts
+        weights[: len(X) // 7] = 0  # two whole partitions
     assert_same(cpu, X, Settings(8, seed=3, **options), weights, budget)
 
 
@@ -90,7 +96,7 @@ def test_few_rows_are_seeded_whole(cpu, n_rows):
 @pytest.mark.parametrize("strategy", ["farthest", "random", "split"])
 @pytest.mark.parametrize("budget", [NOTHING, LABELS])
 def test_empty_clusters_get_the_same_rows(cpu, strategy, budget):
-    X = truth.blobs(3000, 2, 4).round(1)  # with ties between parts
+    X = truth.blobs(3000, 2, 4).round(1)  # with ties between partitions
     init = np.concatenate([X[:3], np.full((3, 2), 50.0)])
     settings = Settings(6, lambda: init, refine=False, empty_clusters=strategy)
     assert_same(cpu, X, settings, budget=budget)
@@ -108,9 +114,9 @@ def test_kept_labels_move_only_the_rows_that_changed(cpu, n_rows, k, monkeypatch
     monkeypatch.setattr(
         MemorySource, "start_lloyd", lambda *it: summed.append(it[0].n_rows) or start_lloyd(*it)
     )
-    found = fit(parted(cpu, X, budget=LABELS), settings)
+    found = fit(partitioned(cpu, X, budget=LABELS), settings)
     np.testing.assert_array_equal(found.centres, whole.centres)
-    np.testing.assert_array_equal(np.concatenate([*found.labels.in_parts()]), whole.labels)
+    np.testing.assert_array_equal(np.concatenate([*found.labels.by_partition()]), whole.labels)
     assert sum(summed) < len(found.history) * n_rows / 2
 
 
@@ -123,14 +129,14 @@ def test_centres_may_leave_the_range_of_a_part(cpu):
     X[1000:] *= 1e12
     settings = Settings(4, lambda: X[:4], refine=False, tol=0, max_iter=12)
     whole = fit(MemorySource(cpu, X), settings)
-    found = fit(parted(cpu, X, budget=EVERYTHING), settings)
+    found = fit(partitioned(cpu, X, budget=EVERYTHING), settings)
     np.testing.assert_array_equal(found.centres, whole.centres)
 
 
 def test_what_fits_is_read_once(cpu, X):
     for budget, is_once in ((EVERYTHING, True), (NOTHING, False)):
         loads = []
-        fit(parted(cpu, X, budget=budget, loads=loads), Settings(8, max_iter=3))
+        fit(partitioned(cpu, X, budget=budget, loads=loads), Settings(8, max_iter=3))
         assert (len(loads) == 4) == is_once
 
 
@@ -142,14 +148,14 @@ def test_errors_count_rows_from_the_start(cpu, value, weight, message):
     X, weights = np.ones((1000, 2)), np.ones(1000)
     X[700, 1], weights[700] = value, weight
     with pytest.raises(ValueError, match=message):
-        parted(cpu, X, weights)
+        partitioned(cpu, X, weights)
 
 
 @pytest.mark.parametrize("n_rows", [100_000_000, 2_500_000_000])
 @pytest.mark.parametrize("mapping", ["a map", None])
 def test_what_is_kept_of_short_rows_stays_within_the_budget(cpu, mapping, n_rows):
     costs, budget = Costs(2, np.dtype("float32"), 8, 1), 500_000_000
-    size = costs.part_rows(budget, bool(mapping))
+    size = costs.chunk_rows(budget, bool(mapping))
     count = n_rows // size
     keeps = plan(cpu, costs, [size] * count, [mapping] * count, budget)
     bytes_a_row = {Keep.NOTHING: 0, Keep.LABELS: 1, Keep.BOUNDS: 12, Keep.ROWS: 20}

@@ -1,4 +1,4 @@
-"""A Dask array as parts: on the workers of the current client, or else streamed through here."""
+"""A Dask array as partitions: on the current client's workers, or else streamed through here."""
 
 import sys
 from collections.abc import Iterator
@@ -9,13 +9,12 @@ import dask.array as da
 import numpy as np
 
 from gpukmeans.arrays import Array, to_host
-from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import select_backend
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.budget import Costs, default_budget
 from gpukmeans.sources.checks import check_shape
-from gpukmeans.sources.parted import Parts
-from gpukmeans.sources.stream import StreamedParts
+from gpukmeans.sources.partitioned import Partitions
+from gpukmeans.sources.streaming import StreamedPartitions
 
 
 class _Chunk(NamedTuple):
@@ -31,8 +30,10 @@ class _Chunk(NamedTuple):
         return to_host(self.rows.compute()[indices])
 
 
-def in_whole_rows(X: da.Array) -> da.Array:
-    """X in chunks of known size that each hold every column."""
+def in_whole_rows(X: Any) -> da.Array:
+    """A Dask array or data frame as chunks of known size that each hold every column."""
+    if not isinstance(X, da.Array):
+        X = _frame_as_array(X)
     if np.isnan(X.shape).any():
         X = X.copy().compute_chunk_sizes()
     check_shape(X)
@@ -55,27 +56,37 @@ def weights_for(X: da.Array, weights: Any) -> da.Array:
     return da.broadcast_to(weights, X.shape[:1]).rechunk(X.chunks[:1])
 
 
-def open_chunks(
+def _frame_as_array(frame: Any) -> da.Array:
+    if frame.ndim != 2:
+        raise ValueError("Expected rows by features, got a Dask Series. Pass series.to_frame().")
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(f"X must hold real numbers, but column {name!r} is {dtype}.")
+    # A nullable column's missing values become NaN, which is refused by its row.
+    dtypes = [it if isinstance(it, np.dtype) else np.float64 for it in frame.dtypes]
+    return frame.astype(np.result_type(*dtypes)).to_dask_array(lengths=True)
+
+
+def open_partitions(
     X: da.Array, weights: Any, backend: str, work: float, costs: Costs
-) -> tuple[Backend, Parts]:
-    """The backend for samples and centres, and the parts."""
+) -> Partitions:
     arrays = [X] if weights is None else [X, weights_for(X, weights)]
     if (client := _current_client()) is None:
-        chosen = select_backend(backend, X._meta, work)
         chunks = [_Chunk(*it) for it in _filled(X, *(it.to_delayed().ravel() for it in arrays))]
-        return chosen, StreamedParts(chosen, chunks, costs, default_budget())
+        chosen = select_backend(backend, X._meta, work)
+        return StreamedPartitions(chosen, chunks, costs, default_budget())
 
     from distributed import futures_of
 
-    from gpukmeans.sources.cluster import ClusterParts
+    from gpukmeans.sources.dask_cluster import Cluster, ClusterPartitions, HeldChunk
 
     columns = []
     for array in client.persist(arrays):
         futures = {future.key: future for future in futures_of(array)}
         columns.append([futures[key] for key in dask.core.flatten(array.__dask_keys__())])
-    spans, *loaded = zip(*_filled(X, *columns), strict=True)
-    parts = ClusterParts(client, [*zip(*loaded, strict=True)], spans, costs, backend, work)
-    return parts.home_backend, parts
+    found = [*_filled(X, *columns)]
+    spans, held = [HeldChunk(it[0]) for it in found], [it[1:] for it in found]
+    return ClusterPartitions(Cluster(client), spans, costs, backend, work, held)
 
 
 def _current_client() -> Any:

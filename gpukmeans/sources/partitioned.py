@@ -1,4 +1,4 @@
-"""Rows that come in parts, from files or from a cluster. It adds up what the parts answer."""
+"""A source whose rows come in partitions, from files or a cluster. It adds up their answers."""
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,13 +14,15 @@ from gpukmeans.backends.protocol import Backend, Step
 from gpukmeans.sources import importance
 from gpukmeans.sources.checks import UNWEIGHTED, weight_range
 from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
-from gpukmeans.sources.part import Answer, Part, Survey
+from gpukmeans.sources.partition import Answer, Partition, Survey
 from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 
 
-class Parts(Protocol):
-    """Puts questions, which take a `Part` first, to parts that are never empty."""
+class Partitions(Protocol):
+    """Puts questions, which take a `Partition` first, to partitions that are never empty."""
 
+    backend: Backend
+    """For samples and centres."""
     spans: Sequence[range]
     n_features: int
     dtype: np.dtype
@@ -28,17 +30,19 @@ class Parts(Protocol):
     def ask(
         self, question: Callable[..., Answer], arguments: Mapping[int, tuple[Any, ...]]
     ) -> Iterator[Answer]:
-        """The answers of the parts that have arguments, in order."""
+        """The answers of the partitions that have arguments, in order."""
 
     def take(self, indices: Mapping[int, tuple[np.ndarray]]) -> Iterator[np.ndarray]:
-        """The answers to `Part.take`, which may not need whole parts."""
+        """The answers to `Partition.take`, which may not need whole partitions."""
 
     def total(self, question: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        """The sum of all parts' answers, added in any order."""
+        """The sum of all partitions' answers, added in any order."""
 
 
-def ask_all(parts: Parts, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
-    return parts.ask(question, dict.fromkeys(range(len(parts.spans)), arguments))
+def ask_all(
+    partitions: Partitions, question: Callable[..., Answer], *arguments: Any
+) -> Iterator[Answer]:
+    return partitions.ask(question, dict.fromkeys(range(len(partitions.spans)), arguments))
 
 
 def add_up(answers: Iterator[np.ndarray]) -> np.ndarray:
@@ -48,22 +52,27 @@ def add_up(answers: Iterator[np.ndarray]) -> np.ndarray:
     return total
 
 
-class PartedSource:
-    """Checked rows and weights. Samples and centres are on `backend`, which must be active.
+class PartitionedSource:
+    """Checked rows and weights. Use it inside `partitions.backend.activate()`.
 
     `checksum` is the CRC-32 of the rows' bytes if it was asked for, however they are split.
     """
 
-    def __init__(self, backend: Backend, parts: Parts, with_checksum: bool = False) -> None:
-        self.backend, self.parts = backend, parts
-        self._sizes = np.array([*map(len, parts.spans)])
+    def __init__(self, partitions: Partitions, with_checksum: bool = False) -> None:
+        self.backend = backend = partitions.backend
+        self.partitions = partitions
+        self._sizes = np.array([*map(len, partitions.spans)])
         self.n_rows = int(self._sizes.sum())
-        self.row_cells = self.n_features = parts.n_features
+        self.row_cells = self.n_features = partitions.n_features
         self.checksum = 0
-        surveys = self._survey_and_checksum() if with_checksum else [*ask_all(parts, Part.survey)]
+        surveys = (
+            self._survey_and_checksum()
+            if with_checksum
+            else [*ask_all(partitions, Partition.survey)]
+        )
 
         # A Dask array only claims its shape and dtype.
-        for survey, span in zip(surveys, parts.spans, strict=True):
+        for survey, span in zip(surveys, partitions.spans, strict=True):
             if survey.shape != (claimed := (len(span), self.n_features)):
                 raise ValueError(f"A chunk has the shape {survey.shape}, but claims {claimed}.")
         self.is_float32 = all(survey.is_float32 for survey in surveys)
@@ -81,23 +90,25 @@ class PartedSource:
         self.whole = Whole(self.n_rows, self.value_range, limb_split, mean_weight)
 
     def _survey_and_checksum(self) -> list[Survey]:
-        surveys, row_bytes = [], self.n_features * self.parts.dtype.itemsize
-        answers = ask_all(self.parts, Part.survey_and_checksum)
+        surveys, row_bytes = [], self.n_features * self.partitions.dtype.itemsize
+        answers = ask_all(self.partitions, Partition.survey_and_checksum)
         for (survey, checksum), size in zip(answers, self._sizes.tolist(), strict=True):
             self.checksum = zlib_ng.crc32_combine(self.checksum, checksum, size * row_bytes)
             surveys.append(survey)
         return surveys
 
     def ask_all(self, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
-        return ask_all(self.parts, question, self.whole, *arguments)
+        return ask_all(self.partitions, question, self.whole, *arguments)
 
     def _rows_at(self, indices: np.ndarray) -> np.ndarray:
         distinct, places = np.unique(indices, return_inverse=True)
-        found = np.concatenate([*self.parts.take(_dealt(distinct, self._sizes))])
+        found = np.concatenate([*self.partitions.take(_dealt(distinct, self._sizes))])
         return found if np.array_equal(distinct, indices) else found[places]
 
     def _weights_at(self, ascending: np.ndarray) -> np.ndarray:
-        return np.concatenate([*self.parts.ask(Part.weights_at, _dealt(ascending, self._sizes))])
+        return np.concatenate(
+            [*self.partitions.ask(Partition.weights_at, _dealt(ascending, self._sizes))]
+        )
 
     def take(self, indices: np.ndarray) -> Array:
         return self.backend.asarray(self._rows_at(indices), self.backend.xp.float64)
@@ -117,35 +128,35 @@ class PartedSource:
             return importance.draw_evenly(self.n_rows, size, rng)
         if rough_fit:
             rough_fit = rough_fit._replace(centres=self.backend.to_host(rough_fit.centres))
-        counts = np.array([*self.ask_all(Part.count_masses, size, rough_fit)])
-        locate = partial(Part.locate, whole=self.whole, size=size, rough_fit=rough_fit)
+        counts = np.array([*self.ask_all(Partition.count_masses, size, rough_fit)])
+        locate = partial(Partition.locate, whole=self.whole, size=size, rough_fit=rough_fit)
 
         def find(points: np.ndarray) -> np.ndarray:
-            return np.hstack([*self.parts.ask(locate, _dealt(points, counts))])
+            return np.hstack([*self.partitions.ask(locate, _dealt(points, counts))])
 
         indices, shares = importance.draw(counts, size, rng, find)
         return indices, shares * self._weights_at(indices) if self._is_weighted else shares
 
     def moments(self, anchor: Array, reach: float) -> Array:
         anchor = self.backend.to_host(anchor)
-        return self.backend.asarray(add_up(self.ask_all(Part.moments, anchor, reach)))
+        return self.backend.asarray(add_up(self.ask_all(Partition.moments, anchor, reach)))
 
-    def start_lloyd(self, centres: Array) -> "PartedLloydState":
-        return PartedLloydState(self, tuple(centres.shape))
+    def start_lloyd(self, centres: Array) -> "PartitionedLloydState":
+        return PartitionedLloydState(self, tuple(centres.shape))
 
 
 class Labels(NamedTuple):
-    """Every row's label, a part at a time."""
+    """Every row's label, a partition at a time."""
 
-    source: PartedSource
+    source: PartitionedSource
     centres: np.ndarray
 
-    def in_parts(self) -> Iterator[np.ndarray]:
-        return self.source.ask_all(Part.labels, self.centres)
+    def by_partition(self) -> Iterator[np.ndarray]:
+        return self.source.ask_all(Partition.labels, self.centres)
 
 
-class PartedLloydState:
-    def __init__(self, source: PartedSource, shape: tuple[int, ...]) -> None:
+class PartitionedLloydState:
+    def __init__(self, source: PartitionedSource, shape: tuple[int, ...]) -> None:
         runs, k, d = shape
         self._source, self._to_host = source, source.backend.to_host
         self._key = secrets.token_hex(8)
@@ -159,7 +170,7 @@ class PartedLloydState:
         is_new = ~self._has_stepped | (centres != self._centres).any(axis=(1, 2))
         active, gain = self._to_host(active) & is_new, np.zeros(len(centres))
         if active.any():
-            sums = source.parts.total(Part.step, source.whole, self._key, centres, active)
+            sums = source.partitions.total(Partition.step, source.whole, self._key, centres, active)
             change = (sums - self._sums[active]).sum(axis=1)
             gain[active] = _gain(change, centres[active]) * self._has_stepped[active]
             self._sums[active], self._centres[active] = sums, centres[active]
@@ -170,13 +181,13 @@ class PartedLloydState:
         return Labels(self._source, self._centres[run].copy())
 
     def inertia(self, run: int, centres: Array) -> float:
-        return sum(self._source.ask_all(Part.inertia, self._to_host(centres)))
+        return sum(self._source.ask_all(Partition.inertia, self._to_host(centres)))
 
     def errors(self, run: int, centres: Array) -> np.ndarray:
-        return coarsen(add_up(self._source.ask_all(Part.errors, self._to_host(centres))))
+        return coarsen(add_up(self._source.ask_all(Partition.errors, self._to_host(centres))))
 
     def top_rows(self, run: int, centres: Array, count: int, score: Score) -> Picked:
-        answers = self._source.ask_all(Part.top_rows, self._to_host(centres), count, score)
+        answers = self._source.ask_all(Partition.top_rows, self._to_host(centres), count, score)
         scores, best = next(answers)
         for more_scores, more in answers:
             scores = np.concatenate([scores, more_scores])
@@ -187,14 +198,14 @@ class PartedLloydState:
 
 
 def _dealt(numbers: np.ndarray, counts: np.ndarray) -> dict[int, tuple[np.ndarray]]:
-    """As arguments for the parts whose counts hold some of the sorted numbers."""
+    """As arguments for the partitions whose counts hold some of the sorted numbers."""
     return {index: (own,) for index, own in enumerate(importance.deal(numbers, counts)) if len(own)}
 
 
 def _gain(change: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The inertia saved by the rows whose moves changed the (runs, k, d + 1) sums that much.
 
-    A part that has lost its labels cannot say. Each row's own square leaves one cluster and
+    A partition that has lost its labels cannot say. Each row's own square leaves one cluster and
     enters another, so the sums suffice. Measuring from among the centres avoids cancellation.
     """
     origin = np.median(centres, axis=1, keepdims=True)

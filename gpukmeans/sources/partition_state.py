@@ -1,11 +1,11 @@
-"""What a part remembers from one Lloyd step to the next. It saves time, and changes no answer."""
+"""What a partition remembers between Lloyd steps. It saves time, and changes no answer."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.parallel import Plan
 from gpukmeans.sources.memory import MemoryLloydState, MemorySource
 from gpukmeans.sources.protocol import Whole
 
@@ -18,7 +18,7 @@ def label_dtype(k: int) -> np.dtype:
     return np.min_scalar_type(k - 1)
 
 
-class Steps(ABC):
+class PartitionState(ABC):
     """A batch of runs, which `key` tells from any other. Centres are (runs, k, d), on the host."""
 
     def __init__(self, key: str, whole: Whole, n_runs: int) -> None:
@@ -49,7 +49,7 @@ class Steps(ABC):
     def _labels(self, run: int) -> Array: ...
 
 
-class TrackedSteps(Steps):
+class BoundsState(PartitionState):
     """The backend's own state, with its bounds. It holds on to the rows."""
 
     _state: MemoryLloydState | None = None
@@ -66,7 +66,7 @@ class TrackedSteps(Steps):
         return self._state.labels(run)
 
 
-class LabelledSteps(Steps):
+class LabelsState(PartitionState):
     """Only sums, and labels of a byte or two, for a backend that computes with NumPy.
 
     Every row is assigned on every step, but only those that changed label move between the sums.

@@ -1,0 +1,124 @@
+"""Which files of a folder, or of a pattern, are shards, and in what order."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpukmeans.parallel import parallel_imap
+from gpukmeans.sources.storage import Location
+
+_FORMATS = {
+    "npy": re.compile(r"\.npy$", re.IGNORECASE),
+    "parquet": re.compile(r"\.(parquet|pq)$", re.IGNORECASE),
+    "text": re.compile(r"\.[ct]sv(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE),
+}
+_BOOKKEEPING = re.compile(r"(^|/)[._]|_\$folder\$$")
+"""As in Spark and Arrow."""
+_TABLE_LOGS = {"_delta_log": "", ".hoodie": "", "metadata": ".metadata.json"}
+"""The folder, and how its files end, in Delta Lake, Hudi and Iceberg."""
+
+
+class Listing(NamedTuple):
+    format: str
+    """"npy", "parquet" or "text"."""
+    folder: Location
+    names: list[str]
+    """Of the shards below the folder, with a slash between folders on every system."""
+    others: list[str]
+    """Of the files that are neither shards nor bookkeeping."""
+    is_one_file: bool = False
+
+    @property
+    def shards(self) -> list[Location]:
+        return [self.folder / name for name in self.names]
+
+
+def list_shards(location: Location) -> Listing:
+    """A single file of no known format counts as text."""
+    if not location.is_pattern() and location.is_file():
+        return Listing(_format(location) or "text", location.parent, [location.name], [], True)
+    folder, names = _matches(location)
+    names = sorted((it for it in names if not _BOOKKEEPING.search(it)), key=_in_natural_order)
+    found = parallel_imap(_format, [folder / it for it in names], folder.requests_at_once)
+    formats = {name: it for name, it in zip(names, found, strict=True) if it != "marker"}
+    present = [it for it in _FORMATS if it in formats.values()]
+    if not present:
+        raise ValueError(f"{location} holds no .npy, Parquet or CSV files.")
+    if present[:2] == ["npy", "parquet"]:
+        raise ValueError(f"{location} holds both Parquet and .npy files. Choose with a pattern.")
+    shards = [name for name, it in formats.items() if it == present[0]]
+    _refuse_logs(folder, folder / shards[0])
+    return Listing(present[0], folder, shards, [it for it in formats if formats[it] != present[0]])
+
+
+def _format(file: Location) -> str | None:
+    for name, pattern in _FORMATS.items():
+        if pattern.search(file.name):
+            return name
+    if not file.stamp()[0]:
+        return "marker"
+    # Hive and Athena write Parquet without an extension.
+    return "parquet" if "." not in file.name and file.read([(0, 4)]) == [b"PAR1"] else None
+
+
+def _matches(location: Location) -> tuple[Location, list[str]]:
+    """The folder before the first wildcard, and the names of the files below it that match."""
+    folder, patterns = location, list[str]()
+    while folder.is_pattern() and folder.parent != folder:
+        folder, patterns = folder.parent, [folder.name.replace("[", "[[]"), *patterns]
+    return folder, [*_walk(folder, patterns or ["**"])]
+
+
+def _walk(root: Location, patterns: list[str]) -> Iterator[str]:
+    """fsspec's `glob` and `find` skip a linked folder, and one that fails to list: rows would be
+    lost in silence."""
+    from fsspec.utils import glob_translate
+
+    def matches(name: str, first: list[str]) -> bool:
+        return bool(re.match(glob_translate("/".join(first)), name))
+
+    deep = patterns.index("**") if "**" in patterns else None
+    level, seen, depth = {"": root}, dict[object, Location](), 0
+    while level:
+        for folder in level.values():
+            if (first := seen.setdefault(folder.identity(), folder)) != folder:
+                raise ValueError(f"{folder} and {first} are one folder, whose rows would repeat.")
+        listed = parallel_imap(lambda it: it.children(), level.values(), root.requests_at_once)
+        entries = [
+            (at + name, it) for at, own in zip(level, listed, strict=True) for name, it in own
+        ]
+        is_file = re.compile(glob_translate("/".join(patterns))).match
+        yield from (name for name, is_folder in entries if not is_folder and is_file(name))
+        depth += 1
+        level = {
+            f"{name}/": root / name
+            for name, is_folder in entries
+            if is_folder and not _BOOKKEEPING.search(name)
+            if (deep is not None and depth > deep)
+            or (depth < len(patterns) and matches(name, patterns[:depth]))
+        }
+
+
+def _refuse_logs(folder: Location, shard: Location) -> None:
+    """A log lies around the shards, even above the folder if that is a partition's."""
+    root, is_below = shard.parent, True
+    while True:
+        for log, ending in _TABLE_LOGS.items():
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if any(name.endswith(ending) for name, _ in (root / log).children()):
+                    raise ValueError(
+                        f"{root / log} is the log of a Delta Lake, Hudi or Iceberg table, whose "
+                        "folder also holds deleted and outdated rows. Export the table to plain "
+                        "Parquet first."
+                    )
+        is_below = is_below and root != folder
+        if not (is_below or "=" in root.name or root.name == "data"):
+            return
+        root = root.parent
+
+
+def _in_natural_order(name: str) -> tuple[list[str | int], str]:
+    """part-2 comes before part-10."""
+    words = re.split(r"([0-9]+)", name)
+    return [int(word) if at % 2 else word for at, word in enumerate(words)], name
