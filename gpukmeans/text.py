@@ -1,7 +1,7 @@
 """Users' text files."""
 
 _USUAL_ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "gb18030", "shift_jis_2004"),
 ]
 """A table has few words to tell by, so each rarer candidate would spoil guesses of common ones.

@@ -21,7 +21,7 @@ from gpukmeans.sources.partitioned import Partitions, ask_all
 from gpukmeans.sources.storage import locate
 
 if TYPE_CHECKING:
-    from gpukmeans.tables.scaling import Scaling
+    from gpukmeans.tables.scaling import Scaler
 
 
 def predict(
@@ -65,7 +65,7 @@ def predict(
     report("done", rows=data.n_rows)
 
 
-def _label(part: Partition, model: Model, scaling: "Scaling | None") -> np.ndarray:
+def _label(part: Partition, model: Model, scaling: "Scaler | None") -> np.ndarray:
     rows = scaling.apply(part.rows.astype(np.float64)) if scaling else part.rows
     measured = measure(model, MemorySource(part.backend, rows))
     return part.backend.to_host(measured.labels())

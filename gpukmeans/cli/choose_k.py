@@ -46,12 +46,12 @@ def command(
     """
     with quick_imports(), shared.reported_errors():
         from gpukmeans.tables import display
-        from gpukmeans.tables.clustering import choose_prepared_k, prepare_source
+        from gpukmeans.tables.clustering import choose_features_k, read_features
         from gpukmeans.tables.segmentation import plain
 
-        prepared, _ = prepare_source(source, options)
-        choice = choose_prepared_k(prepared, ks, seed, backend)
-    for line in display.preparation(prepared, prepared.notes):
+        features, _ = read_features(source, options)
+        choice = choose_features_k(features, ks, seed, backend)
+    for line in display.preparation(features, features.notes):
         say(line, err=as_json)
     if as_json:
         table = [row._asdict() for row in choice.table]

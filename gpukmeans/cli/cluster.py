@@ -9,7 +9,7 @@ from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
-from gpukmeans.tables.options import Fitting
+from gpukmeans.tables.options import FitOptions
 
 
 def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
@@ -65,7 +65,7 @@ def command(
     batch job: it streams .npy or Parquet files, writes labels.npy, and resumes when run again.
     """
     with shared.wrong_option("--tol"):
-        Fitting(tol=options["tol"])
+        FitOptions(tol=options["tol"])
     if (job := batch_jobs.take_options(options, source, output)) is not None:
         batch_jobs.run("cluster", force, quiet, source=source, output=output, **job)
         if force and isinstance(output, Path):  # it may have replaced a table's run

@@ -1,5 +1,6 @@
 """The options and the error handling that `cluster`, `predict` and `choose-k` share."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from gpukmeans.cli.terminal import explain, say
-from gpukmeans.tables.options import GAP_POLICIES, GIGABYTE_LIMIT, SCALES, Reading
+from gpukmeans.tables.options import GIGABYTE_LIMIT, MISSING_POLICIES, SCALES, ReadOptions
 
 Decorator = Callable[[Any], Any]
 
@@ -31,9 +32,9 @@ def together(*options: Decorator) -> Decorator:
 def missing_option(default: str | None) -> Decorator:
     return click.option(
         "--missing",
-        type=click.Choice(GAP_POLICIES),
+        type=click.Choice(MISSING_POLICIES),
         default=default,
-        help="Fill gaps, leave their rows without a cluster, or stop. "
+        help="Fill missing values, leave their rows without a cluster, or stop. "
         f"[default: {default or 'as in the fit'}]",
     )
 
@@ -50,7 +51,7 @@ def wrong_option(name: str) -> Iterator[None]:
 def _checked(_: click.Context, option: click.Parameter, value: Any) -> Any:
     value = _DELIMITERS.get(value, value) if option.name == "delimiter" else value
     with wrong_option(option.opts[0]):
-        Reading(**{str(option.name): value})
+        ReadOptions(**{str(option.name): value})
     return value
 
 
@@ -70,7 +71,8 @@ preparing_options = together(
         "--scale",
         type=click.Choice(SCALES),
         default="auto",
-        help="[default: auto, which is z-score for columns and none for .npy and embeddings]",
+        help="rows compares the shapes of profiles, by each row's own z-scores. "
+        "[default: auto, which is z-score for columns and none for .npy and embeddings]",
     ),
     missing_option("median"),
     click.option("--seed", type=click.IntRange(0), default=0, help="[default: 0]"),
@@ -100,7 +102,7 @@ reading_options = together(
         "--na-values",
         metavar="TEXT",
         multiple=True,
-        help="Another way of writing a gap, such as -999. Repeat it for more.",
+        help="Another way of writing a missing value, such as -999. Repeat it for more.",
     ),
     click.option(
         "--max-gigabytes",
@@ -118,9 +120,29 @@ output_options = together(
 )
 
 
+def _spare_arrow_pandas() -> None:
+    """Arrow looks for pandas at its first conversion, and remembers if that failed.
+
+    The import takes about as long as all the rest of a command on a small table.
+    """
+    import pyarrow as pa
+
+    class Refuser:
+        def find_spec(self, name: str, *_: Any) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, refuser := Refuser())
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(refuser)
+
+
 @contextmanager
 def reported_errors() -> Iterator[None]:
     try:
+        _spare_arrow_pandas()
         yield
     except BrokenPipeError:
         raise  # the reader has seen enough, and click ends quietly

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
@@ -11,12 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukmeans.algorithms import variants
+from gpukmeans.parallel import in_background
+from gpukmeans.tables.features import fit_features
 from gpukmeans.tables.model import Labelled, TableModel, nearest
-from gpukmeans.tables.options import AUTO_KS, Fitting, Preparing, Reading, check_choice, take
-from gpukmeans.tables.preparing import Prepared, prepare
+from gpukmeans.tables.options import (
+    AUTO_KS,
+    FeatureOptions,
+    FitOptions,
+    ReadOptions,
+    check_choice,
+    take,
+)
+from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.reading import read_table
 from gpukmeans.tables.segmentation import Segmentation
-from gpukmeans.tables.segments import profile
+from gpukmeans.tables.segments import ClusterTotals, describe
 from gpukmeans.tables.wording import counted
 
 if TYPE_CHECKING:
@@ -75,41 +83,43 @@ def cluster_table(
     check_choice("algorithm", algorithm, tuple(variants.VARIANTS))
     if k != "auto" and not (isinstance(k, Integral) and int(k) >= 1):
         raise ValueError(f"k must be a whole number from 1, or 'auto', not {k!r}.")
-    fitting = Fitting(n_init, max_iter, tol)
-    prepared, settings = prepare_source(source, options)
+    fitting = FitOptions(n_init, max_iter, tol)
+    features, settings = read_features(source, options)
     parameters = {"k": k, "algorithm": algorithm, **vars(fitting), "seed": seed} | settings
 
-    choice = choose_prepared_k(prepared, AUTO_KS, seed, backend) if k == "auto" else None
+    choice = choose_features_k(features, AUTO_KS, seed, backend) if k == "auto" else None
     n_clusters = choice.best_split if choice else int(k)
-    X = prepared.X
+    X = features.X
     if len(X) < n_clusters:
-        raise prepared.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
-    with ThreadPoolExecutor(1) as pool:  # hashes the file while Numba is imported
-        fingerprint = pool.submit(_fingerprint, prepared.table.path)
+        raise features.table.error(f"{counted(len(X), 'row')} cannot make {n_clusters} clusters.")
+    with in_background(_fingerprint, features.table.path) as hashed:  # while Numba is imported
         fitted = variants.fit_variant(
             algorithm,
             X,
             n_clusters,
-            sample_weight=prepared.weights,
+            sample_weight=features.weights,
             seed=seed,
             backend=backend,
             **fitting.given,
         )
+        fingerprint = hashed()
     labels, distances = nearest(fitted.model, X, backend)
     scores = {
         "inertia": fitted.inertia,
-        "silhouette": _silhouette(prepared, labels, algorithm, seed, backend),
+        "silhouette": _silhouette(features, labels, algorithm, seed, backend),
         "iterations": fitted.n_iter,
     }
     return Segmentation(
-        **vars(Labelled.of(prepared, labels, distances)),
-        model=TableModel(fitted.model, prepared.recipe),
-        prepared=prepared,
-        profile=profile(prepared, labels, n_clusters),
+        **vars(Labelled.of(features, labels, distances)),
+        model=TableModel(fitted.model, features.preprocessor),
+        features=features,
+        profile=describe(
+            ClusterTotals.of(features, labels, n_clusters), features, labels, distances
+        ),
         parameters=parameters | {"backend": backend},
         scores=scores,
         backend=fitted.backend,
-        fingerprint=fingerprint.result(),
+        fingerprint=fingerprint,
         choice=choice,
     )
 
@@ -122,25 +132,25 @@ def choose_table_k(
     backend: str = "auto",
     **options: Any,
 ) -> "Choice":
-    """`choose_k` on a table that is read and prepared as by `cluster_table`."""
-    return choose_prepared_k(prepare_source(source, options)[0], ks, seed, backend)
+    """`choose_k` on a table that is read and scaled as by `cluster_table`."""
+    return choose_features_k(read_features(source, options)[0], ks, seed, backend)
 
 
-def prepare_source(source: Any, options: dict[str, Any]) -> tuple[Prepared, dict[str, Any]]:
-    """The prepared table, and the value of every option."""
+def read_features(source: Any, options: dict[str, Any]) -> tuple[Features, dict[str, Any]]:
+    """The table's features, and the value of every option."""
     options = dict(options)
-    reading, preparing = take(Reading, options), take(Preparing, options)
+    reading, preprocessing = take(ReadOptions, options), take(FeatureOptions, options)
     if options:
         raise TypeError(f"Unknown option {next(iter(options))!r}.")
-    prepared = prepare(read_table(source, reading), reading, preparing)
-    return prepared, asdict(preparing) | asdict(reading)
+    features = fit_features(read_table(source, reading), reading, preprocessing)
+    return features, asdict(preprocessing) | asdict(reading)
 
 
-def choose_prepared_k(prepared: Prepared, ks: Iterable[int], seed: int, backend: str) -> "Choice":
+def choose_features_k(features: Features, ks: Iterable[int], seed: int, backend: str) -> "Choice":
     from gpukmeans.selection import choose_k
 
-    weights = prepared.weights
-    return choose_k(prepared.X, ks, sample_weight=weights, random_state=seed, backend=backend)
+    weights = features.weights
+    return choose_k(features.X, ks, sample_weight=weights, random_state=seed, backend=backend)
 
 
 def _fingerprint(path: Path | None) -> dict[str, Any] | None:
@@ -152,13 +162,13 @@ def _fingerprint(path: Path | None) -> dict[str, Any] | None:
 
 
 def _silhouette(
-    prepared: Prepared, labels: np.ndarray, algorithm: str, seed: int, backend: str
+    features: Features, labels: np.ndarray, algorithm: str, seed: int, backend: str
 ) -> float | None:
     """Of a sample drawn evenly. None where it is not defined."""
     from gpukmeans.metrics.silhouette import silhouette_score
 
-    rows = prepared.sample(_SILHOUETTE_ROWS, seed)
+    rows = features.sample(_SILHOUETTE_ROWS, seed)
     if not 1 < np.count_nonzero(np.bincount(labels[rows])) < len(rows):
         return None
     metric = _SILHOUETTE_METRICS.get(algorithm, "euclidean")
-    return silhouette_score(prepared.X[rows], labels[rows], metric=metric, backend=backend)
+    return silhouette_score(features.X[rows], labels[rows], metric=metric, backend=backend)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from gpukmeans.tables import arrow, identifiers
+from gpukmeans.tables import identifiers, notation
 from gpukmeans.tables.numbers import NumberReader, Numbers
-from gpukmeans.tables.options import Preparing
+from gpukmeans.tables.options import FeatureOptions
 from gpukmeans.tables.table import Table
-from gpukmeans.tables.wording import counted, listing, shorten
+from gpukmeans.tables.wording import listing, shorten
 
 FEATURES = ("number", "vector", "category")
 
@@ -19,6 +19,11 @@ _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ]\d|{_MONTH}[- ]\d",
     re.IGNORECASE,
 )
+_ORDINALS = ("st", "nd", "rd", "th")
+_MOST_LEVELS = 12
+"""Of a category that is written as numbers."""
+_SURELY_CHOICES = 30
+"""Among this many real decimals, some would be like 2,2 or 2,0."""
 _RESULT = re.compile(r"cluster(_\d+|)\ndistance\1")
 
 
@@ -30,7 +35,7 @@ class Decision:
     role: str
     """One of `FEATURES`, "weights", or the kind of column that is only carried along."""
     reason: str = ""
-    gaps: int = 0
+    n_missing: int = 0
 
     @property
     def is_feature(self) -> bool:
@@ -38,11 +43,11 @@ class Decision:
 
 
 def decide(
-    reader: NumberReader, numbers: dict[int, Numbers | None], preparing: Preparing
+    reader: NumberReader, numbers: dict[int, Numbers | None], options: FeatureOptions
 ) -> list[Decision]:
     """A decision for each column of the table. `numbers` holds those that `candidates` gave."""
     table = reader.table
-    asked = _asked(table, preparing)
+    asked = _asked(table, options)
     found = [
         asked.get(column) or _guess(reader, column, numbers[column])
         for column in range(len(table.names))
@@ -50,7 +55,7 @@ def decide(
     for column in [column for column, decision in asked.items() if decision.role == "number"]:
         if reader.require(column, numbers[column]).values.ndim == 2:
             found[column] = replace(found[column], role="vector")
-    if not preparing.columns and any(decision.role == "vector" for decision in found):
+    if not options.columns and any(decision.role == "vector" for decision in found):
         # One z-scored column would weigh as much as a whole unit-length embedding.
         unused = "the embedding is used instead; --columns can take both"
         found = [Decision(it.name, "unused", unused) if it.role == "number" else it for it in found]
@@ -61,18 +66,18 @@ def decide(
     return found
 
 
-def candidates(table: Table, preparing: Preparing) -> list[int]:
+def candidates(table: Table, options: FeatureOptions) -> list[int]:
     """The columns whose numbers are needed."""
-    asked = _asked(table, preparing)
+    asked = _asked(table, options)
     columns = range(len(table.names))
     return [it for it in columns if it not in asked or asked[it].role in ("number", "weights")]
 
 
-def _asked(table: Table, preparing: Preparing) -> dict[int, Decision]:
+def _asked(table: Table, options: FeatureOptions) -> dict[int, Decision]:
     """What the options settle. Each option overrides the ones before it."""
-    chosen, excluded = table.find_all(preparing.columns), table.find_all(preparing.exclude)
-    categories = table.find_all(preparing.one_hot)
-    weights = [] if preparing.weights is None else [table.find(preparing.weights)]
+    chosen, excluded = table.find_all(options.columns), table.find_all(options.exclude)
+    categories = table.find_all(options.one_hot)
+    weights = [] if options.weights is None else [table.find(options.weights)]
     for column in {*excluded, *weights} & set(categories):
         raise table.error("--one-hot contradicts --exclude or --weights.", column=column)
     rules = [
@@ -92,7 +97,7 @@ def _asked(table: Table, preparing: Preparing) -> dict[int, Decision]:
 def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision:
     table, name = reader.table, reader.table.names[column]
     if found is None:
-        return Decision(name, _kind_of_text(table.cells(column), name))
+        return Decision(name, _kind_of_text(reader, column))
     if found.values.ndim == 2:
         return Decision(name, "vector")
     if name in table.index_names:
@@ -101,37 +106,65 @@ def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision
     if any(_RESULT.fullmatch("\n".join(pair)) for pair in pairs):
         return Decision(name, "result", "of an earlier clustering")
 
-    is_gap = np.isnan(found.values)
-    values = found.values[~is_gap] if is_gap.any() else found.values
+    is_missing = np.isnan(found.values)
+    values = found.values[~is_missing] if is_missing.any() else found.values
+    if found.unit in _ORDINALS:
+        return Decision(name, "text")
+    if found.mark == "," and _lists_choices(reader, column, found):
+        return Decision(name, "text", "lists of choices; --decimal , reads them as numbers")
     if len(found.junk):
         if identifiers.is_named_as_id(name):
             return Decision(name, "ID", "by its name")
-        if not len(values) or _is_mixed(table, column, found.junk, len(values)):
+        if _is_mixed(table, column, found.junk, values):
             row = found.junk[0]
             example = f"{table.locate(row)} has {shorten(table.cell(row, column), 30)!r}"
-            return Decision(name, "mixed", f"{counted(len(values), 'number')}, but {example}")
+            hint = "--one-hot or --na-values makes it a feature"
+            return Decision(name, "mixed", f"{example}; {hint}")
     role, reason = _kind_of_numbers(table, column, found, values)
     if role == "number" or (role in ("constant", "empty") and len(found.junk)):
         reader.require(column, found)
     return Decision(name, role, reason)
 
 
-def _is_mixed(table: Table, column: int, junk: np.ndarray, n_numbers: int) -> bool:
-    """Whether this is text with some numbers, and not numbers with some slips."""
+def _lists_choices(reader: NumberReader, column: int, found: Numbers) -> bool:
+    if reader.reading.decimal or not notation.lists_choices(sample := reader.sample(column)):
+        return False
+    if len(found.junk) or sum("," in cell for cell in sample) >= _SURELY_CHOICES:
+        return True
+    if reader.table_mark is None:
+        raise reader.table.error(
+            f"{next(cell for cell in sample if ',' in cell)!r} could be a number or a list of "
+            "choices. Pass --decimal , for a number, or --exclude.",
+            column=column,
+        )
+    return reader.table_mark == "."
+
+
+def _is_mixed(table: Table, column: int, junk: np.ndarray, values: np.ndarray) -> bool:
+    """Whether this is text with some numbers, and not numbers with some slips.
+
+    In a category, as in 1, 2, 3 and Crew, the words come back and the numbers are few.
+    """
     kinds = {table.cell(row, column) for row in junk[:100]}
-    return len(junk) > n_numbers or (9 * len(junk) > n_numbers and len(kinds) > 2)
+    if len(junk) > len(values) or (9 * len(junk) > len(values) and len(kinds) > 2):
+        return True
+    levels = min(_MOST_LEVELS, len(values) / 2)
+    is_recurring = len(junk) > len(kinds) or len(values) < 20
+    return is_recurring and len(np.unique(values)) <= levels
 
 
 def _kind_of_numbers(
     table: Table, column: int, found: Numbers, values: np.ndarray
 ) -> tuple[str, str]:
-    """`values` are those that are not gaps."""
+    """`values` are those that are not missing."""
     assert isinstance(table.data, pa.Table)
     name = table.data.field(column).name  # as given: a blank one marks a data frame's index
     if not len(values):
         return "empty", ""
     if 2 * len(values) < len(table):
-        return "empty", f"{1 - len(values) / len(table):.0%} gaps"
+        return "empty", f"{1 - len(values) / len(table):.0%} missing"
+    if column == 0 and not name.strip():
+        return "ID", "row names"
     low, high = values.min(), values.max()
     if low == high:
         return "constant", ""
@@ -145,12 +178,11 @@ def _kind_of_numbers(
     return "number", ""
 
 
-def _kind_of_text(cells: pa.ChunkedArray, name: str) -> str:
-    if pa.types.is_temporal(cells.type):
-        return "date"
-    if not pa.types.is_string(cells.type):
-        return "true/false" if pa.types.is_boolean(cells.type) else "other"
-    sample = [cell.strip() for cell in arrow.sample(cells, 20) if cell.strip()]
+def _kind_of_text(reader: NumberReader, column: int) -> str:
+    table = reader.table
+    if not table.holds_text(column):
+        return "date" if pa.types.is_temporal(table.cells(column).type) else "other"
+    sample, name = reader.sample(column)[::5], table.names[column]
     if 2 * sum(bool(_DATE.match(cell)) for cell in sample) > len(sample):
         return "date"
     return "ID" if identifiers.is_named_as_id(name) else "text"

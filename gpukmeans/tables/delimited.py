@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpukmeans.tables import arrow, layout
-from gpukmeans.tables.layout import Layout, LayoutError
-from gpukmeans.tables.options import Reading
+from gpukmeans.tables import arrow, header
+from gpukmeans.tables.header import Header, LineError
+from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.table import Dialect, Table, placeholder
 from gpukmeans.tables.wording import counted, shorten
 from gpukmeans.text import decode_text
@@ -22,43 +22,39 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Dialect]:
     """The text as UTF-8, and how it was stored."""
-    bom = False
-    if encoding or not data.isascii():  # ASCII is UTF-8 already
-        text, encoding = decode_text(data, source, encoding)
-        bom = text.startswith("\ufeff")
-        if bom or encoding != "utf-8":
-            data = text.removeprefix("\ufeff").encode()
+    text, encoding = decode_text(data, source, encoding)
+    encoding = "utf-8" if encoding == "ascii" else encoding
+    if (bom := text.startswith("\ufeff")) or encoding != "utf-8":
+        data = text.removeprefix("\ufeff").encode()
     end = _LINE_END.search(data)
-    return data, Dialect(
-        ",", encoding or "utf-8", bom, "\r\n" if end and end[0] == b"\r\n" else "\n"
-    )
+    return data, Dialect(",", encoding, bom, "\r\n" if end and end[0] == b"\r\n" else "\n")
 
 
 def parse(
-    text: bytes, source: str, dialect: Dialect, reading: Reading, again: Callable[[], bytes]
+    text: bytes, source: str, dialect: Dialect, reading: ReadOptions, again: Callable[[], bytes]
 ) -> Table:
     """The table in UTF-8 `text`. To name a line later, the text is fetched `again`, not kept."""
     try:
         return _parse(text, source, dialect, reading, again)
-    except LayoutError as error:
+    except LineError as error:
         raise ValueError(f"{source}, line {error.line}: {error.message}") from None
 
 
 def _parse(
-    text: bytes, source: str, dialect: Dialect, reading: Reading, again: Callable[[], bytes]
+    text: bytes, source: str, dialect: Dialect, reading: ReadOptions, again: Callable[[], bytes]
 ) -> Table:
     text = _without_footer(text, reading)
     declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text)
     skip = reading.skip_rows if reading.skip_rows is not None else 1 if declared else 0
     delimiter = reading.delimiter or (declared and declared[1].decode())
-    delimiter = delimiter or layout.guess_delimiter(text, skip)
+    delimiter = delimiter or header.guess_delimiter(text, skip)
     if delimiter == " " and b'"' not in text:
         text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())  # aligned columns
-    if not (head := layout.head(text, delimiter, skip)):
+    if not (head := header.head(text, delimiter, skip)):
         raise ValueError(f"{source}: there are no rows.")
-    found = layout.find_layout(head, reading)
+    found = header.find_header(head, reading)
     if found.width == 1 and not reading.delimiter and re.search(r"\d +-?\d", head[-1].fields[0]):
-        raise LayoutError(
+        raise LineError(
             head[-1].line,
             "do the spaces separate columns, or thousands? Pass --delimiter space for columns, "
             "or --delimiter tab for thousands.",
@@ -67,11 +63,11 @@ def _parse(
     ends = islice(_LINE_END.finditer(text), found.first_line - 1)
     start = max((end.end() for end in ends), default=0)
     data, blanks = _read_rows(text, start, delimiter, found)
-    names = found.header or [""] * found.width
+    names = found.names or [""] * found.width
     # A trailing separator makes a column without a name or a value.
     while len(names) > 1 and not names[-1].strip() and not _filled(data.columns[-1]).any():
         data, names = data.remove_column(len(names) - 1), names[:-1]
-    if found.header is None:
+    if found.names is None:
         names = [placeholder(index) for index in range(len(names))]
 
     notes = [
@@ -79,7 +75,7 @@ def _parse(
         + repr(shorten(delimiter.join(title.fields).rstrip(delimiter)))
         for title in found.titles
     ]
-    if found.header is None:
+    if found.names is None:
         notes.append(f"No header: line {found.first_line} is the first row.")
     if blanks:
         notes.append(f"Left out {counted(blanks, 'blank line')}.")
@@ -91,7 +87,7 @@ def _parse(
     def locate(row: int) -> str:
         if not (blanks or breaks):
             return f"line {found.first_line + row}"
-        rows = layout.records(again(), delimiter, found.first_line - 1)
+        rows = header.records(again(), delimiter, found.first_line - 1)
         record = next(islice((record for record in rows if not record.is_blank), row, None), None)
         return f"line {record.line}" if record else f"row {row + 1}"
 
@@ -106,7 +102,7 @@ def describe(dialect: Dialect) -> str:
     return note if is_unicode else f"{note} If names look garbled, pass --encoding."
 
 
-def _without_footer(text: bytes, reading: Reading) -> bytes:
+def _without_footer(text: bytes, reading: ReadOptions) -> bytes:
     if not reading.skip_footer:
         return text
     lines, left = text.splitlines(keepends=True), reading.skip_footer
@@ -116,7 +112,7 @@ def _without_footer(text: bytes, reading: Reading) -> bytes:
     return b"".join(lines)
 
 
-def _read_rows(text: bytes, start: int, delimiter: str, found: Layout) -> tuple[pa.Table, int]:
+def _read_rows(text: bytes, start: int, delimiter: str, found: Header) -> tuple[pa.Table, int]:
     """The rows from byte `start` that are not blank, and the number that are."""
     blank_lines = []
 
@@ -143,27 +139,25 @@ def _read_rows(text: bytes, start: int, delimiter: str, found: Layout) -> tuple[
         )
     except pa.ArrowInvalid as error:
         _raise_first_fault(text, delimiter, found)
-        raise LayoutError(found.first_line, f"the rows cannot be read ({error}).") from None
+        raise LineError(found.first_line, f"the rows cannot be read ({error}).") from None
 
-    arrow.release_memory()
+    pa.default_memory_pool().release_unused()  # or NumPy could not use what Arrow has freed
     filled = np.zeros(len(data), bool)
     for column in data.columns:
         if (filled := filled | _filled(column)).all():
             return data, len(blank_lines)
-    return data.filter(arrow.from_numpy(filled)), len(blank_lines) + int((~filled).sum())
+    return data.filter(filled), len(blank_lines) + int((~filled).sum())
 
 
 def _filled(column: pa.ChunkedArray) -> np.ndarray:
-    return (arrow.to_numpy(pc.binary_length(column), 0) > 0) & ~arrow.to_numpy(
-        pc.utf8_is_space(column)
-    )
+    return np.asarray(pc.and_not(pc.not_equal(column, ""), pc.utf8_is_space(column)))
 
 
-def _raise_first_fault(text: bytes, delimiter: str, found: Layout) -> None:
+def _raise_first_fault(text: bytes, delimiter: str, found: Header) -> None:
     """Arrow reads in parallel and so cannot name the line."""
-    for record in layout.records(text, delimiter, found.first_line - 1, strict=True):
+    for record in header.records(text, delimiter, found.first_line - 1, strict=True):
         if len(record.fields) != found.width and not record.is_blank:
-            raise LayoutError(
+            raise LineError(
                 record.line,
                 f"{counted(len(record.fields), 'field')} where the table has {found.width}: "
                 f"{shorten(delimiter.join(record.fields))!r}. Quote cells that hold the "
@@ -171,7 +165,7 @@ def _raise_first_fault(text: bytes, delimiter: str, found: Layout) -> None:
             )
 
 
-def _count_breaks(text: bytes, start: int, delimiter: str, found: Layout, data: pa.Table) -> int:
+def _count_breaks(text: bytes, start: int, delimiter: str, found: Header, data: pa.Table) -> int:
     """The cells with line breaks. Arrow lets a stray quote swallow rows into such a cell."""
     if text.find(b'"', start) < 0:
         return 0

@@ -7,8 +7,8 @@ import numpy as np
 from rich.cells import cell_len
 
 from gpukmeans.arrays import slabs
-from gpukmeans.tables.preparing import Prepared
-from gpukmeans.tables.segments import Profile
+from gpukmeans.tables.preprocessor import Features
+from gpukmeans.tables.segments import Profile, Segment
 from gpukmeans.tables.table import Table
 from gpukmeans.tables.wording import counted, listing, readable, shorten
 
@@ -24,10 +24,10 @@ TINY_ADVICE = (
 )
 
 
-def preparation(prepared: Prepared, notes: list[str]) -> list[str]:
+def preparation(features: Features, notes: list[str]) -> list[str]:
     """What was read, and each column's fate. Columns that share one are listed together."""
-    table, groups = prepared.table, dict[tuple[bool, str], list[str]]()
-    for it in prepared.decisions:
+    table, groups = features.table, dict[tuple[bool, str], list[str]]()
+    for it in features.decisions:
         fate = f"Features ({it.reason})" if it.is_feature else "Weights"
         if not it.is_feature and it.role != "weights":
             fate = f"Carried along, {it.role}" + (f" ({it.reason})" if it.reason else "")
@@ -53,6 +53,14 @@ def clusters(profile: Profile, scores: dict[str, Any]) -> list[str]:
         rows.append([str(it.cluster), f"{it.rows:,}", f"{it.share:.1%}", name])
     lines = _aligned(rows, left={3})
 
+    for it in segments[:_MOST_CLUSTERS]:
+        names = ", ".join(shorten(row["name"], 30) for row in it.typical[:3] if row["name"])
+        shares = [f"{name}: {_commonest(shares, 2)}" for name, shares in _by_lead(it, profile)]
+        if facts := [f"typical: {names}"] * bool(names) + shares[:3] * bool(it.rows):
+            lines += [""] * (len(lines) == len(rows)) + wrapped(
+                f"{it.cluster}  " + "; ".join(facts), "", "   "
+            )
+
     features = profile.telling(_MOST_FEATURES) if len(segments) <= _MOST_CLUSTERS else []
     for part in slabs(len(segments) if features else 0, _CLUSTERS_ACROSS):
         rows = [["mean", "all", *(str(it.cluster) for it in segments[part])]]
@@ -65,15 +73,29 @@ def clusters(profile: Profile, scores: dict[str, Any]) -> list[str]:
 
     silhouette = "" if scores["silhouette"] is None else f", silhouette {scores['silhouette']:.2f}"
     lines += ["", f"Inertia {readable(scores['inertia'])}{silhouette}."]
-    return lines + (wrapped(TINY_ADVICE) if any(it.is_tiny for it in segments) else [])
+    return lines + (wrapped(TINY_ADVICE, hang="") if any(it.is_tiny for it in segments) else [])
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
+def _by_lead(segment: Segment, profile: Profile) -> list[tuple[str, dict[str, float]]]:
+    """Its category columns, starting with the one that is least like that of all rows."""
+
+    def lead(column: str) -> float:
+        overall, shares = profile.categories[column], segment.categories[column]
+        return max((share - overall[value] for value, share in shares.items()), default=0)
+
+    return sorted(segment.categories.items(), key=lambda item: -lead(item[0]))
+
+
+def _commonest(shares: dict[str, float], most: int) -> str:
+    return ", ".join(f"{share:.0%} {shorten(name, 30)}" for name, share in [*shares.items()][:most])
+
+
+def wrapped(text: str, indent: str = "", hang: str = "  ") -> list[str]:
     return textwrap.wrap(
         text,
         _WIDTH,
         initial_indent=indent,
-        subsequent_indent=indent * 2,
+        subsequent_indent=indent + hang,
         break_long_words=False,
         break_on_hyphens=False,
     )

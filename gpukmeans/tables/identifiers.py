@@ -4,22 +4,31 @@ import re
 
 import numpy as np
 
-_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "sku", "ssn", "isbn", "ean", "iban", "plz"}
-_CODE_WORDS = {
-    *("code", "barcode", "zip", "zip5", "zipcode", "postal", "postcode", "fips"),
-    *("phone", "telephone", "fax"),
-}
-_AMOUNT_WORDS = {"of", "on", "by", "per"}
-_OWNER = (
-    "(user|customer|cust|client|member|employee|student|patient|account|acct|order|invoice|ticket"
-    "|product|item|sample|row|phone|serial|card)"
+_ENTITY = (
+    "(user|customer|cust|client|member|employee|student|patient|participant|respondent|subject|subj"
+    "|person|case|row|obs|store|site)"
 )
-_NUMBERED = re.compile(rf"\S (no|nr)$|{_OWNER} number$")
-# Weaker signs, which count only if no value repeats. "Paid", "price index" and "INR" show none.
+_OWNER = f"({_ENTITY}|account|acct|order|invoice|ticket|product|item|sample|serial|phone|card)"
+_ID_NAME = re.compile(
+    r"\b(ids?|uu?id|guid|sku|ssn|isbn|ean|iban|plz|fips|geoid\d*|naics)\b"
+    r"|\b(code|barcode|zip5?|zipcode|postal|postcode|(tele)?phone|fax)$|^(cod|código|codigo) "
+    rf"|\S (no|nr)$|{_OWNER} number$"
+)
+_AMOUNT = re.compile(r"\b(of|on|by|per|count)\b|^(n|num) ")
+"""Lines of code, hours on phone and the ID count are amounts."""
+_INDEX_NAME = re.compile(r"row ?names?|unnamed \d+( \d+)?|level \d+|index level \d+")
+"""What pandas and R call a data frame's index."""
+_RUN_TOGETHER = re.compile(rf"\w(id|code|fips)\d?$|^({_ENTITY}|{_OWNER} ?(no|nr|num))$")
+_WORD_IN_ID = re.compile(
+    r"(paid|medicaid|acid|(liq|fl|sq)uid|(lip|sol|val|hum|cov|hybr|rap|aph|carot|pyram)id"
+    r"|(thyr|ster|centr|opi|andr|ten|von|kal|oll)oid|\b(n|num|max|min|open|high|low|l|log|)"
+    r"(aid|bid|kid|mid|wid|lid|grid|void|arid|madrid))\d?$"
+)
+"""Anything can have an ID, as in schoolid, but few words end in id."""
 _KEY_NAME = re.compile(
-    rf"{_OWNER} ?(id|no|num)$|\b(key|ref|reference)$|(nummer|\w{{3}}nr)$"
-    r"|^(index|idx|no|nr|row|unnamed 0|)$"
+    r"\b(key|ref|reference)$|(nummer|\w{3}nr|[cdqt]no)$|^(index|idx|no|nr|num|number|)$"
 )
+"""Weaker signs, which count only if the values run on. A price index and INR show none."""
 _DATE_WORDS = {
     *("date", "dt", "datum", "fecha", "timestamp", "ts", "datetime", "birthdate", "birthday"),
     *("dob", "created", "updated"),
@@ -38,34 +47,32 @@ def words_of(name: str) -> list[str]:
 
 
 def is_named_as_id(name: str) -> bool:
-    words = words_of(name) or [""]
-    # "Lines of code", "hours on phone", "number of IDs" and "ID count" are amounts.
-    is_code = words[-1] in _CODE_WORDS and _AMOUNT_WORDS.isdisjoint(words)
-    is_id = (words[0] in _ID_WORDS and words[-1] != "count") or (
-        words[-1] in _ID_WORDS and "of" not in words
-    )
-    return is_code or is_id or bool(_NUMBERED.search(" ".join(words)))
+    text = " ".join(words_of(name))
+    return bool(_INDEX_NAME.fullmatch(text) or (_ID_NAME.search(text) and not _AMOUNT.search(text)))
 
 
 def why_id(name: str, values: np.ndarray, lowest_cell: str) -> str | None:
-    """`values` are whole numbers without gaps, and not all the same."""
+    """`values` are whole numbers, not missing, and not all the same."""
+    text, n, low, high = " ".join(words_of(name)), len(values), values.min(), values.max()
     if is_named_as_id(name):
         return "by its name"
-    n, low, high = len(values), values.min(), values.max()
-    if low < 0:
-        return None
     if re.fullmatch("0[0-9]+", lowest_cell.strip()):
         return "leading zeros"
+    if low < 0 or high == 1:
+        return None
+    if _RUN_TOGETHER.search(text) and not (_WORD_IN_ID.search(text) or _AMOUNT.search(text)):
+        return "by its name"
     if low >= 1e9 and (n >= 20 or low >= 1e15) and len(f"{low:.0f}") == len(f"{high:.0f}"):
         return "long numbers of one length"
-    if high - low + 1 < n or not (_is_distinct(values[:2000]) and _is_distinct(values)):
-        return None
-    if _KEY_NAME.search(" ".join(words_of(name))):
-        return "by its name, and no value repeats"
-    if n >= 8 and high - low + 1 == n and (np.diff(values) == 1).all():
+    # A count survives tables being stacked, and rows being dropped. Months and days are no count.
+    counting = np.mean(np.diff(values[:100_000]) == 1)
+    if (n >= 8 and counting == 1) or (counting > 0.9 and high - low > 31):
         return "counts the rows"
+    is_distinct = high - low + 1 >= n and _is_distinct(values[:2000]) and _is_distinct(values)
+    if (is_distinct or counting > 0.7) and _KEY_NAME.search(text):
+        return "by its name, and its values run on"
     # Measurements this dense would be expected to repeat ten times.
-    return "whole numbers that never repeat" if n * n > 20 * (high - low) else None
+    return "whole numbers that never repeat" if is_distinct and n * n > 20 * (high - low) else None
 
 
 def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:

@@ -1,7 +1,7 @@
-"""A fitted model with its recipe, which labels new tables."""
+"""A fitted model with its preprocessor, which labels new tables."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from gpukmeans.arrays import to_host
 from gpukmeans.files import atomic_write
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from gpukmeans.tables import writing
-from gpukmeans.tables.options import GAP_POLICIES, Reading, check_choice
-from gpukmeans.tables.preparing import Prepared, prepare_again
+from gpukmeans.tables.options import MISSING_POLICIES, ReadOptions, check_choice
+from gpukmeans.tables.preprocessor import Features, Preprocessor
 from gpukmeans.tables.reading import read_table
-from gpukmeans.tables.recipe import Ingredient, Recipe
-from gpukmeans.tables.scaling import Scaling
+from gpukmeans.tables.scaling import Scaler
 from gpukmeans.tables.table import Table
+from gpukmeans.tables.totals import refuse_totals
+from gpukmeans.tables.values import Column
 
 _WORK_WORTH_NUMBA = 5e6
 """Multiply-adds. NumPy does this many in a fraction of the time that Numba takes to load."""
@@ -42,15 +43,15 @@ class Labelled:
     distances: np.ndarray
     """To the cluster's centre, in scaled units; NaN for a row left out."""
     notes: list[str]
-    """Guesses made, lines left out and gaps filled."""
+    """Guesses made, lines left out and missing values filled."""
 
     @classmethod
-    def of(cls, prepared: Prepared, labels: np.ndarray, distances: np.ndarray) -> "Labelled":
-        labels, distances = prepared.spread(labels, -1), prepared.spread(distances, np.nan)
-        notes, names = prepared.notes, writing.result_names(prepared.table)
+    def of(cls, features: Features, labels: np.ndarray, distances: np.ndarray) -> "Labelled":
+        labels, distances = features.spread(labels, -1), features.spread(distances, np.nan)
+        notes, names = features.notes, writing.result_names(features.table)
         if names[0] != "cluster":
             notes = [*notes, f"The new columns are {' and '.join(names)}: a plain name is taken."]
-        return cls(prepared.table, labels, distances, notes)
+        return cls(features.table, labels, distances, notes)
 
     def to_arrow(self) -> pa.Table:
         """The rows as they were read, with `cluster` and `distance`."""
@@ -71,25 +72,25 @@ class TableModel:
 
     model: Model
     """Its centres are in scaled units."""
-    recipe: Recipe
+    preprocessor: Preprocessor
     has_medians: bool = True
 
     @property
     def features(self) -> list[str]:
-        return self.recipe.features
+        return self.preprocessor.features
 
     @property
     def cluster_centers_(self) -> np.ndarray:
         """(k, features) in the table's own units."""
-        return self.recipe.scaling.undo(self.model.centres)
+        return self.preprocessor.scaler.undo(self.model.centres)
 
     def predict(
         self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
     ) -> np.ndarray:
         """The cluster of each row. It takes what `label` takes."""
-        prepared = self._prepare(source, missing, options)
-        with variants.measuring(self.model, prepared.X, backend=backend) as measured:
-            return prepared.spread(to_host(measured.labels()), -1)
+        features = self._transform(source, missing, options)
+        with variants.measuring(self.model, features.X, backend=backend) as measured:
+            return features.spread(to_host(measured.labels()), -1)
 
     def label(
         self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
@@ -98,21 +99,28 @@ class TableModel:
 
         `options` say how to read it, as for `cluster_table`. `missing` is the fit's unless given.
         """
-        prepared = self._prepare(source, missing, options)
-        return Labelled.of(prepared, *nearest(self.model, prepared.X, backend))
+        features = self._transform(source, missing, options)
+        return Labelled.of(features, *nearest(self.model, features.X, backend))
 
-    def _prepare(self, source: Any, missing: str | None, options: dict[str, Any]) -> Prepared:
-        missing = missing or self.recipe.missing
-        check_choice("missing", missing, GAP_POLICIES)
+    def _transform(self, source: Any, missing: str | None, options: dict[str, Any]) -> Features:
+        missing = missing or self.preprocessor.missing
+        check_choice("missing", missing, MISSING_POLICIES)
         if missing == "median" and not self.has_medians:
             raise ValueError(
-                "The model is an estimator's or a batch job's: it has no medians for gaps."
+                "The model is an estimator's or a batch job's: it has no medians to fill with."
             )
-        reading = Reading(**options)
-        return prepare_again(read_table(source, reading), reading, self.recipe, missing)
+        reading = ReadOptions(**options)
+        table = read_table(source, reading)
+        features = replace(self.preprocessor, missing=missing).transform(table, reading)
+        if table.has_lines:
+            numbers = [it.data[:, 0] for it in features.values if it.column.kind == "number"]
+            refuse_totals(table, numbers, reading.skip_footer)
+        if not len(features.X):
+            raise table.error("every row has a missing value, so none is left to label.")
+        return features
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        saved = Saved(self.model, self.features, self.recipe.to_dict())
+        saved = Saved(self.model, self.features, self.preprocessor.to_dict())
         write_model(path, saved, overwrite=overwrite)
 
     @classmethod
@@ -124,19 +132,18 @@ class TableModel:
         """An estimator's file serves too: its columns are taken as they are."""
         width = saved.model.centres.shape[1]
         if saved.preprocessing is None:
-            named = [Ingredient(name, "number") for name in saved.columns or []]
-            ingredients = named or [Ingredient("array", "vector", width)]
-            recipe = Recipe(ingredients, Scaling.identity(width), "refuse", [], None)
-            return cls(saved.model, recipe, has_medians=False)
+            named = [Column(name, "number") for name in saved.columns or []]
+            columns = named or [Column("array", "vector", width)]
+            return cls(saved.model, Preprocessor(columns, Scaler.identity(width)), False)
         try:
             fields = dict(saved.preprocessing)
             has_medians = fields.pop("has_medians", True)
-            recipe = Recipe.from_dict(fields)
-            if recipe.features != saved.columns:
+            preprocessor = Preprocessor.from_dict(fields)
+            if len(preprocessor.features) != width:
                 raise ValueError("its preprocessing does not fit its columns")
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ModelFileError(f"{path} is damaged ({error}).") from error
-        return cls(saved.model, recipe, has_medians)
+        return cls(saved.model, preprocessor, has_medians)
 
     def __repr__(self) -> str:
         k, width = self.model.centres.shape

@@ -1,14 +1,25 @@
-"""How people write numbers and gaps. The patterns suit both Python's `re` and Arrow's RE2."""
+"""How people write numbers and missing values. The patterns suit both `re` and Arrow's RE2."""
 
+import math
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import product
 
-_GAPS = (
+_MISSING = (
     *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "?", "\\N", "<NA>", "NaN", "n.a."),
     *("NA", "N/A", "NaT", "null", "none", "nil", "missing", "unknown"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#NV", "#WERT!"),
 )
+TRUTHS = {
+    word: value
+    for pair in (
+        *("false true", "f t", "no yes", "n y", "0 1", "falsch wahr", "faux vrai"),
+        *("falso verdadero", "falso verdadeiro", "falso vero", "onwaar waar", "ложь истина"),
+    )
+    for value, word in enumerate(pair.split())
+}
+"""With the words that spreadsheets in other languages export."""
 GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 CURRENCIES = "$€£¥₹₩₽₺₪₫฿元円원"
 MINUSES = "\N{MINUS SIGN}\N{EN DASH}"
@@ -19,11 +30,15 @@ _PREFIX = f"(?:[A-Z]{{0,2}}[{CURRENCIES}])"
 _SUFFIX = f"(?:[{CURRENCIES}%‰℃]|[A-Za-z°µμ][A-Za-z/²³łč]{{0,9}})"
 
 
-def gap_words(extra: Iterable[str] = ()) -> frozenset[str]:
+def missing_words(extra: Iterable[str] = ()) -> frozenset[str]:
+    return _spellings().union(word.strip() for word in extra)
+
+
+@cache
+def _spellings() -> frozenset[str]:
     """In every letter case: that is cheaper than lowering each cell."""
-    letters = ([{char.lower(), char.upper()} for char in word] for word in _GAPS)
-    cased = ("".join(spelling) for choices in letters for spelling in product(*choices))
-    return frozenset([*cased, *(word.strip() for word in extra)])
+    letters = ([{char.lower(), char.upper()} for char in word] for word in _MISSING)
+    return frozenset("".join(spelling) for choices in letters for spelling in product(*choices))
 
 
 def is_currency(unit: str) -> bool:
@@ -64,6 +79,28 @@ def possible_marks(cell: str) -> list[str]:
 
 def is_number(cell: str) -> bool:
     return any(pattern.match(cell) for pattern in _NUMBERS.values())
+
+
+def rough_value(cell: str) -> float:
+    """A cell's number without a look at the rest of its column, or NaN."""
+    try:
+        other = OTHER_MARK[possible_marks(cell)[0]]
+        return float(re.sub(r"[^-\d.,e]", "", cell.lower()).replace(other, "").replace(",", "."))
+    except (IndexError, ValueError):
+        return math.nan
+
+
+def lists_choices(cells: list[str]) -> bool:
+    """Whether 1,2 and the like could be a survey's answers, in which several options are ticked.
+
+    Then the same options occur before and after a comma, and no cell has one twice.
+    """
+    if not all(re.fullmatch(r"[1-9]\d?(, ?[1-9]\d?)*", cell) for cell in cells):
+        return False
+    answers = {tuple(map(int, cell.split(","))) for cell in cells}
+    firsts, others = {it[0] for it in answers}, {option for it in answers for option in it[1:]}
+    is_shared = len(others) > 1 and 2 * len(firsts & others) > len(firsts | others)
+    return is_shared and all(len(set(it)) == len(it) for it in answers)
 
 
 def unit_of(number: str) -> str:

@@ -1,7 +1,5 @@
 """Getting at a file's contents: unpacking, the size limit, and damage."""
 
-import bz2
-import gzip
 import io
 import lzma
 import re
@@ -14,11 +12,11 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from gpukmeans.tables.options import Reading
+from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.wording import listing
 
 
-def check_size(path: Path, size: float, reading: Reading) -> None:
+def check_size(path: Path, size: float, reading: ReadOptions) -> None:
     if size > reading.max_gigabytes * 1e9:
         raise ValueError(
             f"{path}: the table is larger than {reading.max_gigabytes:g} GB, and needs about four "
@@ -47,15 +45,15 @@ def _open_zip(path: Path) -> IO[bytes]:
 
 
 _UNPACKERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
+    ".gz": lambda path: pa.input_stream(path, "gzip"),
+    ".bz2": lambda path: pa.input_stream(path, "bz2"),
     ".zst": lambda path: pa.input_stream(path, "zstd"),
+    ".xz": lzma.open,
     ".zip": _open_zip,
 }
 
 
-def read_bytes(path: Path, reading: Reading) -> bytes:
+def read_bytes(path: Path, reading: ReadOptions) -> bytes:
     check_size(path, path.stat().st_size, reading)
     if (unpack := _UNPACKERS.get(path.suffix.lower())) is None:
         return path.read_bytes()

@@ -6,16 +6,16 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypeVar
 
-SCALES = ("auto", "z-score", "min-max", "robust", "log", "none")
-GAP_POLICIES = ("median", "drop", "refuse")
+SCALES = ("auto", "z-score", "min-max", "robust", "log", "rows", "none")
+MISSING_POLICIES = ("median", "drop", "refuse")
 GIGABYTE_LIMIT = 4.0
 AUTO_KS = range(2, 11)
 
-_Options = TypeVar("_Options", "Reading", "Preparing", "Fitting")
+_Options = TypeVar("_Options", "ReadOptions", "FeatureOptions", "FitOptions")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read a file. What is None is guessed."""
 
     encoding: str | None = None
@@ -45,7 +45,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Preparing:
+class FeatureOptions:
     """How columns become features."""
 
     columns: Sequence[str] = ()
@@ -58,11 +58,11 @@ class Preparing:
     def __post_init__(self) -> None:
         _listify(self, "columns", "exclude", "one_hot")
         check_choice("scale", self.scale, SCALES)
-        check_choice("missing", self.missing, GAP_POLICIES)
+        check_choice("missing", self.missing, MISSING_POLICIES)
 
 
 @dataclass(frozen=True)
-class Fitting:
+class FitOptions:
     """How hard to fit. What is None is left to the algorithm."""
 
     n_init: int | None = None

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from gpukmeans.tables import delimited, workbook
 from gpukmeans.tables.opening import check_size, opened_as, read_bytes
-from gpukmeans.tables.options import Reading
+from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.table import Dialect, Table
 from gpukmeans.tables.wording import counted, listing
 
 
-def read_table(source: Any, reading: Reading) -> Table:
+def read_table(source: Any, reading: ReadOptions) -> Table:
     """A path's extension tells its format. An unknown one means delimited text."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
@@ -40,7 +40,7 @@ def read_table(source: Any, reading: Reading) -> Table:
     return table
 
 
-def _idle_options(table: Table, reading: Reading) -> list[str]:
+def _idle_options(table: Table, reading: ReadOptions) -> list[str]:
     is_sheet = table.path is not None and table.path.suffix.lower() in workbook.SUFFIXES
     idle = ["encoding", "delimiter"] if is_sheet else ["sheet"]
     if not table.has_lines:
@@ -57,7 +57,7 @@ def _repeated_names(table: Table) -> list[str]:
     return [f"Repeated names mean their first column; the next gets (2): {listing(repeated)}."]
 
 
-def _read_text(path: Path, reading: Reading) -> Table:
+def _read_text(path: Path, reading: ReadOptions) -> Table:
     def load() -> tuple[bytes, Dialect]:
         data = read_bytes(path, reading)
         if data.startswith((b"PK\3\4", b"PAR1", b"\x93NUMPY", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
@@ -72,12 +72,11 @@ def _read_text(path: Path, reading: Reading) -> Table:
     text, dialect = load()
     table = delimited.parse(text, str(path), dialect, reading, lambda: load()[0])
     table.suffix = ".tsv" if ".tsv" in map(str.lower, path.suffixes) else ".csv"
-    table.point_is_decimal = False
     table.notes.insert(0, delimited.describe(table.dialect))
     return table
 
 
-def _read_parquet(path: Path, reading: Reading) -> Table:
+def _read_parquet(path: Path, reading: ReadOptions) -> Table:
     from pyarrow.parquet import ParquetFile
 
     with opened_as("a Parquet file", path, pa.ArrowException), ParquetFile(path) as file:
@@ -88,7 +87,7 @@ def _read_parquet(path: Path, reading: Reading) -> Table:
         return Table(str(path), file.read())
 
 
-def _read_npy(path: Path, reading: Reading) -> Table:
+def _read_npy(path: Path, reading: ReadOptions) -> Table:
     with opened_as("a .npy file of numbers", path, ValueError):
         array = np.lib.format.open_memmap(path, mode="r")
     return _from_array(str(path), np.asarray(array))

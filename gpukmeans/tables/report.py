@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
-import pyarrow as pa
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from gpukmeans import plots
 from gpukmeans.plots.common import colours
 from gpukmeans.tables.display import TINY_ADVICE
+from gpukmeans.tables.members import printable
 from gpukmeans.tables.wording import counted, readable, shorten
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _SILHOUETTE_ROWS = 3000
 
 
 class _Outlier(NamedTuple):
-    number: int
+    place: str
     cluster: int
     distance: float
     cause: str
@@ -51,7 +51,8 @@ def render(result: "Segmentation") -> str:
     table, summary = result.table, result.summary
     present = [segment for segment in result.segments if segment.rows]
     palette = zip(present, colours(len(present)), strict=True)
-    columns = _printable_columns(result)
+    roles = enumerate(decision.role for decision in result.decisions)
+    columns = [at for at, role in roles if role != "vector" and printable(table, at)][:_MOST_CELLS]
     return template.render(
         title=table.path.name if table.path else table.source,
         summary=summary,
@@ -61,6 +62,7 @@ def render(result: "Segmentation") -> str:
         tiny_advice=TINY_ADVICE if any(segment.is_tiny for segment in present) else "",
         means=result.profile.means,
         features=result.profile.telling(_MOST_FEATURES),
+        categories=result.profile.categories,
         shade=_shade,
         plots=_plots(result, len(present)),
         outliers=_outliers(result, columns),
@@ -76,9 +78,8 @@ def _shade(contrast: float) -> str:
 
 def _plots(result: "Segmentation", n_present: int) -> dict[str, str]:
     """Each plot's description, and its PNG in base64."""
-    prepared = result.prepared
-    X, labels = prepared.X, result.labels[result.labels >= 0]
-    names = prepared.recipe.features
+    X, labels = result.features.X, result.labels[result.labels >= 0]
+    names = result.model.features
     drawings: dict[str, Callable[..., Any]] = {
         "The rows in scaled units, coloured by cluster": partial(
             plots.clusters, X, labels, feature_names=names
@@ -104,22 +105,11 @@ def _png(draw: Callable[..., Any]) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _printable_columns(result: "Segmentation") -> list[int]:
-    data = result.table.data
-    if isinstance(data, np.ndarray):
-        return []
-    kinds = [
-        kind.value_type if pa.types.is_dictionary(kind) else kind for kind in data.schema.types
-    ]
-    is_opaque = [pa.types.is_nested(kind) or "binary" in str(kind) for kind in kinds]
-    return [column for column, opaque in enumerate(is_opaque) if not opaque][:_MOST_CELLS]
-
-
 def _outliers(result: "Segmentation", columns: list[int]) -> list[_Outlier]:
     """The rows farthest from their centres, after those that are so far as to be their own."""
     rows = np.flatnonzero(result.labels >= 0)
     labels, distances = result.labels[rows], result.distances[rows]
-    X, centres, features = result.prepared.X, result.model.model.centres, result.model.features
+    X, centres, features = result.features.X, result.model.model.centres, result.model.features
     is_alone = np.bincount(labels)[labels] == 1
     alone = np.flatnonzero(is_alone)[: _OUTLIERS // 2]
     least = np.sort(distances[~is_alone])[-_OUTLIERS:].min(initial=np.inf)
@@ -131,7 +121,10 @@ def _outliers(result: "Segmentation", columns: list[int]) -> list[_Outlier]:
         offsets = X[at] - (usual if is_alone[at] else centres[labels[at]])
         feature = np.abs(offsets).argmax()
         cause = f"{'high' if offsets[feature] > 0 else 'low'} {features[feature]}"
-        cause = f"{'alone in its cluster; ' * bool(is_alone[at])}{cause}" if offsets.any() else ""
+        is_told = offsets.any() and features[feature] in result.profile.means
+        cause = "; ".join(["alone in its cluster"] * bool(is_alone[at]) + [cause] * bool(is_told))
         cells = [result.table.cell(rows[at], column) for column in columns]
-        found.append(_Outlier(rows[at] + 1, labels[at], distances[at], cause, cells))
+        found.append(
+            _Outlier(result.table.locate(rows[at]), labels[at], distances[at], cause, cells)
+        )
     return found

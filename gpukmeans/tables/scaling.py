@@ -9,41 +9,42 @@ from gpukmeans.arrays import slabs
 _SLAB_CELLS = 1 << 20
 
 
-class Scaling(NamedTuple):
+class Scaler(NamedTuple):
     """A feature is (value - shift) / scale. Each field has an entry for each feature."""
 
     fill: np.ndarray
-    """What stands in for a gap, in the column's own units."""
+    """What stands in for a missing value, in the column's own units."""
     log: np.ndarray
     """Whether the value first becomes sign(x) * log(1 + |x|)."""
     shift: np.ndarray
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray, method: str, has_gaps: bool) -> "Scaling":
-        """For (n, width) values. Their gaps count as filled."""
+    def fit(cls, values: np.ndarray, method: str, has_missing: bool) -> "Scaler":
+        """For (n, width) values. The missing ones count as filled."""
         n, width = values.shape
-        if method == "none" and not has_gaps:
+        if method == "none" and not has_missing:
             # The median then serves only later tables: not worth reading all of a huge array for.
             values = values[:: -(-n * width // _SLAB_CELLS)]
         parts = [_fit(values[:, part], method) for part in slabs(width, _SLAB_CELLS // len(values))]
         return cls.join(parts)
 
     @classmethod
-    def join(cls, parts: list["Scaling"]) -> "Scaling":
+    def join(cls, parts: list["Scaler"]) -> "Scaler":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def identity(cls, width: int) -> "Scaling":
+    def identity(cls, width: int) -> "Scaler":
         return cls(np.zeros(width), np.zeros(width, bool), np.zeros(width), np.ones(width))
 
     @property
     def is_identity(self) -> bool:
         return not (self.log.any() or self.shift.any() or (self.scale != 1).any())
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray, has_missing: bool = True) -> np.ndarray:
         """Fill and scale (rows, features) float64 values, in place."""
-        np.copyto(values, self.fill, where=np.isnan(values))
+        if has_missing:
+            np.copyto(values, self.fill, where=np.isnan(values))
         if self.log.any():
             values[:, self.log] = _log(values[:, self.log])
         values -= self.shift
@@ -57,20 +58,34 @@ class Scaling(NamedTuple):
         return values
 
 
+def standardize_rows(values: np.ndarray) -> np.ndarray:
+    """Each row's own z-scores, which keep only its shape. A missing value gets 0, the mean."""
+    values = np.ascontiguousarray(values)  # so that a row adds up alike in any block
+    is_known = ~np.isnan(values)
+    counts = np.maximum(is_known.sum(axis=1, keepdims=True), 1)
+    # Measured from one of its own values, a flat row is exactly zero.
+    offsets = np.where(is_known, values - np.fmin.reduce(values, axis=1, keepdims=True), 0)
+    offsets = (offsets - offsets.sum(axis=1, keepdims=True) / counts) * is_known
+    deviations = np.sqrt(np.sum(offsets**2, axis=1, keepdims=True) / counts)
+    return offsets / np.where(deviations > 0, deviations, 1)
+
+
 def _log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
-def _fit(values: np.ndarray, method: str) -> Scaling:
+def _fit(values: np.ndarray, method: str) -> Scaler:
     columns = np.array(values.T, np.float64, order="C")
-    is_gap = np.isnan(columns)
-    if is_gap.any():
-        fill = np.array([_median(it[~gaps]) for it, gaps in zip(columns, is_gap, strict=True)])
-        np.copyto(columns, fill[:, None], where=is_gap)
+    is_missing = np.isnan(columns)
+    if is_missing.any():
+        fill = np.array(
+            [_median(it[~absent]) for it, absent in zip(columns, is_missing, strict=True)]
+        )
+        np.copyto(columns, fill[:, None], where=is_missing)
     else:
         fill = _median(columns.copy())
     if method == "none":
-        return Scaling.identity(len(fill))._replace(fill=fill)
+        return Scaler.identity(len(fill))._replace(fill=fill)
     if method == "log":
         columns = _log(columns)
     low, high = columns.min(axis=1), columns.max(axis=1)
@@ -83,7 +98,7 @@ def _fit(values: np.ndarray, method: str) -> Scaling:
         # A column that is mostly one value has no interquartile range.
         shift, scale = fill, np.where(third > first, third - first, scale)
     scale = np.where((high > low) & (scale > 0), scale, 1.0)
-    return Scaling(fill, np.full(len(fill), method == "log"), shift, scale)
+    return Scaler(fill, np.full(len(fill), method == "log"), shift, scale)
 
 
 def _median(values: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ from gpukmeans.tables import display
 from gpukmeans.tables.columns import Decision
 from gpukmeans.tables.folder import check_folder
 from gpukmeans.tables.model import Labelled, TableModel
-from gpukmeans.tables.options import Fitting, Preparing, Reading
-from gpukmeans.tables.preparing import Prepared
+from gpukmeans.tables.options import FeatureOptions, FitOptions, ReadOptions
+from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.segments import Profile, Segment
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Segmentation(Labelled):
     """A clustered table. Print it for the decisions, the sizes and the profiles."""
 
     model: TableModel
-    prepared: Prepared
+    features: Features
     profile: Profile
     parameters: dict[str, Any]
     """The keywords of `cluster_table` that repeat the run."""
@@ -48,7 +48,7 @@ class Segmentation(Labelled):
 
     @property
     def decisions(self) -> list[Decision]:
-        return self.prepared.decisions
+        return self.features.decisions
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -63,13 +63,17 @@ class Segmentation(Labelled):
             "backend": self.backend,
             "input": self.fingerprint,
             "rows": len(self.table),
-            "rows_clustered": len(self.prepared.X),
+            "rows_clustered": len(self.features.X),
             "notes": self.notes,
-            "columns": list(map(vars, self.decisions)),
+            "columns": [
+                {"name": it.name, "role": it.role, "reason": it.reason, "gaps": it.n_missing}
+                for it in self.decisions
+            ],
             "k": len(self.segments),
             "k_reason": self.choice.reason if self.choice else None,
             "scores": self.scores,
             "means": self.profile.means,
+            "categories": self.profile.categories,
             "clusters": list(map(vars, self.segments)),
         }
         return plain(summary)
@@ -104,8 +108,8 @@ class Segmentation(Labelled):
 
     def lines(self) -> list[str]:
         return [
-            *display.preparation(self.prepared, self.notes),
-            *(["", *display.wrapped(self.choice.reason)] if self.choice else []),
+            *display.preparation(self.features, self.notes),
+            *(["", *display.wrapped(self.choice.reason, hang="")] if self.choice else []),
             "",
             *display.clusters(self.profile, self.scores),
         ]
@@ -116,7 +120,7 @@ class Segmentation(Labelled):
     def _command(self) -> list[str] | None:
         if self.table.path is None:
             return None
-        defaults = asdict(Reading()) | asdict(Preparing()) | asdict(Fitting())
+        defaults = asdict(ReadOptions()) | asdict(FeatureOptions()) | asdict(FitOptions())
         words = ["gpukmeans", "cluster", str(self.table.path), "-k", str(self.parameters["k"])]
         for name, value in self.parameters.items():
             if name != "k" and value != defaults.get(name):

@@ -1,45 +1,76 @@
 """Describing each cluster in the table's own units, and naming it."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.tables import parallel
-from gpukmeans.tables.preparing import Prepared
-from gpukmeans.tables.scaling import Scaling
+from gpukmeans.parallel import parallel_map
+from gpukmeans.tables import members
+from gpukmeans.tables.preprocessor import Features
+from gpukmeans.tables.values import Column, Values
 from gpukmeans.tables.wording import shorten
 
 _DESCRIBED_WIDTH = 32
 """The entries of a longer vector mean nothing one by one."""
 _NOTABLE = 0.5
 """Standard deviations from the mean of all rows."""
-_TRAITS_IN_A_NAME = 3
+_TRAITS, _TRAITS_IN_A_NAME = 5, 3
 
 
 @dataclass(frozen=True)
 class Segment:
+    """One cluster of a table, as `cluster_table` describes it.
+
+    Attributes
+    ----------
+    cluster : int
+    name : str
+        What sets it apart. No other cluster has the same name.
+    rows : int
+    share : float
+        Of the clustered rows, or of their weight.
+    is_tiny : bool
+        Whether it holds one row or none, or under 2% and under a tenth of an even share.
+    means : dict
+        Each feature's mean in original units, without the missing values.
+    contrasts : dict
+        How far each scaled mean is from that of all rows, in standard deviations.
+    traits : list of str
+        Up to five features that set it apart, the strongest first.
+    typical : list of dict
+        Up to five rows nearest its centre, each with its `row` (its place in the input) and `name`.
+    categories : dict
+        For each category column, the shares of its commonest values in this cluster.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> table = pa.table({"name": ["Ann", "Bo", "Cy", "Di"], "spend": [10, 12, 17, 95]})
+    >>> segment = max(cluster_table(table, 2).segments, key=lambda segment: segment.rows)
+    >>> segment.name, segment.means, segment.typical[0]
+    ('low spend', {'spend': 13.0}, {'row': 'row 2', 'name': 'Bo'})
+    """
+
     cluster: int
     name: str
     rows: int
     share: float
-    """Of the clustered rows, or of their weight."""
     is_tiny: bool
-    """It holds one row or none, or under 2% and under a tenth of an even share."""
     means: dict[str, float]
-    """In original units, without the gaps. For a one-hot feature, the share of rows."""
     contrasts: dict[str, float]
-    """How far each scaled mean is from that of all rows, in standard deviations."""
-
-    def traits(self, most: int) -> list[str]:
-        """The features that set it apart, the strongest first."""
-        return _traits(self.contrasts, most)
+    traits: list[str]
+    typical: list[dict[str, str]]
+    categories: dict[str, dict[str, float]]
 
 
 class Profile(NamedTuple):
     segments: list[Segment]
     means: dict[str, float]
-    """Of all rows."""
+    """Of all rows, as are the categories' shares."""
+    categories: dict[str, dict[str, float]]
 
     def telling(self, most: int) -> list[str]:
         """The features in which the clusters differ most, in the table's order."""
@@ -51,97 +82,144 @@ class Profile(NamedTuple):
         return [name for name in self.means if name in chosen]
 
 
-def profile(prepared: Prepared, labels: np.ndarray, k: int) -> Profile:
-    recipe, weights = prepared.recipe, prepared.weights
-    owners = [at for at, it in enumerate(recipe.ingredients) for _ in range(it.width)]
-    is_shown = [it.kind != "vector" or it.width <= _DESCRIBED_WIDTH for it in recipe.ingredients]
-    shown = np.flatnonzero(np.array(is_shown)[owners])
-    all_names = recipe.features
-    names = [all_names[at] for at in shown]
-    is_category = [recipe.ingredients[owners[at]].kind == "category" for at in shown]
-    categories = {name for name, is_one in zip(names, is_category, strict=True) if is_one}
+@dataclass(frozen=True)
+class ClusterTotals:
+    """Weighted sums over some rows. Those of a table's pieces add up to the table's."""
 
-    rows = np.bincount(labels, minlength=k)
-    mass = np.bincount(labels, weights, k).astype(np.float64)
-    scaling = Scaling(*(part[shown] for part in recipe.scaling))
-    origin = prepared.X[0, shown].astype(np.float64)
-    offsets, squares, logged = _sums(prepared, labels, k, shown, origin, scaling)
+    rows: np.ndarray
+    """(k,), as is `mass`. The others are (described features, k)."""
+    mass: np.ndarray
+    known: np.ndarray
+    """The weight of the values that are not missing."""
+    offsets: np.ndarray
+    """Of those values from the scaler's `fill`, which keeps the sums small."""
+    scaled: np.ndarray
+    """Of the features, up to a shift and a factor; and then of their squares."""
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, features: Features, labels: np.ndarray, k: int) -> "ClusterTotals":
+        weights, kept, scaler = features.weights, features.kept, features.preprocessor.scaler
+        labels = labels.astype(np.intp)
+        mass = np.bincount(labels, weights, k).astype(np.float64)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.bincount(labels, values if weights is None else values * weights, k)
+
+        def add_up(described: tuple[Values, int]) -> np.ndarray:
+            values, start = described
+            data, width = values.data if kept is None else values.data[kept], values.column.width
+            if values.column.kind == "category":
+                counts = members.cross_count(labels, data, weights, k, width).T
+                return np.stack([np.broadcast_to(mass, counts.shape), counts, counts, counts])
+            sums = np.empty((4, width, k))
+            for entry, at in enumerate(range(start, start + width)):
+                offsets, known = data[:, entry] - scaler.fill[at], mass
+                if len(values.missing):
+                    known = total(is_known := ~np.isnan(offsets))
+                    offsets[~is_known] = 0
+                plain = scaled = total(offsets)
+                if scaler.log[at] or features.preprocessor.scales_rows:
+                    scaled = total(offsets := features.X[:, at])
+                sums[:, entry] = known, plain, scaled, total(offsets * offsets)
+            return sums
+
+        parts = parallel_map(add_up, _described(features), 20 * len(labels))
+        sums = np.concatenate([np.empty((4, 0, k)), *parts], axis=1)
+        return cls(np.bincount(labels, minlength=k), mass, *sums)
+
+    def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
+        return ClusterTotals(*map(np.add, vars(self).values(), vars(other).values()))
+
+
+def describe(
+    totals: ClusterTotals, features: Features, labels: np.ndarray, distances: np.ndarray
+) -> Profile:
+    """`features` may be a sample of the rows in `totals`: it gives members and categories."""
+    described, k, mass = _described(features), len(totals.rows), totals.mass.sum()
+    columns = {name: it.column for it, _ in described for name in it.column.features}
+    names = [name for it, _ in described for name in it.column.features]
+    places = [start + entry for it, start in described for entry in range(it.column.width)]
+    origin = features.preprocessor.scaler.fill[places]
     with np.errstate(invalid="ignore", divide="ignore"):
-        centre = offsets.sum(axis=0) / mass.sum()
-        deviation = np.sqrt(np.maximum(squares / mass.sum() - centre**2, 0))
-        contrasts = np.nan_to_num(
-            (offsets / mass[:, None] - centre) / deviation, posinf=0, neginf=0
-        )
-        totals = scaling.undo(offsets / np.maximum(mass, 1e-300)[:, None] + origin) * mass[:, None]
-        totals[:, scaling.log] = logged
-        counted = np.repeat(mass[:, None], len(shown), axis=1)
-        for at, feature in enumerate(shown):
-            filled = prepared.filled[owners[feature]]
-            if len(filled) and recipe.ingredients[owners[feature]].width == 1:
-                gaps = np.bincount(labels[filled], None if weights is None else weights[filled], k)
-                totals[:, at] -= gaps * scaling.fill[at]
-                counted[:, at] -= gaps
-        means = np.where(counted > 1e-9 * mass[:, None], totals / counted, np.nan)
-        overall = totals.sum(axis=0) / counted.sum(axis=0)
+        centre = totals.scaled.sum(axis=1) / mass
+        deviation = np.sqrt(totals.squares.sum(axis=1) / mass - centre**2)
+        contrasts = (totals.scaled / totals.mass).T - centre
+        contrasts = np.nan_to_num(contrasts / deviation, posinf=0, neginf=0).round(6)
+        means = (totals.offsets / totals.known).T + origin
+        overall = totals.offsets.sum(axis=1) / totals.known.sum(axis=1) + origin
+    for values in (means, overall):  # the origin leaves a last-digit error, which shows 0 as 1e-17
+        values[abs(values) < 1e-12 * abs(origin)] = 0
 
     def by_name(values: np.ndarray) -> dict[str, float]:
-        # Undoing the scaling leaves a last-digit error, which would show a mean of 0 as 1e-17.
-        values = np.where(np.abs(values) < 1e-12 * deviation * scaling.scale, 0.0, values)
         return dict(zip(names, values.tolist(), strict=True))
 
+    typical = members.typical_rows(features, labels, distances, k)
+    shares, all_shares = members.category_shares(features, labels, k)
+    has_words = bool(all_shares) or any(row["name"] for rows in typical for row in rows)
+    # An embedding's entries name a cluster only if nothing else can.
+    columns = {name: it for name, it in columns.items() if it.kind != "vector" or not has_words}
     segments = []
-    for cluster, share in enumerate((mass / mass.sum()).tolist()):
-        apart = dict(zip(names, contrasts[cluster].round(6).tolist(), strict=True))
-        name = _name(apart, categories) if names else f"cluster {cluster}"
-        size = int(rows[cluster])
-        is_tiny = size <= 1 or share < min(0.02, 0.1 / k)
-        mean = by_name(means[cluster])
-        segments.append(
-            Segment(cluster, name if size else "empty", size, share, is_tiny, mean, apart)
-        )
-    return Profile(segments, by_name(overall))
+    for at, (size, share) in enumerate(zip(totals.rows.tolist(), totals.mass / mass, strict=True)):
+        apart, is_tiny = by_name(contrasts[at]), size <= 1 or share < min(0.02, 0.1 / k)
+        notable = [name for name in columns if abs(apart[name]) >= _NOTABLE]
+        traits = sorted(notable, key=lambda name: (-abs(apart[name]), name))[:_TRAITS]
+        facts = by_name(means[at]), apart, traits, typical[at], shares[at]
+        segment = Segment(at, "", size, float(share), bool(is_tiny), *facts)
+        segments.append(replace(segment, name=_name(segment, columns, all_shares)))
+    return Profile(_told_apart(segments, columns), by_name(overall), all_shares)
 
 
-def _sums(
-    prepared: Prepared,
-    labels: np.ndarray,
-    k: int,
-    shown: np.ndarray,
-    origin: np.ndarray,
-    scaling: Scaling,
-) -> list[np.ndarray]:
-    """Weighted: each cluster's offsets from the origin, all their squares, and logged originals."""
-    X, weights = prepared.X, prepared.weights
-
-    def add_up(rows: slice) -> list[np.ndarray]:
-        def by_cluster(values: np.ndarray) -> np.ndarray:
-            width = values.shape[1]
-            cells = labels[rows, None].astype(np.intp) * width + np.arange(width)
-            return np.bincount(cells.ravel(), values.ravel(), k * width).reshape(k, width)
-
-        block = X[rows] if len(shown) == X.shape[1] else X[rows][:, shown]
-        offsets = block - origin
-        logged = scaling.undo(block)[:, scaling.log] if scaling.log.any() else offsets[:, :0]
-        weighted = offsets
-        if weights is not None:
-            weighted, logged = offsets * weights[rows, None], logged * weights[rows, None]
-        return [by_cluster(weighted), np.einsum("ij,ij->j", weighted, offsets), by_cluster(logged)]
-
-    blocks = parallel.each_block(add_up, len(X), max(len(shown), 1))
-    totals = next(blocks)
-    for sums in blocks:
-        totals = [total + part for total, part in zip(totals, sums, strict=True)]
-    return totals
+def _described(features: Features) -> list[tuple[Values, int]]:
+    """The columns that have a profile, each with the index of its first feature."""
+    starts = np.cumsum([0, *(it.column.width for it in features.values)]).tolist()
+    return [
+        (it, start)
+        for it, start in zip(features.values, starts, strict=False)
+        if it.column.kind != "vector" or it.column.width <= _DESCRIBED_WIDTH
+    ]
 
 
-def _traits(contrasts: dict[str, float], most: int) -> list[str]:
-    notable = [name for name, contrast in contrasts.items() if abs(contrast) >= _NOTABLE]
-    return sorted(notable, key=lambda name: (-abs(contrasts[name]), name))[:most]
-
-
-def _name(contrasts: dict[str, float], categories: set[str]) -> str:
+def _name(
+    segment: Segment, columns: dict[str, Column], all_shares: dict[str, dict[str, float]]
+) -> str:
     def trait(name: str) -> str:
-        words = ("less", "more") if name in categories else ("low", "high")
-        return f"{words[contrasts[name] > 0]} {shorten(name, 40)}"
+        words = ("less", "more") if columns[name].kind == "category" else ("low", "high")
+        return f"{words[segment.contrasts[name] > 0]} {shorten(name, 40)}"
 
-    return ", ".join(map(trait, _traits(contrasts, _TRAITS_IN_A_NAME))) or "near the average"
+    if not segment.rows:
+        return "empty"
+    if columns:
+        return ", ".join(map(trait, segment.traits[:_TRAITS_IN_A_NAME])) or "near the average"
+    leads = [
+        (share - all_shares[column][value], f"mostly {shorten(f'{column}={value}')}")
+        for column, shares in segment.categories.items()
+        for value, share in shares.items()
+        if share > 0.5 and share > all_shares[column][value] + 0.25
+    ]
+    return max(leads)[1] if leads else _like(segment) or f"cluster {segment.cluster}"
+
+
+def _like(segment: Segment) -> str:
+    name = segment.typical[0]["name"] if segment.typical else ""
+    return name and f'like "{shorten(name, 50)}"'
+
+
+def _told_apart(segments: list[Segment], columns: dict[str, Column]) -> list[Segment]:
+    """Clusters that share a name get the feature in which each differs most from the others."""
+    groups, names = defaultdict(list), [it.name for it in segments]
+    for it in segments:
+        groups[it.name].append(it)
+    for group in (it for it in groups.values() if len(it) > 1 and it[0].rows):
+        contrasts = np.array([[it.contrasts[name] for name in columns] for it in group])
+        for it, leads in zip(group, contrasts - contrasts.mean(axis=0), strict=True):
+            difference = _like(it)
+            if columns:
+                name = shorten([*columns][at := int(abs(leads).argmax())], 40)
+                difference = f"{'higher' if leads[at] > 0 else 'lower'} {name}"
+            names[it.cluster] += f" ({difference})" * bool(difference)
+    counts = Counter(names)
+    return [
+        replace(it, name=name + f" #{it.cluster}" * (counts[name] > 1))
+        for it, name in zip(segments, names, strict=True)
+    ]

@@ -37,10 +37,8 @@ class Table:
     dialect: Dialect = field(default_factory=Dialect)
     suffix: str = ".parquet"
     """The format that suits its labelled rows."""
-    point_is_decimal: bool = True
-    """False where 1.234 might be more than a thousand."""
-    has_decimal_commas: bool = False
-    """Set once a column of numbers is found to use them."""
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+    """By column name, those that are settled. Reading a column obeys it, and adds to it."""
     plain_columns: set[int] = field(default_factory=set)
     """Those found to hold only plain numbers, which need no quotes and spell no formula."""
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"

@@ -9,7 +9,6 @@ from math import isfinite
 
 import numpy as np
 
-from gpukmeans.tables.numbers import Numbers
 from gpukmeans.tables.table import Table
 
 _SUM = (
@@ -26,13 +25,12 @@ _COLUMNS_COMPARED = 9
 _COLUMNS_SEARCHED = 100
 
 
-def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int | None) -> None:
+def refuse_totals(table: Table, columns: list[np.ndarray], skipped: int | None) -> None:
     """Raise at a row that is labelled as totals, or adds up all the others.
 
     `skipped` is --skip-footer, where 0 says that every row is data.
     """
     n = len(table)
-    columns = [it.values for it in numbers.values() if it and it.values.ndim == 1]
     if skipped == 0 or n < 4 or not columns:
         return
     footer = range(max(n - _FOOTER_ROWS, 2), n)
@@ -60,7 +58,7 @@ def refuse_totals(table: Table, numbers: dict[int, Numbers | None], skipped: int
                 return True
             is_sum = _SUM_LABEL.fullmatch(cell)
             is_mean = (is_sum or _MEAN_LABEL.fullmatch(cell)) and _is_mean(compared, row)
-            if (is_mean or (is_sum and row == n - 1)) and _is_rare(table, row, column):
+            if (is_mean or (is_sum and _has_blanks(table, row))) and _is_rare(table, row, column):
                 return True
         return _adds_up(columns[:_COLUMNS_SEARCHED], total, row)
 
@@ -106,6 +104,12 @@ def _is_mean(columns: list[np.ndarray], row: int) -> bool:
 def _texts(table: Table, row: int) -> list[tuple[int, str]]:
     columns = range(min(len(table.names), _COLUMNS_SEARCHED))
     return [(at, table.cell(row, at).strip()) for at in columns if table.holds_text(at)]
+
+
+def _has_blanks(table: Table, row: int) -> bool:
+    """Whether it lacks what every other row has, such as an ID. A firm called Total does not."""
+    blank = [column for column, cell in _texts(table, row) if not cell]
+    return any(_is_rare(table, row, column) for column in blank)
 
 
 def _is_rare(table: Table, row: int, column: int) -> bool:

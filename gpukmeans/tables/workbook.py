@@ -13,7 +13,7 @@ from typing import Any
 
 from gpukmeans.tables import delimited, notation
 from gpukmeans.tables.opening import check_size, opened_as
-from gpukmeans.tables.options import Reading
+from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.table import Dialect, Table
 from gpukmeans.tables.wording import listing
 
@@ -22,7 +22,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _BYTES_A_SHEET_CELL = 32
 
 
-def read_workbook(path: Path, reading: Reading) -> Table:
+def read_workbook(path: Path, reading: ReadOptions) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     with opened_as("a workbook", path, CalamineError, zipfile.BadZipFile, zlib.error):
@@ -48,6 +48,8 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     source = f"{path}, sheet {sheet.name!r}"
     table = delimited.parse(text, source, dialect, replace(reading, delimiter=","), lambda: text)
     table.suffix = ".csv"
+    stored = zip(table.names, zip(*(row[margin:] for row in rows), strict=True), strict=False)
+    table.decimal_marks = {name: "." for name, cells in stored if any(map(_has_point, cells))}
     if others := [name for name in names if name != sheet.name]:
         table.notes.insert(0, f"Other sheets, for --sheet: {listing(others)}.")
     return table
@@ -57,6 +59,10 @@ def _has_numbers(sheet: Any) -> bool:
     """False for a cover sheet."""
     rows = islice(sheet.iter_rows(), 200) if sheet.height else ()
     return sum(any(notation.is_number(str(cell)) for cell in row) for row in rows) > 2
+
+
+def _has_point(cell: object) -> bool:
+    return isinstance(cell, float) and not cell.is_integer()
 
 
 def _as_shown(cell: object) -> object:

@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpukmeans.files import check_not_input
-from gpukmeans.tables import arrow, parallel
+from gpukmeans.parallel import parallel_imap
+from gpukmeans.tables import arrow
 from gpukmeans.tables.notation import number_pattern
 from gpukmeans.tables.table import Table
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
 _FORMULA = r"^\s*[-+=@\x{FF0D}\x{FF0B}\x{FF1D}\x{FF20}]"
-# What a spreadsheet does not evaluate: a dash for a gap, or a number. -A$1 is no amount.
+# What a spreadsheet does not evaluate: a dash for a missing value, or a number. -A$1 is no amount.
 _HARMLESS = "|".join(["^--?$", *(number_pattern(mark, unit) for mark in ".," for unit in "%$€£")])
 
 
@@ -44,7 +45,7 @@ def check_output(table: Table, path: Path) -> str:
 
 def labelled(table: Table, labels: np.ndarray, distances: np.ndarray) -> pa.Table:
     """The rows with two more columns. A row that was dropped has nulls there."""
-    added = [arrow.from_numpy(values, labels >= 0) for values in (labels, distances)]
+    added = [pa.array(values, mask=labels < 0) for values in (labels, distances)]
     names = result_names(table)
     if isinstance(table.data, np.ndarray):
         return pa.Table.from_arrays(added, names)
@@ -68,36 +69,39 @@ def write_rows(
 
 
 def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> None:
-    """In the input's own dialect and encoding, so that it opens wherever the input did."""
+    """In the input's own dialect and encoding, so that it opens wherever the input did.
+
+    Arrow's own writer would quote every cell, as all of them are text.
+    """
     delimiter, encoding, bom, line_end = table.dialect
     if suffix != table.suffix:
         delimiter = "\t" if suffix == ".tsv" else ","
-    between, end, nothing = map(arrow.text, (delimiter, line_end, ""))
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     encoder = codecs.getincrementalencoder(encoding)()
 
-    is_in_numbers = delimiter in "+-.0123456789Ee" + "," * table.has_decimal_commas
+    has_commas = "," in table.decimal_marks.values()
+    is_in_numbers = delimiter in "+-.0123456789Ee" + "," * has_commas
     plain = set() if is_in_numbers else table.plain_columns
     *columns, all_distances = rows.columns
 
     def lines(block: slice) -> pa.Buffer:
         distances = _as_text(all_distances[block])
-        if table.has_decimal_commas:
+        if has_commas:
             distances = pc.replace_substring(distances, ".", ",")
-        last = pc.binary_join_element_wise(_as_field(distances, delimiter), end, nothing)
+        last = pc.binary_join_element_wise(_as_field(distances, delimiter), line_end, "")
         texts = enumerate(_as_text(column[block]) for column in columns)
         fields = [cells if at in plain else _as_field(cells, delimiter) for at, cells in texts]
-        return arrow.utf8(pc.binary_join_element_wise(*fields, last, between))
+        return arrow.utf8(pc.binary_join_element_wise(*fields, last, delimiter))
 
-    header = _as_field(arrow.texts(rows.column_names), delimiter).to_pylist()
+    header = _as_field(pa.array(rows.column_names), delimiter).to_pylist()
     file.write(encoder.encode("\ufeff" * bom + delimiter.join(header) + line_end))
-    for text in parallel.each_block(lines, len(rows), rows.num_columns):
+    for text in parallel_imap(lines, arrow.blocks(len(rows), rows.num_columns)):
         file.write(text if is_utf8 else encoder.encode(str(text, "utf-8")))
 
 
 def _as_text(cells: pa.ChunkedArray) -> pa.Array:
     cells = cells if cells.type == pa.string() else cells.cast(pa.string())
-    cells = pc.coalesce(cells, arrow.text("")) if cells.null_count else cells
+    cells = cells.fill_null("") if cells.null_count else cells
     return cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)
 
 
@@ -111,9 +115,8 @@ def _as_field(cells: pa.Array, delimiter: str) -> pa.Array:
         )
         cells = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
     if any(code in data for code in b'"\r\n' + delimiter.encode()):
-        quote, nothing = arrow.text('"'), arrow.text("")
         inside = pc.replace_substring(cells, '"', '""')
-        quoted = pc.binary_join_element_wise(quote, inside, quote, nothing)
+        quoted = pc.binary_join_element_wise('"', inside, '"', "")
         special = pc.match_substring_regex(cells, f'["\r\n\\x{ord(delimiter):02x}]')
         cells = pc.if_else(special, quoted, cells)
     return cells

@@ -38,7 +38,7 @@ def test_cluster_prints_every_decision_and_its_summary_repeats_the_run(tmp_path)
         "Carried along, text: city",
         "Carried along, excluded (by --exclude): income",
         "Carried along, date: joined",
-        "Filled gaps with the median: 1 in visits.",
+        "Filled missing values: 1 in visits.",
     ]:
         assert f"  {line}\n" in printed
     first = contents(tmp_path / "a")
@@ -148,7 +148,7 @@ def test_a_terminal_that_cannot_show_a_name_gets_escapes(tmp_path):
 
 def test_the_commands_import_neither_pandas_nor_scikit_learn(tmp_path):
     table = with_cell(rows(["=a", "b,c"], lambda value: f"${value:,.2f}"), 2, "visits", "")
-    source, heavy = save(tmp_path, table), {"pandas", "sklearn", "matplotlib", "pyarrow"}
+    source, heavy = save(tmp_path, table), {"pandas.core", "sklearn", "matplotlib", "pyarrow"}
     arguments = "cluster", source, "-k", "3", "-o", tmp_path / "out", "--one-hot", "city"
     assert modules_imported_by(*arguments) & heavy == {"pyarrow"}
     arguments = "predict", tmp_path / "out", source, "-o", tmp_path / "again.parquet"

@@ -3,6 +3,7 @@ import csv
 import datetime
 import gzip
 import lzma
+import re
 import zipfile
 from decimal import Decimal
 
@@ -60,6 +61,7 @@ FORMS = {
     "CR": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 9).replace("5\n", "5\r"),
     "no last line end": CLEAN.rstrip(),
+    "UTF-16 without a BOM": CLEAN.encode("utf-16-le"),
     "BOM": "\ufeff" + CLEAN,
     "title": "Members, 2024\n\n" + CLEAN,
     "padded title": "Members,,,,,\nExported,2024,,,,\n,,,,,\n" + CLEAN,
@@ -102,7 +104,7 @@ def test_every_form_gives_the_same_numbers(tmp_path, form):
 def test_encodings_are_read_and_written_back(tmp_path, encoding, city):
     table = rows([city, "Lima", "Oslo", "Rome", "Bern"])
     result = cluster_table(save(tmp_path, as_text(table).encode(encoding)), 3, scale="none")
-    assert_array_equal(result.prepared.X, NUMBERS)
+    assert_array_equal(result.features.X, NUMBERS)
     assert result.model.features == FEATURES
     result.write(tmp_path / "out.csv")
     assert [row[:-2] for row in read_back(tmp_path / "out.csv", encoding=encoding)] == table
@@ -148,8 +150,11 @@ FAULTS = {
     "a sum beside averages": (CLEAN + ",Total (60),3e6,20,-3,\n", "line 62: this row looks"),
     "averages": (CLEAN + ",Average,52464,21.5,-3,\n", "line 62: this row looks like totals"),
     "JSON": ('[{"a": 1, "b": 2},\n{"a": 3, "b": 4}]', "JSON is not read"),
-    "numbers for names": ("0,1,2\n5,3,1\n2,8,1\n9,9,4\n", "could be column names or data"),
-    "doses for names": ("a,1,5,50\nb,0.5,3,1\nc,2,8.5,1\n", "could be column names or data"),
+    "numbers for names": ("0,1,2\n5,4,1\n2,8,1\n9,9,4\n", "could be column names or data"),
+    "codes for names": (
+        "a,71,15,50\n" + "b,0.5,3.5,1\nc,2,8.5,1.5\n" * 2,
+        "could be column names or data",
+    ),
     "spaces or thousands": ("tall heavy\n170 150\n181 163\n", "Pass --delimiter space"),
     "too wide": ("1," * 200_000 + "\n", "200,001 columns"),
     "thousands or decimals": ("a;b\n7;1,234\n9;5,678\n", "line 2, column 'b': '1,234' could have"),
@@ -189,7 +194,7 @@ def test_rows_that_only_resemble_totals_are_data(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Total", "Total Wine & More"])
-@pytest.mark.parametrize("row", [1, 30, 59])
+@pytest.mark.parametrize("row", [1, 30, 59, 60])
 def test_the_largest_firm_may_be_called_total(tmp_path, name, row):
     table = with_cell(with_cell(rows(), row, "city", name), row, "income", "200000")
     assert len(unscaled(save(tmp_path, table))) == N_ROWS
@@ -206,15 +211,110 @@ def test_line_numbers_count_titles_blank_lines_and_breaks_in_cells(tmp_path):
 def test_years_can_be_names_and_other_columns_settle_the_decimal_mark(tmp_path):
     text = "land;2019;2020\na;1.234;0,5\nb;5.678;2,5\n"
     found = prepared(save(tmp_path, text), scale="none")
-    assert found.recipe.features == ["2019", "2020"]
+    assert found.preprocessor.features == ["2019", "2020"]
     assert_array_equal(found.X, [[1234, 0.5], [5678, 2.5]])
+
+
+RISING = np.sort(np.random.default_rng(0).normal(60, 9, (5, 10)).round(1), axis=1)
+
+
+@pytest.mark.parametrize(
+    "title", ["", '"Data Source","Indicators",\n\n"Updated","2017-03-23",\n\n']
+)
+@pytest.mark.parametrize(
+    "names", [range(2005, 2015), range(40, 140, 10), range(10), [0, 1, 2, 5, 10, 30], [2019]]
+)
+def test_names_may_be_numbers(tmp_path, title, names):
+    values = RISING[:, : len(names)]
+    body = [[label, "x", "y", "z", *row] for label, row in zip("abcde", values, strict=True)]
+    text = title + as_text([["land", "p", "q", "r", *names], *body])
+    if len(names) == 1:  # one far number is too little to tell by
+        text += as_text(body) * 3
+    found = prepared(save(tmp_path, text), scale="none")
+    assert found.preprocessor.features == list(map(str, names))
+    assert_array_equal(found.X[:5], values)
+
+
+def test_a_first_row_of_data_is_never_taken_for_names(tmp_path):
+    rng, refused = np.random.default_rng(0), 0
+    for case in range(150):
+        shape = rng.integers(4, 60), rng.integers(1, 12)
+        values = [rng.normal(size=shape), rng.lognormal(3, 2, shape), rng.integers(1, 6, shape)]
+        values = values[case % 3].round(1)
+        values = np.sort(values, axis=case % 2) if case % 5 == 0 else values
+        try:
+            assert len(prepared(save(tmp_path, values.tolist())).table) == len(values)
+        except ValueError as error:
+            refused += "--header-rows" in str(error)
+    assert refused <= 3
+
+
+@pytest.mark.parametrize("extra", [1, 2, 3])
+def test_the_advice_on_several_header_rows_works(tmp_path, extra):
+    path = save(tmp_path, spliced(1, "Who?,Where?,How much?,How often?,Owing?,When?\n" * extra))
+    advice = re.findall(r"((?:--[a-z-]+ \d+ )+)to use", refusal(path))
+    assert len(advice) == 2
+    for words in advice:
+        options = {
+            name.replace("-", "_"): int(n) for name, n in re.findall(r"--(\S+) (\d+)", words)
+        }
+        assert_array_equal(unscaled(path, **options), NUMBERS)
+
+
+def test_text_in_a_workbook_is_read_as_in_csv_and_its_numbers_as_they_are(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["rate", "income", "ratio"], ["90,2", "1.610", 1.234], [17, 764, 5.678]]:
+        book.active.append(row)
+    book.save(path := tmp_path / "in.xlsx")
+    assert unscaled(path).tolist() == [[90.2, 1610, 1.234], [17, 764, 5.678]]
+    assert "decimals or thousands" in refusal(save(tmp_path, "a,b\n1,1.610\n2,764\n"))
+
+
+VECTORS = np.random.default_rng(0).normal(size=(20, 30)).round(4)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda row: str(row.tolist()),
+        lambda row: str(list(row)),
+        str,
+        repr,
+        lambda row: "{" + ",".join(map(str, row)) + "}",
+        lambda row: " ".join(map(str, row)),
+    ],
+)
+def test_vectors_written_as_text_are_an_embedding(tmp_path, written):
+    table = [["stars", "embedding"], *([at % 5, written(row)] for at, row in enumerate(VECTORS))]
+    assert_array_equal(prepared(save(tmp_path, table)).X, VECTORS)
+    for cell, fault in ("[0.1 0.2 ... 0.3]", "cut short"), ("[0.1, 0.2]", "a list of 2 numbers"):
+        message = refusal(save(tmp_path, with_cell(table, 7, "embedding", cell)))
+        assert "column 'embedding'" in message and fault in message
+
+
+@pytest.mark.parametrize("sparse", [[], [1], [0, 1, 2]])
+def test_spark_s_vectors_are_an_embedding(sparse):
+    vectors = [[1.0, 0, 2], [0, 0, 3.0], [0, 4.0, 5]]
+    cells = [{"type": 1, "values": row} for row in vectors]
+    for at in sparse:
+        indices = np.flatnonzero(vectors[at])
+        cells[at] = {
+            "type": 0,
+            "size": 3,
+            "indices": indices,
+            "values": np.take(vectors[at], indices),
+        }
+    lists = {"indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+    kind = pa.struct({"type": pa.int8(), "size": pa.int32(), **lists})
+    table = pa.table({"visits": [2, 10, 0, 1], "features": pa.array([*cells, None], kind)})
+    assert prepared(table).X.tolist() == vectors
 
 
 def test_columns_aligned_with_spaces_and_names_that_start_with_a_digit(tmp_path):
     found = prepared(
         save(tmp_path, "  1h    6h\n 170   1.5 \n  81 163.0\n"), delimiter=" ", scale="none"
     )
-    assert found.recipe.features == ["1h", "6h"]
+    assert found.preprocessor.features == ["1h", "6h"]
     assert_array_equal(found.X, [[170, 1.5], [81, 163]])
 
 
@@ -260,7 +360,7 @@ def test_a_workbook_is_read_past_its_cover_sheet_hidden_sheets_and_title(tmp_pat
     first = [found.table.cell(0, column) for column in (0, 1, 3, 5)]
     assert first == ["0001", "Köln", f"{NUMBERS[0, 1]:.0f}", "2024-01-31"]
     assert "It has Sheet, Pay, Data" in refusal(path, sheet="Other")
-    assert prepared(path, sheet="Pay").recipe.features == ["salary"]
+    assert prepared(path, sheet="Pay").preprocessor.features == ["salary"]
 
     sheet["E9"] = "many"
     book.save(path)
@@ -288,9 +388,9 @@ def test_parquet_types(tmp_path):
     }
     pq.write_table(pa.table(columns), path := tmp_path / "in.parquet")
     found = prepared(path, scale="none")
-    assert_array_equal(found.X, [[1.5, 7, 1.234], [2.375, 7, 1.617], [3.25, 9, 2]])
+    assert_array_equal(found.X, [[1.5, 7, 1.234, 1], [2.375, 7, 1.617, 0], [3.25, 9, 2, 0.5]])
     roles = [decision.role for decision in found.decisions[3:]]
-    assert roles == ["text", "date", "true/false", "other", "empty"]
+    assert roles == ["text", "date", "number", "other", "empty"]
     assert "--max-gigabytes" in refusal(path, max_gigabytes=1e-8)
     assert "Ignored --skip-rows" in prepared(path, skip_rows=1).notes[0]
 
@@ -305,7 +405,7 @@ def test_an_embedding_is_used_alone_and_unscaled(tmp_path):
     both = prepared(path, columns=["likes", "vector"]).X
     assert both[:, 0].std() == pytest.approx(1) and (both[:, 1:] == vectors).all()
 
-    assert unscaled(pa.table({"v": [[1.0, 2.0], None, [3.0, 6.0]]}))[1].tolist() == [2, 4]
+    assert unscaled(pa.table({"v": [[1.0, 2.0], None, [3.0, None]]})).tolist() == [[1, 2], [3, 2]]
     ragged = pa.table({"v": [[1.0, 2.0], [3.0]]})
     assert "row 2, column 'v': a list of 1 numbers" in refusal(ragged)
 
@@ -325,4 +425,4 @@ def test_a_data_frame():
     frame = pd.DataFrame(rows()[1:], columns=HEADER).astype({"income": float, "visits": "Int64"})
     assert_array_equal(unscaled(frame), NUMBERS)
     assert len(prepared(frame.iloc[::2]).X) == N_ROWS // 2
-    assert prepared(frame.iloc[[9, 2, 30, 4, 2]]).recipe.features == FEATURES
+    assert prepared(frame.iloc[[9, 2, 30, 4, 2]]).preprocessor.features == FEATURES

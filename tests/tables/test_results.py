@@ -1,5 +1,7 @@
 import json
+import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,41 @@ def test_profiles_are_weighted_means_without_the_gaps(scale):
             assert segment.means[name] == pytest.approx(np.average(known[name], weights=known.w))
 
 
+def test_members_and_category_shares_match_pandas():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(12_000, 2)), columns=["a", "b"])
+    frame = frame.assign(id=frame.index, name=frame.index.map("firm {}".format))
+    frame["kind"] = np.where(frame.a + frame.b > rng.normal(size=len(frame)), "big", "small")
+    frame.loc[5, "a"] = np.nan
+    result = cluster_table(frame, 4, missing="drop")
+    for segment in result.segments:
+        members = frame.assign(distance=result.distances)[result.labels == segment.cluster]
+        nearest = members.nsmallest(5, "distance")
+        assert segment.typical == [
+            {"row": f"row {at + 1}", "name": f"firm {at}"} for at in nearest.id
+        ]
+        shares = members.kind.value_counts(normalize=True).to_dict()
+        assert segment.categories == {"kind": pytest.approx(shares)}
+
+
+def test_an_embedding_s_clusters_are_named_by_their_rows():
+    vectors = np.eye(40)[GROUPS] + np.random.default_rng(0).normal(0, 0.01, (60, 40))
+    texts = [f"{'abc'[group]} review {at}" for at, group in enumerate(GROUPS)]
+    table = pa.table({"text": texts, "embedding": list(vectors)})
+    result = cluster_table(table, 3)
+    assert sorted(it.name[:14] for it in result.segments) == [f'like "{it} review' for it in "abc"]
+    assert not re.search(r"(high|low) embedding", result.report())
+    topics = table.append_column("topic", [np.array(["tea", "jam", "oil"])[GROUPS]])
+    result = cluster_table(topics, 3)
+    assert result.segments[result.labels[1]].name == "mostly topic=jam"
+
+
+@pytest.mark.parametrize("shape", [(200, 1), (200, 3), (200, 40), (14, 2)])
+def test_no_two_clusters_share_a_name(shape):
+    values = np.random.default_rng(0).normal(size=shape).round(shape[0] // 100)
+    assert len({segment.name for segment in cluster_table(values, 12).segments}) == 12
+
+
 def test_weights_move_the_centre():
     table = pa.table({"x": [0.5, 10.5], "w": [3, 1]})
     assert cluster_table(table, 1, weights="w").model.cluster_centers_ == pytest.approx(3)
@@ -94,7 +131,7 @@ def test_rows_come_back_unchanged_in_their_own_dialect(tmp_path):
 def test_decimal_commas_are_quoted_when_commas_separate_the_output(tmp_path):
     source = save(tmp_path, "a;b\n1,5;-inf\n;2\n-7,25;3\n", "in.tsv")
     result = cluster_table(source, 2, na_values="-inf", scale="none")
-    assert result.prepared.X[:, 0].tolist() == [1.5, -2.875, -7.25]
+    assert result.features.X[:, 0].tolist() == [1.5, -2.875, -7.25]
     result.write(path := tmp_path / "out.csv")
     assert [row[:2] for row in read_back(path)[1:]] == [["1,5", "'-inf"], ["", "2"], ["-7,25", "3"]]
 
@@ -187,6 +224,18 @@ def test_a_model_refuses_what_it_cannot_match(tmp_path):
     ]:
         with pytest.raises(ValueError, match=expected):
             fitted.predict(source)
+
+
+def test_a_model_file_of_the_first_release_labels_as_it_did():
+    model = load(Path(__file__).with_name("model_version_1.npz"))
+    table = {"city": ["Oslo", "", "Lima"], "mass": ["1 kg", "2 kg", "9 kg"], "x": [0.5, None, 7]}
+    found = model.label(pa.table(table))
+    assert found.labels.tolist() == [0, 1, 1]
+    assert found.distances.tolist() == [
+        2.220446049250313e-16,
+        1.4577277083745728,
+        0.7926815921154337,
+    ]
 
 
 def test_damaged_preprocessing_is_refused_and_none_means_raw_columns(tmp_path):

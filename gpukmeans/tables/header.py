@@ -2,13 +2,17 @@
 
 import csv
 import io
+import math
+import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import islice, takewhile
 from typing import NamedTuple
 
-from gpukmeans.tables.notation import gap_words, is_number, unit_of
-from gpukmeans.tables.options import Reading
+import numpy as np
+
+from gpukmeans.tables.notation import is_currency, is_number, missing_words, rough_value, unit_of
+from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.wording import counted, shorten
 
 COLUMN_LIMIT = 200_000
@@ -16,6 +20,10 @@ COLUMN_LIMIT = 200_000
 _HEAD_RECORDS = 100
 _HEAD_COLUMNS = 64
 _DELIMITERS = "\t;|,"
+_RARE = 1e-3
+"""The chance that a row of data shows any one sign of being a header."""
+_SURELY_NAMES, _PERHAPS_NAMES = 1e-4, 4e-3
+"""So one such sign makes a question, and two make a header."""
 
 
 class Record(NamedTuple):
@@ -28,15 +36,15 @@ class Record(NamedTuple):
         return not any(field.strip() for field in self.fields)
 
 
-class Layout(NamedTuple):
+class Header(NamedTuple):
     titles: list[Record]
-    header: list[str] | None
+    names: list[str] | None
     first_line: int
     """The line of the first row of data."""
     width: int
 
 
-class LayoutError(Exception):
+class LineError(Exception):
     def __init__(self, line: int, message: str) -> None:
         self.line, self.message = line, message
 
@@ -52,7 +60,7 @@ def records(text: bytes, delimiter: str, skip: int = 0, strict: bool = False) ->
             yield Record(line, fields)
             line = skip + reader.line_num + 1
     except csv.Error as error:
-        raise LayoutError(line, f"a quote opens a cell and does not close it ({error}).") from None
+        raise LineError(line, f"a quote opens a cell and does not close it ({error}).") from None
 
 
 def head(text: bytes, delimiter: str, skip: int) -> list[Record]:
@@ -60,7 +68,7 @@ def head(text: bytes, delimiter: str, skip: int) -> list[Record]:
     found = (record for record in records(text, delimiter, skip) if not record.is_blank)
     first = list(islice(found, 12))
     if first and (width := len(first[-1].fields)) > COLUMN_LIMIT:
-        raise LayoutError(first[-1].line, f"{width:,} columns. The limit is {COLUMN_LIMIT:,}.")
+        raise LineError(first[-1].line, f"{width:,} columns. The limit is {COLUMN_LIMIT:,}.")
     is_wide = first and len(first[-1].fields) > 1000
     return first if is_wide else [*first, *islice(found, _HEAD_RECORDS - len(first))]
 
@@ -83,27 +91,27 @@ def guess_delimiter(text: bytes, skip: int) -> str:
     return max(reversed(present), key=lambda mark: (merit(mark), mark != ","))
 
 
-def find_layout(found: list[Record], reading: Reading) -> Layout:
+def find_header(found: list[Record], reading: ReadOptions) -> Header:
     """Split the first records into titles, header and data, or refuse to guess."""
     width = _usual_width(found)
-    gaps = gap_words(reading.na_values)
-    numeric = _numeric_columns([r for r in found if len(r.fields) == width], gaps)
+    missing = missing_words(reading.na_values)
+    numeric = _numeric_columns([r for r in found if len(r.fields) == width], missing)
     start = 0 if reading.skip_rows is not None else _first_full(found, width, numeric)
     titles, found = found[:start], found[start:]
 
     count = reading.header_rows
     if count is None:
-        count = _count_header_rows(found, numeric, gaps) if len(found[0].fields) == width else 1
+        count = _count_header_rows(found, numeric, missing) if len(found[0].fields) == width else 1
         if titles and not count and not titles[-1].fields[0].startswith("#"):
-            raise LayoutError(
+            raise LineError(
                 titles[-1].line,
                 f"{_quote(titles[-1])} is too short to name the {width} fields of the rows below. "
                 f"If it is a title, pass --skip-rows {found[0].line - 1}; else check --delimiter.",
             )
     if len(found) <= count:
-        raise LayoutError(found[-1].line, "there are no rows below the header.")
+        raise LineError(found[-1].line, "there are no rows below the header.")
     header = _fit_header(found[0], found[count:], width) if count else None
-    return Layout(titles, header, found[count].line, len(header) if header else width)
+    return Header(titles, header, found[count].line, len(header) if header else width)
 
 
 def _usual_width(found: list[Record]) -> int:
@@ -113,11 +121,11 @@ def _usual_width(found: list[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _numeric_columns(rows: list[Record], gaps: frozenset[str]) -> list[int]:
+def _numeric_columns(rows: list[Record], missing: frozenset[str]) -> list[int]:
     numeric = []
     later = [record.fields[:_HEAD_COLUMNS] for record in rows[len(rows) // 2 :][-20:]]
     for index, column in enumerate(zip(*later, strict=True)):
-        cells = [cell for cell in map(str.strip, column) if cell not in gaps]
+        cells = [cell for cell in map(str.strip, column) if cell not in missing]
         if cells and 2 * sum(map(is_number, cells)) >= len(cells):
             numeric.append(index)
     return numeric
@@ -148,69 +156,94 @@ def _has_numbers(record: Record, numeric: list[int]) -> bool:
     return any(map(is_number, cells))
 
 
-def _count_header_rows(found: list[Record], numeric: list[int], gaps: frozenset[str]) -> int:
-    def cells(record: Record) -> list[str]:
-        return [record.fields[index].strip() for index in numeric if index < len(record.fields)]
-
-    def has_words(record: Record) -> bool:
-        return any(cell not in gaps and not is_number(cell) for cell in cells(record))
-
-    first, second = found[0], found[min(1, len(found) - 1)]
-    if not numeric or _are_labels(cells(first), cells(second)):
+def _count_header_rows(found: list[Record], numeric: list[int], missing: frozenset[str]) -> int:
+    if not numeric:
         return 1
-    counts = _is_series(cells(first)) or _are_round(cells(first), list(map(cells, found[1:])))
-    if has_words(first) or not _has_numbers(first, numeric):
-        # A dash is the unit of a pure number, and also a gap. A row of data has more than gaps.
-        is_dashes = any(cells(second)) and set(map(str.strip, second.fields)) <= {"", "-"}
-        if is_dashes or (has_words(second) and not _has_numbers(second, numeric)):
-            raise LayoutError(
-                second.line,
-                f"{_quote(second)} is a second row of names or units. Pass --header-rows 2 to "
-                f"use the names above it, or --skip-rows {second.line - 1} to use these.",
-            )
-        if 4 * sum(map(is_number, cells(first))) < 3 * len(numeric) or _is_series(cells(first)):
-            return 1
-    elif not counts or (second is not first and _is_series(cells(second))):
-        if first.fields[0].strip() or not all(row.fields[0].strip() for row in found[1:]):
-            return 0
-    elif not first.fields[0].strip() or all(map(_is_year, cells(first))):
-        return 1
-    raise LayoutError(
-        first.line,
-        f"{_quote(first)} could be column names or data. Pass --header-rows 1 or --header-rows 0.",
-    )
+    rows = [[it.fields[at].strip() for at in numeric if at < len(it.fields)] for it in found]
+
+    def is_words(index: int) -> bool:
+        # A dash is the unit of a pure number, and also a missing value. Data has more than those.
+        is_dashes = any(rows[index]) and set(map(str.strip, found[index].fields)) <= {"", "-"}
+        has_words = not missing.issuperset(rows[index])
+        return is_dashes or (has_words and not any(map(is_number, rows[index])))
+
+    chance = _chance_of_data(found, rows, missing)
+    if chance > _PERHAPS_NAMES:
+        return 0
+    if chance > _SURELY_NAMES:
+        raise LineError(
+            found[0].line,
+            f"{_quote(found[0])} could be column names or data. Pass --header-rows 1 or "
+            "--header-rows 0.",
+        )
+    if more := len(list(takewhile(is_words, range(1, len(found))))):
+        raise LineError(
+            found[1].line,
+            f"{_quote(found[1])} is a second row of names or units. Pass --header-rows {more + 1} "
+            f"to use the names above it, or --skip-rows {found[1].line - 1}"
+            f"{f' --header-rows {more}' * (more > 1)} to use these.",
+        )
+    return 1
 
 
-def _are_labels(cells: list[str], below: list[str]) -> bool:
-    """Such as 6h or 1st, above plain numbers."""
-    is_plain = all(is_number(cell) and not unit_of(cell) for cell in below)
-    return is_plain and all(is_number(cell) and unit_of(cell) for cell in cells)
+def _chance_of_data(found: list[Record], rows: list[list[str]], missing: frozenset[str]) -> float:
+    """Roughly, the chance that a row of data would differ from the rest as the first row does.
+
+    `rows` holds the cells of the columns of numbers. Their names can be numbers too, such as years,
+    doses or wavelengths. Those are in order, rounder than the data, and on another scale.
+    """
+    first, *below = [row for row in rows if len(row) == len(rows[0])]
+    units = {unit_of(cell) for row in below for cell in row}
+
+    def is_word(cell: str) -> bool:
+        """Also 6h, above plain numbers."""
+        if is_number(cell):
+            return bool(unit := unit_of(cell)) and unit not in units and not is_currency(unit)
+        return cell not in missing
+
+    numbers = [at for at, cell in enumerate(first) if is_number(cell) and not is_word(cell)]
+    has_words = any(map(is_word, first))
+    if not numbers or (has_words and 4 * len(numbers) < 3 * len(first)):
+        return 0.0
+    chance = _RARE if has_words or _has_odd_label(found, missing) else 1.0
+    top, *rest = np.array([[rough_value(row[at]) for at in numbers] for row in [first, *below]])
+    if not rest or (len(top) > 1 and np.ptp(top) == 0):
+        return chance
+
+    by_luck = max(2 / math.factorial(min(len(top), 9)), _RARE)
+    for shows, least in ((_is_ordered, by_luck), (_is_even, 3 * _RARE), (_is_years, _RARE)):
+        if shows(top):
+            chance *= max(least, sum(map(shows, rest)) / len(rest))
+    if (top % 1 == 0).all():
+        wholes = np.sum(~(np.array(rest) % 1 > 0), axis=0)
+        chance *= max(np.prod((wholes + 0.5) / (len(rest) + 0.5)), _RARE)
+    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    if np.mean((top < 2 * low - high) | (top > 2 * high - low)) > 0.5:
+        chance *= max(1 / len(rest) ** 2, _RARE)
+    return chance
 
 
-def _are_round(cells: list[str], below: list[list[str]]) -> bool:
-    """Rising whole numbers, such as doses, above rows that all have decimals."""
-    if len(cells) < 3 or not all(cell.isascii() and cell.isdigit() for cell in cells):
-        return False
-    has_decimals = all(any("." in cell or "," in cell for cell in row) for row in below)
-    return has_decimals and all(before < after for before, after in pairwise(map(float, cells)))
+def _has_odd_label(found: list[Record], missing: frozenset[str]) -> bool:
+    """Whether the first cell is blank above row names, or a word above dates or codes."""
+    corner, *labels = (record.fields[0].strip() for record in found)
+    if not corner or len(labels) < 5:
+        return not corner and all(labels)
+    has_digits = [bool(re.search(r"\d", label)) for label in [corner, *labels]]
+    return corner not in missing and not has_digits[0] and all(has_digits[1:])
 
 
-def _is_year(cell: str) -> bool:
-    return len(cell) == 4 and "1800" <= cell <= "2200"
+def _is_ordered(values: np.ndarray) -> bool:
+    return len(values) > 1 and abs(np.sign(np.diff(values)).sum()) == len(values) - 1
 
 
-def _is_series(cells: list[str]) -> bool:
-    """Whether the numbers count, as names do: 0, 1, 2; years; wavelengths."""
-    numbers = [cell for cell in cells if is_number(cell)]
-    try:
-        values = [float(cell) for cell in numbers]
-    except ValueError:
-        return False
-    steps = [after - before for before, after in pairwise(values)]
-    if not steps or min(steps) <= 0:
-        return len(steps) > 7 and max(steps) < 0
-    is_even = len(set(steps)) == 1 and (len(steps) > 1 or values == [0, 1])
-    return is_even or len(steps) > 7 or all(map(_is_year, numbers))
+def _is_even(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    is_long = len(steps) > 1 or (len(steps) == 1 and (_is_years(values) or [*values] == [0, 1]))
+    return is_long and bool(np.ptp(steps) < 1e-6 * abs(steps[0]))
+
+
+def _is_years(values: np.ndarray) -> bool:
+    return bool(np.all((values % 1 == 0) & (abs(values - 2000) <= 200)))
 
 
 def _fit_header(record: Record, rows: list[Record], width: int) -> list[str]:
@@ -227,7 +260,7 @@ def _fit_header(record: Record, rows: list[Record], width: int) -> list[str]:
         if is_labelled or labels == [str(number + 1) for number in range(len(rows))]:
             return ["", *names]
     if len(names) != width:
-        raise LayoutError(
+        raise LineError(
             record.line,
             f"the header has {counted(len(names), 'field')}, but the rows below have {width}. "
             "Check --delimiter and --skip-rows, and that cells holding the delimiter are quoted.",

@@ -1,0 +1,110 @@
+"""Learning from a table which columns are features, and their medians and scales."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpukmeans.parallel import parallel_map
+from gpukmeans.tables import columns
+from gpukmeans.tables.missing import find_code, select_rows
+from gpukmeans.tables.numbers import NumberReader
+from gpukmeans.tables.options import FeatureOptions, ReadOptions
+from gpukmeans.tables.preprocessor import Features, Preprocessor
+from gpukmeans.tables.scaling import Scaler
+from gpukmeans.tables.table import Table, placeholder
+from gpukmeans.tables.totals import refuse_totals
+from gpukmeans.tables.values import Column, Values, category_values, number_values, weight_values
+from gpukmeans.tables.wording import counted
+
+_METHODS = {"none": "not scaled", "rows": "z-score within each row"}
+
+
+def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) -> Features:
+    """The table's features, with the preprocessor that makes them and the reasons for it."""
+    reader = NumberReader(table, reading)
+    numbers = reader.read_all(columns.candidates(table, options))
+    singles = [it.values for it in numbers.values() if it and it.values.ndim == 1]
+    refuse_totals(table, singles, reading.skip_footer)
+    decisions = columns.decide(reader, numbers, options)
+
+    values, notes = [], list(table.notes)
+    for place, decision in enumerate(decisions):
+        if decision.role == "category":
+            values.append(category_values(reader, place))
+        elif decision.is_feature:
+            found = reader.require(place, numbers[place])
+            guesses = decision.role == "number" and "" not in reading.na_values
+            if (code := find_code(found.values) if guesses else None) is not None:
+                notes.append(
+                    f"{decision.name}: took {code:.0f} for a missing value, as it is far from the "
+                    "others. --na-values '' keeps it."
+                )
+            values.append(number_values(reader, place, found, code))
+    kept, missing = select_rows(table, values, options.missing)
+    _check(table, values, kept, reading, options)
+
+    def method(column: Column) -> str:
+        if options.scale != "auto":
+            return options.scale
+        return "none" if column.kind == "vector" else "z-score"
+
+    def fit_scaler(it: Values) -> Scaler:
+        if it.column.kind == "category" or options.scale == "rows":
+            return Scaler.identity(it.column.width)
+        data = it.data if kept is None else it.data[kept]
+        if len(it.missing) >= len(data) and np.isnan(data).all(axis=0).any():
+            raise table.error("there is no value to fill the missing ones with.", column=it.place)
+        return Scaler.fit(data, method(it.column), bool(len(it.missing)))
+
+    is_unnamed = all(name == placeholder(index) for index, name in enumerate(table.names))
+    preprocessor = Preprocessor(
+        [it.column for it in values],
+        Scaler.join(parallel_map(fit_scaler, values, 40 * len(table))),
+        options.missing,
+        list(reading.na_values),
+        len(table.names) if is_unnamed else None,
+        options.scale == "rows",
+    )
+    for it in values:
+        has_comma = table.decimal_marks.get(it.column.name) == ","
+        reason = _describe(it.column, method(it.column), has_comma)
+        decisions[it.place] = replace(decisions[it.place], reason=reason, n_missing=len(it.missing))
+    X = preprocessor.assemble(values, kept)
+    features = Features(table, preprocessor, values, X, kept, missing, notes, decisions)
+    if options.weights is not None:
+        place = table.find(options.weights)
+        features.weights = weight_values(reader, place, numbers[place], kept)
+        if not features.weights.any():
+            raise table.error("every weight is zero.", column=place)
+    return features
+
+
+def _check(
+    table: Table,
+    values: list[Values],
+    kept: np.ndarray | None,
+    reading: ReadOptions,
+    options: FeatureOptions,
+) -> None:
+    if kept is not None and not len(kept):
+        raise table.error("every row has a missing value, so none is left to cluster.")
+    one_hot = sum(it.column.width for it in values if it.column.kind == "category")
+    if options.scale == "rows" and sum(it.column.width for it in values) - one_hot < 3:
+        raise table.error("--scale rows needs at least 3 numbers in a row.")
+    # One-hot features can be hundreds of times the size of the file.
+    if (size := 8 * one_hot * len(table) / 1e9) > reading.max_gigabytes:
+        raise table.error(
+            f"--one-hot needs {size:.3g} GB. If that is there, raise --max-gigabytes."
+        )
+
+
+def _describe(column: Column, method: str, has_comma: bool) -> str:
+    if column.kind == "category":
+        return f"one-hot, {counted(column.width, 'value')}"
+    facts = [
+        _METHODS.get(method, method),
+        column.kind == "vector" and counted(column.width, "value"),
+        has_comma and "decimal comma",
+        column.unit and f"in {column.unit}",
+    ]
+    return ", ".join(fact for fact in facts if fact)
