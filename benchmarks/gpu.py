@@ -184,15 +184,18 @@ def step_row(backend, limits, shape, rows, init, n_iter) -> list:
 
 def kernel_times(backend: CudaBackend, rows, init: np.ndarray, n_iter: int) -> dict[str, str]:
     """In a fit from given centres, a seeded one of a single iteration, and a transform."""
-    launch, seconds, counts = backend.gpu.launch, Counter(), Counter()
+    bind, seconds, counts = backend.gpu.bind, Counter(), Counter()
 
-    def awaited(kernel, *args, **options):
+    def awaited(name, launch):
         wait(backend)
         start = time.perf_counter()
-        launch(kernel, *args, **options)
+        launch()
         wait(backend)
-        seconds[kernel.name] += time.perf_counter() - start
-        counts[kernel.name] += 1
+        seconds[name] += time.perf_counter() - start
+        counts[name] += 1
+
+    def bind_awaited(kernel, *args, **options):
+        return partial(awaited, kernel.name, bind(kernel, *args, **options))
 
     def jobs():
         some = rows[: 16 * len(init)]
@@ -204,7 +207,7 @@ def kernel_times(backend: CudaBackend, rows, init: np.ndarray, n_iter: int) -> d
         return {**seconds, **found[0]}, {**counts, **found[1]}
 
     jobs()
-    with mock.patch.object(backend.gpu, "launch", awaited):
+    with mock.patch.object(backend.gpu, "bind", bind_awaited):
         seconds, counts = jobs()
     return {name: f"{n} x {milliseconds(seconds[name] / n)}" for name, n in counts.items()}
 

@@ -25,7 +25,8 @@ CMD ["--help"]
 FROM base AS cuda
 ARG CUDA=12
 USER 0
-RUN pip install "cupy-cuda${CUDA}x[ctk]==14.*"
+RUN pip install "cupy-cuda${CUDA}x[ctk]==14.*" \
+    && python -m gpukmeans.backends.cuda.precompile
 USER 10001
 ENV GPUKMEANS_BACKEND=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

@@ -58,6 +58,18 @@ def truncated_products(d, k, n=16):
     return _pinned(X), centres
 
 
+def crossed_ties(d, k, n=64):
+    """Near ties with two equal centres, whose places point at a third without rounding error."""
+    rng = np.random.default_rng(0)
+    centres = np.full((k, d), 30.0)
+    centres[0], centres[2] = 0, 3 + rng.normal(size=d)
+    centres[1] = centres[16] = 3 + rng.normal(size=d)
+    across = centres[1] - centres[2]
+    noise = 0.3 * rng.normal(size=(n, d))
+    noise -= np.outer(noise @ across / (across @ across) + 1e-7, across)
+    return _pinned((centres[1] + centres[2]) / 2 + noise), centres
+
+
 def crowds(d, k, n=256):
     """Most centres are a hair apart, so shortlists overflow and float32 cannot tell either."""
     rng = np.random.default_rng(0)
@@ -115,6 +127,7 @@ ALL = (
     rounded_rows,
     rounded_centres,
     truncated_products,
+    crossed_ties,
     crowds,
     far_apart,
     distant_centres,

@@ -16,9 +16,9 @@ from tests.cuda.rig import EmulatedGpu, build, forced
 
 
 class StrictGpu(EmulatedGpu):
-    def launch(self, *args, **options):
+    def bind(self, *args, **options):
         try:
-            super().launch(*args, **options)
+            return super().bind(*args, **options)
         except build.CompileError as error:
             sys.exit(str(error))
 

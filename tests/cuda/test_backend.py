@@ -204,7 +204,7 @@ def waits_and_launches(use_backend, X, **options):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize(("d", "launches_each"), [(2, 4), (70, 9)])
+@pytest.mark.parametrize(("d", "launches_each"), [(2, 4), (70, 8)])
 def test_the_host_waits_once_in_several_iterations(use_backend, d, launches_each):
     X = np.tile(np.random.default_rng(0).random((1500, 2)), d // 2)
     short, long = (
@@ -274,11 +274,12 @@ def test_kernels_pass_their_self_check(gpu, family):
 )
 def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
     class Broken(EmulatedGpu):
-        def launch(self, launched, *args, **options):
-            if launched.name != kernel:
-                super().launch(launched, *args, **options)
-            elif fault == "fails":
+        def bind(self, bound, *args, **options):
+            if bound.name != kernel:
+                return super().bind(bound, *args, **options)
+            if fault == "fails":
                 raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
+            return lambda: None
 
     backend = use_backend(selfcheck.checked_backend(Broken()))
     backend.tensor_work = 0

@@ -3,36 +3,24 @@
 import re
 import subprocess
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
+from unittest.mock import Mock
 
 import pytest
 
 from gpukmeans.backends import cuda
-from gpukmeans.backends.cuda import backend, tensor
-from gpukmeans.backends.cuda.gpu import Kernel, source_text
-from gpukmeans.backends.cuda.search import NARROW_SHAPES
+from gpukmeans.backends.cuda import gpu, search
+from gpukmeans.backends.cuda.gpu import source_text
+from gpukmeans.backends.cuda.precompile import CUPY_OPTIONS, all_kernels, precompile, units
+from tests.cuda.rig import EmulatedGpu
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda-bindings package")
 pathfinder = pytest.importorskip("cuda.pathfinder", reason="needs the cuda-pathfinder package")
 
 CAPABILITIES = (75, 80, 90, 120)
-CUPY_OPTIONS = "--std=c++17", "-ftz=true", "--device-as-default-execution-space"
-
-
-def all_kernels():
-    found = [shape.kernel for shape in NARROW_SHAPES] + list(backend.CASTS.values())
-    for module in iter_modules(cuda.__path__, f"{cuda.__name__}."):
-        found += [k for k in vars(import_module(module.name)).values() if isinstance(k, Kernel)]
-    return set(found)
-
-
 UNITS = [
     pytest.param(file, options, capability, id=f"{file}{''.join(options[:1])}-sm_{capability}")
-    for file, options in sorted({(kernel.file, kernel.options) for kernel in all_kernels()})
-    for capability in CAPABILITIES
-    if file != "tensor.cu" or capability >= tensor.OLDEST_CAPABILITY
+    for file, options, capability in units(CAPABILITIES)
 ]
 
 # The least number of each instruction that a kernel is meant to contain.
@@ -103,10 +91,30 @@ def test_compiles_to_what_was_meant(file, options, capability, tmp_path):
             assert not re.search(pattern, sass), f"{name} has {what}"
         for pattern, fewest in EXPECTED.get(name, {}).items():
             assert len(re.findall(pattern, sass)) >= fewest, f"{name} lacks {pattern}"
-    # It would flush the index out of a floor that is exactly zero.
-    assert "FMNMX.FTZ" not in kernels.get("propose", "")
 
 
 def test_every_source_file_is_compiled():
     files = {path.name for path in Path(cuda.__file__).parent.glob("*.cu")}
     assert files == {kernel.file for kernel in all_kernels()}
+
+
+@pytest.mark.gpu
+def test_precompiling_writes_machine_code(monkeypatch, tmp_path):
+    pytest.importorskip("cupy")
+    monkeypatch.setattr(gpu, "CUBINS", tmp_path / "cubins")
+    monkeypatch.setattr("gpukmeans.backends.cuda.precompile.all_kernels", lambda: {search.PREPARE})
+    precompile([90, 999])
+    [path] = gpu.CUBINS.iterdir()
+    assert path == gpu.cubin_path(source_text(search.PREPARE.file), (), 90)
+    assert "prepare_singles" in disassemble(path.read_bytes(), tmp_path)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("capability", "given"), [(90, "path"), (86, "code")])
+def test_a_card_loads_only_what_was_precompiled_for_it(monkeypatch, tmp_path, capability, given):
+    monkeypatch.setattr(gpu, "CUBINS", tmp_path)
+    gpu.cubin_path(source_text(search.PREPARE.file), (), 90).touch()
+    card = EmulatedGpu(capability)
+    card.cupy.RawModule = Mock()
+    card._compile(search.PREPARE)
+    assert given in card.cupy.RawModule.call_args.kwargs

@@ -47,7 +47,7 @@ FAULTS = {
         *("near_ties in narrow3", ""),
     ),
     "a pulled centre keeps its ceiling": (
-        *("prepare.cu", "pulled ? infinity() : ", ""),
+        *("search.cuh", "pulled ? infinity() : ", ""),
         *("distant_centres in narrow3", ""),
     ),
     "the rows' rounding is ignored": (
@@ -62,6 +62,19 @@ FAULTS = {
         *("halves.cu", "error = halves.error", "error = 24 * 0x1p-23"),
         *("truncation", ""),
     ),
+    "tied lines and columns are taken to meet": (
+        *(
+            "tensor.cu",
+            "known ? lines.index + across.index : UNKNOWN",
+            "lines.index + across.index",
+        ),
+        *("crossed_ties in tensor", ""),
+    ),
+    "blocks that share a row disagree on their centres' numbers": (
+        *("tiled.cu", "nearest.index += part.first_centre", "nearest.index"),
+        *("tiled", ""),
+    ),
+    "the next centres are not awaited": ("tiled.cu", "await_copies<0>();", "", "tiled", ""),
     "a copy is not awaited": (
         *("tensor.cu", "await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
         *("tensor", ""),

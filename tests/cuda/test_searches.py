@@ -86,6 +86,13 @@ def test_hard_inputs(gpu, case, search):
     assert_steps_match_generic(forced(gpu, search), X, None, path, noise)
 
 
+@pytest.mark.parametrize("search", ["tiled", "tensor"])
+@pytest.mark.parametrize("case", [adversary.near_ties, adversary.crowds])
+def test_blocks_share_the_centres_of_few_rows(gpu, search, case):
+    X, centres = case(20, 800, 60)
+    assert_array_equal(assign(forced(gpu, search), X, centres), truth.nearest(X, centres))
+
+
 def test_truncation_over_many_features(gpu):
     """Only here does it outweigh the rounding to float16."""
     X, centres = adversary.truncated_products(8192, 2)

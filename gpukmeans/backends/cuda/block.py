@@ -1,6 +1,7 @@
 """A block of rows on a GPU. What has no trusted kernel falls through to the generic code."""
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.cuda import search, tensor
 from gpukmeans.backends.cuda.frame import Frame, stripe
-from gpukmeans.backends.cuda.gpu import THREADS, Kernel, blocks_for, lanes_for
+from gpukmeans.backends.cuda.gpu import THREADS, Kernel, Launch, blocks_for, lanes_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.potentials import CudaPotentials
 from gpukmeans.backends.cuda.search import (
@@ -47,6 +48,7 @@ class CudaBlock(ArrayApiBlock):
         self._halves: HalfRows | None = None
         self._may_keep_halves = True
         self._slab_rows = min(self.n_rows, tensor.MOST_SLAB_ROWS)
+        self.states: WeakSet[CudaBlockState] = WeakSet()
         self.blocks = backend.blocks
         self.blocks.add(self)
 
@@ -57,6 +59,8 @@ class CudaBlock(ArrayApiBlock):
     def shrink(self) -> bool:
         """Give up some device memory, cheapest loss first. False if there is none to give."""
         self._search = None
+        for state in self.states:
+            state.launches = []
         if self._halves:
             self._halves, self._may_keep_halves = None, False
             return True
@@ -139,14 +143,18 @@ class CudaBlock(ArrayApiBlock):
         return super().potentials(first)
 
     @retry_on_out_of_memory
-    def relabel(self, centres: Array, active: Array | None, labelling: Labelling) -> None:
-        """Give every row its nearest of (runs, k, d) centres. Repeating it changes nothing."""
-        chosen, prepared = self.search(centres.shape), None
+    def relabel(self, centres: Array, active: Array | None, labelling: Labelling) -> list[Launch]:
+        """Give every row its nearest of (runs, k, d) centres. Repeating it changes nothing.
+
+        If the rows are resident, the result does the same again with what the arrays hold then.
+        """
+        search, done = self.search(centres.shape), []
         centres = self.gpu.dense(centres, np.float64)
-        for part, data in self.store.chunks():
-            rows = self.frame.rows(data)
-            prepared = prepared or chosen.prepare(rows, centres, active)
-            chosen.relabel(rows, prepared, labelling.from_row(part.start))
+        for launch in search.launches(self.store.chunks(), centres, active, labelling):
+            launch()
+            if self.store.is_resident:
+                done.append(launch)
+        return done
 
     def method(self, runs: int, k: int) -> str | None:
         """The name of the fastest trusted search for this shape, if there is one."""
@@ -173,7 +181,7 @@ class CudaBlock(ArrayApiBlock):
         gpu, (runs, k, d) = self.gpu, shape
         method = self.method(runs, k)
         if method == "tiled":
-            return TiledSearch(gpu, self.frame, runs, k, d)
+            return TiledSearch(gpu, self.backend.reducer, self.frame, shape)
         if method != "tensor":
             narrow = next(narrow for narrow in NARROW_SHAPES if d <= narrow.features)
             return NarrowSearch(gpu, self.frame, runs, k, narrow)
@@ -183,7 +191,7 @@ class CudaBlock(ArrayApiBlock):
             slab_rows = min(
                 slab_rows, blocks_for(4 * self.store.piece_bytes, HalfRows.row_bytes(d))
             )
-        return TensorSearch(gpu, self.frame, shape, slab_rows, self._halves)
+        return TensorSearch(gpu, self.backend.reducer, self.frame, shape, slab_rows, self._halves)
 
     def _keep_halves(self) -> None:
         if self._halves or not (self._may_keep_halves and self.store.is_resident):
@@ -192,4 +200,5 @@ class CudaBlock(ArrayApiBlock):
         if size <= self.store.piece_bytes or size <= 0.8 * self.gpu.free_bytes():
             [(_, data)] = self.store.chunks()
             halves = HalfRows.allocate(self.gpu, self.n_rows, self.n_features)
-            self._halves = halves.fill(self.gpu, self.frame.rows(data))
+            halves.bind_rounding(self.gpu, self.frame.rows(data))()
+            self._halves = halves

@@ -1,14 +1,16 @@
 """One CUDA device, and the only place where a kernel is compiled or launched."""
 
+import hashlib
 import re
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib import NumpyVersion
 
 from gpukmeans import arrays
 from gpukmeans.arrays import Array
@@ -17,6 +19,8 @@ THREADS = 256
 """In a block, as in base.cuh."""
 
 SOURCES = Path(__file__).parent
+CUBINS = SOURCES / "cubins"
+"""Filled by precompile.py, if at all."""
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _SHARED_WITHOUT_ASKING = 48 * 1024
 _CODES = ((float, "d"), (np.float32, "f4x"), ((int, np.integer), "q"))
@@ -37,6 +41,10 @@ class Kernel(NamedTuple):
         return tuple(f"-D{macro}" for macro in self.macros)
 
 
+Launch: TypeAlias = Callable[[], object]
+"""Queues work on the current stream, each time it is called. It keeps its arrays alive."""
+
+
 class Reduction(NamedTuple):
     partials: Array
     tickets: Array
@@ -54,6 +62,11 @@ def source_text(file: str | Path) -> str:
         return _INCLUDE.sub(paste, (SOURCES / name).read_text())
 
     return _INCLUDE.sub(paste, (SOURCES / file).read_text())
+
+
+def cubin_path(code: str, options: tuple[str, ...], capability: int) -> Path:
+    digest = hashlib.sha256(repr((code, options)).encode()).hexdigest()[:24]
+    return CUBINS / f"{digest}.sm_{capability}.cubin"
 
 
 def blocks_for(items: int, each: int) -> int:
@@ -77,18 +90,24 @@ class Gpu:
         self.shared_limit = self.device.attributes["MaxSharedMemoryPerBlockOptin"]
         self.most_blocks = 32 * self.processors
         """For one run. Enough to even out the load, and few enough to return at once if idle."""
+        # CuPy passes a scalar several times faster than an array, but took no wide ones at first.
+        self._by_value = np.void if NumpyVersion(cupy.__version__) >= "14.2.0" else _one_element
         self._modules: dict[Any, Any] = {}
         self._functions: dict[Kernel, Any] = {}
 
-    def launch(
+    def launch(self, kernel: Kernel, grid: tuple[int, int], *args: Any, **block: int) -> None:
+        """Run a kernel once. The parameters are those of `bind`."""
+        self.bind(kernel, grid, *args, **block)()
+
+    def bind(
         self,
         kernel: Kernel,
         grid: tuple[int, int],
         *args: Any,
         threads: int = THREADS,
         shared: int = 0,
-    ) -> None:
-        """Run a kernel on (runs, blocks) blocks; it must cope with fewer blocks than it asks for.
+    ) -> Launch:
+        """A kernel with its arguments packed, on (runs, blocks) blocks; it must cope with fewer.
 
         An int is passed as i64, a float as double, a np.float32 as Single, a C-ordered device
         array or None as a pointer, and a tuple of these as a struct.
@@ -97,14 +116,24 @@ class Gpu:
         if shared > _SHARED_WITHOUT_ASKING:
             function.max_dynamic_shared_size_bytes = self.shared_limit
         blocks = max(1, min(grid[1], self.most_blocks))
-        values = tuple([_by_value(arg if isinstance(arg, tuple) else (arg,)) for arg in args])
-        function((grid[0], blocks), (threads,), values, shared_mem=shared)
+        values = tuple([self._by_value(_packed(arg)) for arg in args])
+        launch = partial(function, (grid[0], blocks), (threads,), values, shared_mem=shared)
+        vars(launch)["arrays"] = args
+        return launch
+
+    def bind_fill(self, array: Array, byte: int) -> Launch:
+        """Sets every byte of a C-ordered array. Unlike `fill`, it compiles nothing."""
+        return partial(array.data.memset_async, byte, array.nbytes)
 
     def _compile(self, kernel: Kernel) -> Any:
         key = kernel.file, kernel.macros
         if key not in self._modules:
             code = source_text(kernel.file)
-            self._modules[key] = self.cupy.RawModule(code=code, options=kernel.options)
+            path = cubin_path(code, kernel.options, self.capability)
+            given = (
+                {"path": str(path)} if path.exists() else {"code": code, "options": kernel.options}
+            )
+            self._modules[key] = self.cupy.RawModule(**given)
         self._functions[kernel] = self._modules[key].get_function(kernel.name)
         return self._functions[kernel]
 
@@ -134,24 +163,30 @@ class Gpu:
 
 
 class Reducer:
-    """Launches kernels that end in `run_totals` (reduce.cuh). Use one for each stream."""
+    """Scratch memory for kernels whose blocks combine their results. Use one for each stream."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._reduction: Reduction | None = None
+        self._partials = gpu.empty(0, np.float64)
+        self._tickets = gpu.empty(0, np.int32)
 
-    def launch(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> None:
-        """The kernel's last parameter, which is not in `args`, is the Reduction."""
+    def scratch(self, partials: int, tickets: int) -> Reduction:
+        if self._partials.size < partials:
+            self._partials = self._gpu.empty(partials, np.float64)
+        if self._tickets.size < tickets:
+            self._tickets = self._gpu.zeros(max(tickets, 1024), np.int32)
+        return Reduction(self._partials, self._tickets)
+
+    def bind(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> Launch:
+        """For a kernel that ends in `run_totals` (reduce.cuh), and takes a Reduction last."""
         gpu, runs = self._gpu, grid[0]
         blocks = min(grid[1], blocks_for(8 * gpu.processors, runs))
-        size = runs * blocks * totals * _PARTIAL_BYTES // 8
-        reduction = self._reduction
-        if reduction is None or reduction.partials.size < size or reduction.tickets.size < runs:
-            # Twice the need, since kernels of several sizes take turns.
-            reduction = Reduction(gpu.empty(2 * size, np.float64), gpu.zeros(2 * size, np.int32))
-            self._reduction = reduction
+        reduction = self.scratch(runs * blocks * totals * _PARTIAL_BYTES // 8, runs)
         shared = THREADS * totals * _PARTIAL_BYTES + 4
-        gpu.launch(kernel, (runs, blocks), *args, reduction, shared=shared)
+        return gpu.bind(kernel, (runs, blocks), *args, reduction, shared=shared)
+
+    def launch(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> None:
+        self.bind(kernel, grid, *args, totals=totals)()
 
 
 def open_gpu(index: int | None = None) -> Gpu:
@@ -164,24 +199,26 @@ def _open(index: int) -> Gpu:
     return Gpu(import_module("cupy"), import_module("array_api_compat.cupy"), index)
 
 
-def _by_value(fields: tuple[Any, ...]) -> np.ndarray:
-    """CuPy passes the bytes of a NumPy array of one element as they are."""
-    pack, dtype, pointers = _struct_format(tuple(map(type, fields)))
-    words = list(fields)
+def _packed(arg: Any) -> bytes:
+    words = list(arg) if isinstance(arg, tuple) else [arg]
+    pack, pointers = _struct_format(tuple(map(type, words)))
     for at in pointers:
-        array = fields[at]
+        array = words[at]
         if array is not None and not array.flags.c_contiguous:
             raise ValueError("A kernel was given an array that is not C-ordered.")
         words[at] = 0 if array is None else array.data.ptr
-    return np.frombuffer(pack(*words), dtype)
+    return pack(*words)
+
+
+def _one_element(data: bytes) -> np.ndarray:
+    return np.frombuffer(data, f"V{len(data)}")
 
 
 @cache
-def _struct_format(types: tuple[type, ...]) -> tuple[Callable[..., bytes], np.dtype, list[int]]:
-    """For a struct of these fields: its packer, its dtype, and which fields are pointers."""
+def _struct_format(types: tuple[type, ...]) -> tuple[Callable[..., bytes], list[int]]:
+    """For a struct of these fields: its packer, and which fields are pointers."""
     codes = [
         next((code for kinds, code in _CODES if issubclass(kind, kinds)), "Q") for kind in types
     ]
     pointers = [at for at, code in enumerate(codes) if code == "Q"]
-    dtype = np.dtype([("words", np.int64, (len(types),))])
-    return struct.Struct("=" + "".join(codes)).pack, dtype, pointers
+    return struct.Struct("=" + "".join(codes)).pack, pointers

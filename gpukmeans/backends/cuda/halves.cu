@@ -37,10 +37,13 @@ KERNEL(THREADS) halve_rows(FramedRows rows, HalfRows halves, i64 lanes) {
   }
 }
 
-// A warp takes a centre.
-KERNEL(THREADS) halve_centres(FramedRows rows, Centres batch, HalfCentres half_batch, i64 pitch) {
+// Makes the centres ready for both filters, and empties the lists of doubts. A warp takes a centre.
+KERNEL(THREADS)
+prepare_halves(FramedRows rows, Centres batch, HalfCentres half_batch, i64 pitch, Doubts doubts) {
   if (!is_active(batch.active)) return;
+  if (worker() == 0) doubts.counts[blockIdx.x] = doubts.leftover_counts[blockIdx.x] = 0;
   const Centres centres = of_this_run(batch, rows.d);
+  fill_singles(rows, centres);
   const HalfCentres halves = of_this_run(half_batch, pitch);
   for (i64 j = worker() / 32; j < halves.padded; j += workers() / 32) {
     const bool real = j < centres.k;

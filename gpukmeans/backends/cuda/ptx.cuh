@@ -74,5 +74,11 @@ DEVICE void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
+#else
+// Older cards copy through registers.
+DEVICE void copy_async(void* to, const void* from) { *(Float4*)to = *(const Float4*)from; }
+DEVICE void close_copy_group() {}
+template <int PENDING>
+DEVICE void await_copies() {}
 #endif
 #endif

@@ -20,9 +20,23 @@ DEVICE DoubleDouble operator*(DoubleDouble a, double b) {
 }
 
 struct Reduction {
-  double* partials;  // room for N DoubleDoubles a block
-  int* tickets;      // (runs,), zero between launches
+  double* partials;  // what each block found
+  int* tickets;      // one for each group of blocks; zero between launches
 };
+
+// True in the last of `blocks` blocks to get here, whose volatile reads then see what the others
+// wrote before. `flag` is in shared memory.
+DEVICE bool arrives_last(int* ticket, int blocks, int& flag) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    flag = atomicAdd(ticket, 1) == blocks - 1;
+    __threadfence();
+    if (flag) *ticket = 0;
+  }
+  __syncthreads();
+  return flag;
+}
 
 // Leaves the block's sums in thread 0.
 template <int N>
@@ -47,20 +61,15 @@ template <int N>
 DEVICE bool run_totals(DoubleDouble (&values)[N], const Reduction& reduction) {
   block_totals(values);
   if (gridDim.y == 1) return threadIdx.x == 0;
-  int& is_last = *(int*)(shared_memory() + THREADS * sizeof values);
+  int& flag = *(int*)(shared_memory() + THREADS * sizeof values);
   volatile double* partials = reduction.partials + (i64)blockIdx.x * gridDim.y * 2 * N;
   if (threadIdx.x == 0) {
     UNROLL for (int i = 0; i < N; i++) {
       partials[2 * (blockIdx.y * N + i)] = values[i].high;
       partials[2 * (blockIdx.y * N + i) + 1] = values[i].low;
     }
-    __threadfence();
-    is_last = atomicAdd(reduction.tickets + blockIdx.x, 1) == gridDim.y - 1;
-    __threadfence();
-    if (is_last) reduction.tickets[blockIdx.x] = 0;
   }
-  __syncthreads();
-  if (!is_last) return false;
+  if (!arrives_last(reduction.tickets + blockIdx.x, gridDim.y, flag)) return false;
   UNROLL for (int i = 0; i < N; i++) {
     values[i] = {};
     ROLLED for (int block = threadIdx.x; block < gridDim.y; block += THREADS)

@@ -64,6 +64,7 @@ DEVICE double origin_at(const FramedRows& rows, int feature) {
 // Reads four features at a time into the frame, with one rounding. Features past d read as 0.
 template <class T, bool PACKED>
 struct FrameReader {
+  typedef T Stored;
   typedef decltype(number(T())) Real;
   static constexpr bool packed = PACKED;
   const T* data;
@@ -83,6 +84,10 @@ struct FrameReader {
       UNROLL for (int j = 0; j < 4; j++)
         if (feature + j < d) raw.at[j] = from[j];
     }
+    return to_frame(raw, feature);
+  }
+
+  DEVICE Float4 to_frame(const Pack<T, 4>& raw, int feature) const {
     const Pack<Real, 4> middle = *(const Pack<Real, 4>*)(origin + feature);
     Float4 framed;
     // The difference of halves cannot overflow.

@@ -6,7 +6,7 @@
 // cannot be the nearest. If more than one is left, deciding distances settle it.
 #include "rows.cuh"
 
-// A batch of centres, made ready for the float32 filters by prepare.cu.
+// A batch of centres, made ready for the float32 filters by `fill_singles`.
 struct Centres {
   const double* exact;  // (runs, k, d)
   const bool* active;   // (runs,); null means all
@@ -97,3 +97,53 @@ DEVICE double framed_centre(const FramedRows& rows, const double* centre, int f,
   pulled |= fabs(value) > limit;
   return greater(-limit, lesser(value, limit));
 }
+
+constexpr double SINGLE_LIMIT = 0x1p48;  // so that no sum of squares reaches NEVER
+
+// Turns float64 centres into what the float32 filters read. A warp takes a centre.
+DEVICE void fill_singles(const FramedRows& rows, const Centres& centres) {
+  for (i64 j = worker() / 32; j < centres.padded; j += workers() / 32) {
+    float* record = centres.singles + j * centres.pitch;
+    const bool real = j < centres.k;
+    bool pulled = false;
+    double norm = 0;
+    for (int f = lane_id(); f < centres.pitch - 1; f += 32) {
+      const double value =
+          real ? framed_centre(rows, centres.exact + j * rows.d, f, SINGLE_LIMIT, pulled) : 0;
+      record[f] = -value;
+      norm += value * value;
+    }
+    if (real) {
+      norm = lane_sum(norm);
+      pulled = __ballot_sync(WHOLE_WARP, pulled);
+    }
+    if (lane_id() == 0) {
+      record[centres.pitch - 1] = real ? (0.5 - centres.error) * norm : NEVER;
+      centres.widths[j] = pulled ? infinity() : 2 * centres.error * norm;
+    }
+  }
+}
+
+// A block's share of the centres. With few spans of rows, several of the first `sharing` blocks
+// take each span, and at least two tiles of centres each. Otherwise a block takes all centres.
+struct Part {
+  int parts, first_span, first_centre, centres;
+
+  DEVICE Part(int spans, int sharing, int padded, int tile) {
+    const int tiles = padded / tile, blocks = lesser(sharing, (int)gridDim.y);
+    parts = greater(lesser(blocks / greater(spans, 1), tiles / 2), 1);
+    const int own = blockIdx.y % parts;
+    first_span = blockIdx.y / parts;
+    first_centre = (i64)own * tiles / parts * tile;
+    centres = (i64)(own + 1) * tiles / parts * tile - first_centre;
+  }
+
+  DEVICE Centres of(Centres all, i64 d) const {
+    all.exact += first_centre * d;
+    all.singles += first_centre * all.pitch;
+    all.widths += first_centre;
+    all.k = lesser((int)all.k - first_centre, centres);
+    all.padded = centres;
+    return all;
+  }
+};

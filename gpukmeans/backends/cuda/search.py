@@ -1,23 +1,25 @@
 """Finding each row's nearest centre with a float32 filter, and relabelling in the same pass."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.cuda.frame import Frame, FramedRows
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Launch, Reducer, blocks_for
 
-PREPARE = Kernel("prepare.cu", "prepare_singles")
+PREPARE = Kernel("update.cu", "prepare_singles")
 TILED = Kernel("tiled.cu", "tiled")
+TILED_LABELS = Kernel("tiled.cu", "tiled_labels")
 
 MOST_FEATURES = 1 << 20
 """Beyond this, rounding errors in a float32 sum no longer add up linearly."""
 
 _TILE_ROWS = 128
 _TILE_CENTRES = 64
-_TILES_BYTES = (_TILE_ROWS + _TILE_CENTRES) * 9 * 16
+_TILES_BYTES = (_TILE_ROWS + 2 * _TILE_CENTRES) * 9 * 16
 _NARROW_TILE_BYTES = 24 * 1024
 
 
@@ -89,6 +91,11 @@ def span_for(gpu: Gpu, all_rows: int, most: int) -> int:
     return min(most, padded(blocks_for(all_rows, 4 * gpu.processors), _TILE_ROWS))
 
 
+def blocks_to_split(gpu: Gpu, runs: int, tiles: int, spans: int) -> int:
+    """How many blocks a run's spans of rows may be shared among. See `Part` in search.cuh."""
+    return min(blocks_for(4 * gpu.processors, runs), spans * (tiles // 2)) if tiles >= 4 else 0
+
+
 class Search(ABC):
     """Scratch memory and launches for (runs, k, d) centres. It keeps nothing between steps."""
 
@@ -99,20 +106,33 @@ class Search(ABC):
         self._singles = gpu.empty((runs, padded(k, tile), pitch), np.float32)
         self._widths = gpu.empty(self._singles.shape[:2], np.float32)
 
-    def prepare(self, rows: FramedRows, exact: Array, active: Array | None) -> Centres:
-        """The centres in the frame of `rows`."""
-        _, padded, pitch = self._singles.shape
+    def launches(
+        self,
+        chunks: Iterable[tuple[slice, Array]],
+        exact: Array,
+        active: Array | None,
+        labelling: Labelling,
+    ) -> Iterator[Launch]:
+        """What gives the rows their labels, and records the change to the sums."""
+        (_, k, d), (_, padded, pitch) = exact.shape, self._singles.shape
         # d + 4 roundings, and a margin for those of the ceiling and of the deciding distance.
-        error = np.float32(1.25 * (rows.d + 8) * 2.0**-24)
+        error = np.float32(1.25 * (d + 8) * 2.0**-24)
         scratch = self._singles, self._widths
-        k = exact.shape[1]
         centres = Centres(exact, active, *scratch, k, padded, pitch, error, self.frame.tiny)
-        self.gpu.launch(PREPARE, (self.runs, blocks_for(padded, THREADS // 32)), rows, centres)
-        return centres
+        for part, data in chunks:
+            rows = self.frame.rows(data)
+            if part.start == 0:
+                yield self._prepare(rows, centres)
+            yield from self._relabel(rows, centres, labelling.from_row(part.start), part.start)
+
+    def _prepare(self, rows: FramedRows, centres: Centres) -> Launch:
+        grid = self.runs, blocks_for(centres.padded, THREADS // 32)
+        return self.gpu.bind(PREPARE, grid, rows, centres)
 
     @abstractmethod
-    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
-        """Queue the kernels that give `rows` their labels, and record the change to the sums."""
+    def _relabel(
+        self, rows: FramedRows, centres: Centres, labelling: Labelling, first_row: int
+    ) -> Iterator[Launch]: ...
 
 
 class NarrowSearch(Search):
@@ -122,32 +142,41 @@ class NarrowSearch(Search):
         self._threads = shape.threads
         self._span = shape.threads * shape.rows
 
-    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
+    def _relabel(
+        self, rows: FramedRows, centres: Centres, labelling: Labelling, first_row: int
+    ) -> Iterator[Launch]:
         record_bytes = 4 * centres.pitch
         held = min(centres.padded, _NARROW_TILE_BYTES // record_bytes // 8 * 8)
         shared = held * record_bytes + 4 * self._span + sorting_bytes(self._span)
         grid = self.runs, blocks_for(rows.n, self._span)
         args = rows, centres, labelling, held
-        self.gpu.launch(self._kernel, grid, *args, threads=self._threads, shared=shared)
+        yield self.gpu.bind(self._kernel, grid, *args, threads=self._threads, shared=shared)
 
 
 class TiledSearch(Search):
-    def __init__(self, gpu: Gpu, frame: Frame, runs: int, k: int, d: int) -> None:
+    def __init__(self, gpu: Gpu, reducer: Reducer, frame: Frame, shape: tuple[int, ...]) -> None:
+        runs, k, d = shape
         super().__init__(gpu, frame, runs, k, _TILE_CENTRES, padded(d, 32) + 4)
+        self._reducer = reducer
 
-    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
+    def _relabel(
+        self, rows: FramedRows, centres: Centres, labelling: Labelling, first_row: int
+    ) -> Iterator[Launch]:
+        if labelling.change is None:
+            yield self._label_subset(rows, centres, labelling, RowSubset())
+            return
         # Long spans save atomics, but with many centres an even load matters more.
         span = span_for(self.gpu, self.runs * rows.n, 2048 if centres.k <= 256 else 256)
-        self.relabel_chosen(rows, centres, labelling, RowSubset(), span)
-
-    def relabel_chosen(
-        self,
-        rows: FramedRows,
-        centres: Centres,
-        labelling: Labelling,
-        subset: RowSubset,
-        span: int = _TILE_ROWS,
-    ) -> None:
         shared = 4 * span + max(_TILES_BYTES, sorting_bytes(span))
         grid = self.runs, blocks_for(rows.n, span)
-        self.gpu.launch(TILED, grid, rows, centres, labelling, subset, span, shared=shared)
+        yield self.gpu.bind(TILED, grid, rows, centres, labelling, span, shared=shared)
+
+    def _label_subset(
+        self, rows: FramedRows, centres: Centres, out: Labelling, subset: RowSubset
+    ) -> Launch:
+        spans, tiles = blocks_for(rows.n, _TILE_ROWS), centres.padded // _TILE_CENTRES
+        sharing = blocks_to_split(self.gpu, self.runs, tiles, spans)
+        found = self._reducer.scratch(self.runs * sharing * 2 * _TILE_ROWS, self.runs * sharing)
+        args = rows, centres, out.labels, out.stride, subset, sharing, found
+        grid, shared = (self.runs, max(spans, sharing)), 4 * _TILE_ROWS + _TILES_BYTES
+        return self.gpu.bind(TILED_LABELS, grid, *args, shared=shared)

@@ -104,6 +104,9 @@ def _search(shapes: list[tuple[int, int]], backend: Backend) -> Iterator[tuple[A
             step = state.step(moved, backend.asarray(np.array([True, order == 1])))
             yield from ((state.labels, 0), (step.sums, 0))
         yield block.assign(moved[0, ...]), 0
+        # For so few rows, several blocks share the centres.
+        many = backend.asarray(np.tile(X.astype(np.float64), (2, 1)))
+        yield backend.open(X[::9], None).assign(many), 0
         state.step(moved, backend.asarray(np.array([True, True])))
         yield state.step(moved + 9.0, backend.asarray(np.array([True, True]))).gain, 1e-6
 

@@ -154,6 +154,30 @@ struct Pipeline {
   }
 };
 
+constexpr int UNKNOWN = -1;
+
+// The top two of a table of floors, four to a line, from the minima of its lines and its columns.
+// The lowest lies where the best line meets the best column. The next lies in another line or in
+// another column, so it is the minimum of that. This takes 3 instructions a floor, and not 5.
+struct Minima {
+  TopTwo lines;
+  float columns[4] = {infinity(), infinity(), infinity(), infinity()};
+
+  DEVICE void offer(const float (&line)[4], int first) {
+    lines.offer(least(least(line[0], line[1]), least(line[2], line[3])), first);
+    UNROLL for (int j = 0; j < 4; j++) columns[j] = least(columns[j], line[j]);
+  }
+
+  // If lines tie and columns do too, they need not meet in a minimum.
+  DEVICE TopTwo top_two() const {
+    TopTwo across;
+    UNROLL for (int j = 0; j < 4; j++) across.offer(columns[j], j);
+    const bool known = most(lines.second, across.second) > lines.best;
+    return {lines.best, least(lines.second, across.second),
+            known ? lines.index + across.index : UNKNOWN};
+  }
+};
+
 // The first pass: proposes a label for every row, and lists the rows that it is unsure of.
 KERNEL(THREADS, 1)
 propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, int* proposed,
@@ -163,19 +187,13 @@ propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts,
   const Pipeline pipeline(rows, centres, across, held);
   const int n = rows.n, tile_rows = pipeline.tile_rows;
   for (int first = blockIdx.y * tile_rows; first < n; first += gridDim.y * tile_rows) {
-    // A floor's last four bits give way to its place in the tile, so a minimum carries its index.
-    // `index` is the tile until the end.
-    TopTwo own[8];
+    Minima own[8];
     auto row_id = [&](int i) { return lesser(first + i, n - 1); };
     pipeline.run(row_id, [&](int tile, Floors& floors) {
       UNROLL for (int r = 0; r < 8; r++) {
-        const float before = own[r].best;
-        UNROLL for (int c = 0; c < 16; c++) {
-          const float key = __uint_as_float((__float_as_uint(floors.at(r, c)) | 15) ^ (15 - c));
-          own[r].second = least(own[r].second, most(own[r].best, key));
-          own[r].best = least(own[r].best, key);
-        }
-        if (__float_as_uint(own[r].best) != __float_as_uint(before)) own[r].index = tile;
+        UNROLL for (int c = 0; c < 16; c += 4)
+          own[r].offer({floors.at(r, c), floors.at(r, c + 1), floors.at(r, c + 2),
+                        floors.at(r, c + 3)}, 16 * tile + c);
       }
     });
 
@@ -183,21 +201,26 @@ propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts,
     const int pitch = tile_rows + 8, own_class = pipeline.warp_centre / SIDE * 4 + lane_id() % 4;
     __syncthreads();
     UNROLL for (int r = 0; r < 8; r++) {
-      const int place = __float_as_uint(own[r].best) & 15;
-      own[r].index = pipeline.first_centre(own[r].index) + centre_offset(place);
-      tops[own_class * pitch + pipeline.own_row(r)] = own[r];
+      TopTwo top = own[r].top_two();
+      if (top.index != UNKNOWN)
+        top.index = pipeline.first_centre(top.index / 16) + centre_offset(top.index % 16);
+      tops[own_class * pitch + pipeline.own_row(r)] = top;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < tile_rows && first + i < n; i += blockDim.x) {
       TopTwo all;
       ROLLED for (int c = 0; c < 4 * across; c++) all.merge(tops[c * pitch + i]);
       const int row = first + i;
+      const Doubts doubts = of_this_run(all_doubts, n);
+      if (all.index == UNKNOWN) {
+        doubts.leave_over(row);
+        continue;
+      }
       const float size = rows.sizes[row], blur = ((const Terms*)centres.terms)[all.index].blur;
       const float slack = size * (2 * blur + centres.noise * size) + batch.tiny;
       const float ceiling = all.best + (centres.widths[all.index] + slack);
       proposed[blockIdx.x * stride + row] = all.index;
       if (all.second > ceiling) continue;
-      const Doubts doubts = of_this_run(all_doubts, n);
       const int doubt = ceiling < NEVER / 2 ? atomicAdd(doubts.counts, 1) : doubts.capacity;
       if (doubt >= doubts.capacity) {
         doubts.leave_over(row);
@@ -213,13 +236,17 @@ propose(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts,
 // The second pass, over the doubtful rows: lists the centres that the ceiling leaves.
 KERNEL(THREADS, 1)
 shortlist(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubts, i64 across,
-          i64 held) {
+          i64 held, i64 sharing) {
   if (!is_active(batch.active)) return;
-  const HalfCentres centres = of_this_run(half_batch, rows.pitch);
+  HalfCentres centres = of_this_run(half_batch, rows.pitch);
   const Doubts doubts = of_this_run(all_doubts, rows.n);
+  const int n = doubts.size(), tile_rows = SIDE * (blockDim.x / 32 / (int)across);
+  const Part part((n + tile_rows - 1) / tile_rows, sharing, centres.padded, SIDE * across);
+  centres.values += part.first_centre * rows.pitch;
+  centres.terms += 2 * part.first_centre;
+  centres.padded = part.centres;
   const Pipeline pipeline(rows, centres, across, held);
-  const int n = doubts.size(), tile_rows = pipeline.tile_rows;
-  for (int first = blockIdx.y * tile_rows; first < n; first += gridDim.y * tile_rows) {
+  for (int first = part.first_span * tile_rows; first < n; first += gridDim.y * tile_rows) {
     float ceilings[8];
     UNROLL for (int r = 0; r < 8; r++) {
       const int doubt = first + pipeline.own_row(r);
@@ -234,7 +261,8 @@ shortlist(HalfRows rows, Centres batch, HalfCentres half_batch, Doubts all_doubt
         ROLLED for (; found; found &= found - 1) {
           const int slot = atomicAdd(doubts.lengths + doubt, 1);
           const int centre = pipeline.first_centre(tile) + centre_offset(__ffs(found) - 1);
-          if (slot < SLOTS) doubts.shortlists[(i64)doubt * SLOTS + slot] = centre;
+          if (slot < SLOTS)
+            doubts.shortlists[(i64)doubt * SLOTS + slot] = part.first_centre + centre;
         }
       }
     });

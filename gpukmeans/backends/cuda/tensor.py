@@ -7,24 +7,26 @@ float32 pass, not a float64 one:
           `-> leftovers <------------'  -> tiled
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukmeans.arrays import Array, padded, slabs
 from gpukmeans.backends.cuda.frame import Frame, FramedRows
-from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for, lanes_for
+from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Launch, Reducer, blocks_for, lanes_for
 from gpukmeans.backends.cuda.search import (
     Centres,
     Labelling,
     RowSubset,
     TiledSearch,
+    blocks_to_split,
     sorting_bytes,
     span_for,
 )
 
 HALVE_ROWS = Kernel("halves.cu", "halve_rows")
-HALVE_CENTRES = Kernel("halves.cu", "halve_centres")
+PREPARE_HALVES = Kernel("halves.cu", "prepare_halves")
 PROPOSE = Kernel("tensor.cu", "propose")
 SHORTLIST = Kernel("tensor.cu", "shortlist")
 DECIDE_DOUBTS = Kernel("halves.cu", "decide_doubts")
@@ -60,10 +62,9 @@ class HalfRows(NamedTuple):
     def part(self, rows: slice) -> "HalfRows":
         return HalfRows(self.values[rows], self.sizes[rows], rows.stop - rows.start, self.pitch)
 
-    def fill(self, gpu: Gpu, rows: FramedRows) -> "HalfRows":
-        halves, lanes = self._replace(n=rows.n), lanes_for(rows.d)
-        gpu.launch(HALVE_ROWS, (1, blocks_for(rows.n * lanes, THREADS)), rows, halves, lanes)
-        return halves
+    def bind_rounding(self, gpu: Gpu, rows: FramedRows) -> Launch:
+        lanes = lanes_for(rows.d)
+        return gpu.bind(HALVE_ROWS, (1, blocks_for(rows.n * lanes, THREADS)), rows, self, lanes)
 
 
 class HalfCentres(NamedTuple):
@@ -114,22 +115,28 @@ class WarpGrid(NamedTuple):
 def accumulation_error(d: int) -> float:
     """The most that a floor moves on the way through the tensor cores, relative to its terms.
 
-    Adding 8 products to a float32 sum truncates at most 10 times at its last place. The 24 cover
-    the index in a floor's last four bits, and the rounding of its start and of the ceiling.
+    Adding 8 products to a float32 sum truncates at most 10 times at its last place. The 24 are a
+    margin for the rounding of a floor's start and of the ceiling.
     """
     return (1.25 * padded(d, 16) + 24) * 2.0**-23
 
 
 class TensorSearch(TiledSearch):
     def __init__(
-        self, gpu: Gpu, frame: Frame, shape: tuple[int, ...], slab_rows: int, kept: HalfRows | None
+        self,
+        gpu: Gpu,
+        reducer: Reducer,
+        frame: Frame,
+        shape: tuple[int, ...],
+        slab_rows: int,
+        kept: HalfRows | None,
     ) -> None:
         """`kept` is the float16 copy of all rows; without it, each slab is rounded on each pass."""
         runs, k, d = shape
-        super().__init__(gpu, frame, runs, k, d)
+        super().__init__(gpu, reducer, frame, shape)
         self._slab_rows = slab_rows
-        self._kept = kept
-        self._scratch = None if kept else HalfRows.allocate(gpu, slab_rows, d)
+        self._is_kept = kept is not None
+        self._halves = kept or HalfRows.allocate(gpu, slab_rows, d)
         self._warps = WarpGrid.choose(gpu, k, d)
         padded_k = padded(k, _SIDE * self._warps.across)
         self._centres = HalfCentres(
@@ -154,43 +161,50 @@ class TensorSearch(TiledSearch):
             leftovers=gpu.empty((runs, slab_rows), np.int32),
         )
 
-    def prepare(self, rows: FramedRows, exact: Array, active: Array | None) -> Centres:
-        centres = super().prepare(rows, exact, active)
-        halves = self._centres
-        grid = self.runs, blocks_for(halves.padded, THREADS // 32)
-        self.gpu.launch(HALVE_CENTRES, grid, rows, centres, halves, halves.values.shape[2])
-        return centres
+    def _prepare(self, rows: FramedRows, centres: Centres) -> Launch:
+        grid = self.runs, blocks_for(self._centres.padded, THREADS // 32)
+        args = rows, centres, self._centres, self._halves.pitch, self.doubts
+        return self.gpu.bind(PREPARE_HALVES, grid, *args)
 
-    def relabel(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
+    def _relabel(
+        self, rows: FramedRows, centres: Centres, labelling: Labelling, first_row: int
+    ) -> Iterator[Launch]:
         for slab in slabs(rows.n, self._slab_rows):
-            some = rows.part(slab)
-            if self._scratch:
-                halves = self._scratch.fill(self.gpu, some)
+            some, out = rows.part(slab), labelling.from_row(slab.start)
+            if first_row + slab.start:
+                yield self.gpu.bind_fill(self._counts, 0)
+            halves = self._halves.part(slab if self._is_kept else slice(0, some.n))
+            if not self._is_kept:
+                yield halves.bind_rounding(self.gpu, some)
+            if out.change is None:
+                yield from self._label(some, halves, centres, out)
             else:
-                assert self._kept
-                halves = self._kept.part(slab)
-            if labelling.change is None:
-                self._label(some, halves, centres, labelling.from_row(slab.start))
-            else:
-                self._label(some, halves, centres, Labelling(self._proposed, some.n))
-                self._move(some, centres, labelling.from_row(slab.start))
+                yield from self._label(some, halves, centres, Labelling(self._proposed, some.n))
+                yield self._move(some, centres, out)
 
-    def _label(self, rows: FramedRows, halves: HalfRows, centres: Centres, out: Labelling) -> None:
+    def _label(
+        self, rows: FramedRows, halves: HalfRows, centres: Centres, out: Labelling
+    ) -> Iterator[Launch]:
         gpu, doubts = self.gpu, self.doubts
         down, across, held = self._warps
         block = {"threads": 32 * down * across, "shared": self._warps.shared_bytes(rows.d)}
         inputs = halves, centres, self._centres, doubts
-        self._counts.fill(0)
         grid = self.runs, blocks_for(rows.n, _SIDE * down)
-        gpu.launch(PROPOSE, grid, *inputs, out.labels, out.stride, across, held, **block)
-        grid = self.runs, blocks_for(doubts.capacity, _SIDE * down)
-        gpu.launch(SHORTLIST, grid, *inputs, across, held, **block)
+        yield gpu.bind(PROPOSE, grid, *inputs, out.labels, out.stride, across, held, **block)
+        spans = blocks_for(doubts.capacity, _SIDE * down)
+        sharing = blocks_to_split(gpu, self.runs, self._centres.padded // (_SIDE * across), spans)
+        grid = self.runs, max(spans, sharing)
+        yield gpu.bind(SHORTLIST, grid, *inputs, across, held, sharing, **block)
         grid = self.runs, blocks_for(4 * doubts.capacity, THREADS)
-        gpu.launch(DECIDE_DOUBTS, grid, rows, centres, doubts, out.labels, out.stride)
-        self.relabel_chosen(rows, centres, out, RowSubset(doubts.leftovers, doubts.leftover_counts))
+        yield gpu.bind(DECIDE_DOUBTS, grid, rows, centres, doubts, out.labels, out.stride)
+        yield self._label_subset(
+            rows, centres, out, RowSubset(doubts.leftovers, doubts.leftover_counts)
+        )
 
-    def _move(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> None:
+    def _move(self, rows: FramedRows, centres: Centres, labelling: Labelling) -> Launch:
         span = span_for(self.gpu, 2 * self.runs * rows.n, 8192)
         grid = self.runs, blocks_for(rows.n, span)
         args = rows, labelling, centres.active, self._proposed, span
-        self.gpu.launch(MOVE_ROWS, grid, *args, threads=_MOVE_THREADS, shared=sorting_bytes(span))
+        return self.gpu.bind(
+            MOVE_ROWS, grid, *args, threads=_MOVE_THREADS, shared=sorting_bytes(span)
+        )

@@ -1,5 +1,11 @@
-// The end of a Lloyd iteration: from the rows that moved to the sums, and from the sums to means.
+// Around the search in a Lloyd iteration: making the centres ready for it, and then going from the
+// rows that moved to the sums, and from the sums to means.
 #include "reduce.cuh"
+#include "search.cuh"
+
+KERNEL(THREADS) prepare_singles(FramedRows rows, Centres batch) {
+  if (is_active(batch.active)) fill_singles(rows, of_this_run(batch, rows.d));
+}
 
 // Adds `change` to `sums`, both (runs, limbs, k, d + 1), and clears it. A warp takes a cluster.
 //
@@ -7,7 +13,7 @@
 // which leaves the sum over clusters of c.(2 dS - dW c). That cancels badly too, so it takes
 // twice the digits.
 KERNEL(THREADS, 3)
-apply_change(double* sums, double* change, const double* centres, const bool* active, bool* stepped,
+apply_change(double* sums, double* change, const double* centres, const bool* active, double* steps,
        double* gain, i64 limbs, i64 k, i64 d, Reduction reduction) {
   const i64 run = blockIdx.x;
   if (!active[run]) {
@@ -39,8 +45,8 @@ apply_change(double* sums, double* change, const double* centres, const bool* ac
     }
   }
   if (!run_totals(saved, reduction)) return;
-  gain[run] = stepped[run] ? greater(saved[0].rounded(), 0.0) : 0;
-  stepped[run] = true;
+  gain[run] = steps[run] ? greater(saved[0].rounded(), 0.0) : 0;
+  steps[run]++;
 }
 
 struct Means {

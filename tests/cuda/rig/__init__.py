@@ -27,12 +27,11 @@ class EmulatedGpu(Gpu):
         super().__init__(cupy, cupy, 0)
         # Small inputs must still make blocks loop over their work.
         self.most_blocks = 3
-        self.launched = []
+        self.launched = cupy.launched
 
-    def launch(self, kernel, grid, *args, **options):
+    def bind(self, kernel, grid, *args, **options):
         signatures.check(kernel, args)
-        self.launched.append(kernel.name)
-        super().launch(kernel, grid, *args, **options)
+        return super().bind(kernel, grid, *args, **options)
 
 
 def unchecked_backend(gpu, tensor_work=1 << 22):

@@ -84,6 +84,7 @@ inline double __dadd_rn(double a, double b) {
   return emu::rounded(emu::rounded(a) + emu::rounded(b));
 }
 inline double __dmul_rn(double a, double b) { return emu::rounded(a * b); }
+#define memcpy __builtin_memcpy
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define fabs __builtin_fabs

@@ -106,7 +106,12 @@ class DeviceArray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.memory.ctypes.data)
+        return SimpleNamespace(ptr=self.memory.ctypes.data, memset_async=self._memset)
+
+    def _memset(self, byte, size):
+        assert size == self.nbytes and self.flags.c_contiguous
+        self.card.operations += 1
+        self.memory.view(np.uint8)[...] = byte
 
     @property
     def device(self):

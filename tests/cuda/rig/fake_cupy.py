@@ -19,12 +19,14 @@ _SHARED_LIMITS = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}
 
 class FakeCupy:
     __name__ = "fake_cupy"
+    __version__ = "14.2.0"
     ndarray = DeviceArray
 
     def __init__(self, capability, memory, truncating):
         self.card = card = Card(memory)
         card.cupy = self
         self.truncating = truncating
+        self.launched = []
         self.seeds = itertools.count()
         self.shared_limit = _SHARED_LIMITS[capability] * 1024
         self.streams = [Stream(self)]
@@ -168,7 +170,9 @@ class RawKernel:
     def __call__(self, grid, block, args, *, shared_mem=0):
         cupy = self._cupy
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= cupy.shared_limit
-        assert all(type(arg) is np.ndarray and arg.size == 1 for arg in args)
+        assert all(type(arg) in (np.void, np.ndarray) and arg.size == 1 for arg in args)
+        args = list(map(np.array, args))
+        cupy.launched.append(self._name)
         cupy.card.operations += 1
         pointers = (ctypes.c_void_p * len(args))(*(arg.ctypes.data for arg in args))
         # Another order of blocks, warps and lanes on every launch.
