@@ -13,15 +13,22 @@ if TYPE_CHECKING:
     from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
     from gpukmeans.selection import choose_k
     from gpukmeans.tables.clustering import choose_table_k, cluster_table
-    from gpukmeans.tables.model import TableModel
+    from gpukmeans.tables.columns import Decision
+    from gpukmeans.tables.model import Labelled, TableModel
+    from gpukmeans.tables.segmentation import Segmentation
+    from gpukmeans.tables.segments import Segment
 
 __version__ = "0.1.0"
 __all__ = [
     "BisectingKMeans",
+    "Decision",
     "KMeans",
     "KMedians",
     "KernelKMeans",
+    "Labelled",
     "MiniBatchKMeans",
+    "Segment",
+    "Segmentation",
     "SphericalKMeans",
     "TableModel",
     "batch",
@@ -51,6 +58,10 @@ _HOMES = {
     "load": "gpukmeans.estimators.saving",
     "quantize": "gpukmeans.color.quantize",
     "shared_palette": "gpukmeans.color.quantize",
+    "Decision": "gpukmeans.tables.columns",
+    "Labelled": "gpukmeans.tables.model",
+    "Segment": "gpukmeans.tables.segments",
+    "Segmentation": "gpukmeans.tables.segmentation",
     "TableModel": "gpukmeans.tables.model",
     "choose_table_k": "gpukmeans.tables.clustering",
     "cluster_table": "gpukmeans.tables.clustering",

@@ -29,16 +29,33 @@ _RESULT = re.compile(r"cluster(_\d+|)\ndistance\1")
 
 @dataclass(frozen=True)
 class Decision:
-    """What was done with a column, and why."""
+    """What `cluster_table` did with a column, and why.
+
+    Attributes
+    ----------
+    name : str
+    role : str
+        "number", "vector" or "category" for a feature; "weights"; or the kind of column that is
+        only carried along, such as "ID", "date" or "text".
+    reason : str
+    n_missing : int
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> cluster_table(pa.table({"zip": [1010, 4020], "spend": [10, 95]}), 2).decisions[0]
+    Decision(name='zip', role='ID', reason='by its name', n_missing=0)
+    """
 
     name: str
     role: str
-    """One of `FEATURES`, "weights", or the kind of column that is only carried along."""
     reason: str = ""
     n_missing: int = 0
 
     @property
     def is_feature(self) -> bool:
+        """Whether the column was clustered."""
         return self.role in FEATURES
 
 

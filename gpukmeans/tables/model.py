@@ -35,15 +35,30 @@ def nearest(model: Model, X: np.ndarray, backend: str) -> tuple[np.ndarray, np.n
 
 @dataclass(repr=False)
 class Labelled:
-    """A table's rows with their clusters."""
+    """A table's rows with their clusters, as `TableModel.label` returns them.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_rows,)
+        -1 for a row without any feature's value, or one that `missing="drop"` left out.
+    distances : ndarray of shape (n_rows,)
+        To the cluster's centre, in scaled units. NaN for a row without a cluster.
+    notes : list of str
+        Guesses made, lines left out and missing values filled.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> model = cluster_table(pa.table({"spend": [10, 12, 14]}), 1, scale="none").model
+    >>> model.label(pa.table({"spend": [17, None]})).to_arrow().to_pydict()
+    {'spend': [17, None], 'cluster': [0, None], 'distance': [5.0, None]}
+    """
 
     table: Table
     labels: np.ndarray
-    """One for each row; -1 for a row that `missing="drop"` left out."""
     distances: np.ndarray
-    """To the cluster's centre, in scaled units; NaN for a row left out."""
     notes: list[str]
-    """Guesses made, lines left out and missing values filled."""
 
     @classmethod
     def of(cls, features: Features, labels: np.ndarray, distances: np.ndarray) -> "Labelled":
@@ -54,11 +69,24 @@ class Labelled:
         return cls(features.table, labels, distances, notes)
 
     def to_arrow(self) -> pa.Table:
-        """The rows as they were read, with `cluster` and `distance`."""
+        """The rows as they were read, with `cluster` and `distance`.
+
+        Returns
+        -------
+        pyarrow.Table
+        """
         return writing.labelled(self.table, self.labels, self.distances)
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the rows as .csv, .tsv or .parquet, or the labels alone as .npy."""
+        """Write the rows as .csv, .tsv or .parquet, or the labels alone as .npy.
+
+        Parameters
+        ----------
+        path : path
+            Its extension picks the format.
+        overwrite : bool, default=False
+            Whether to replace an existing file. The input is never replaced.
+        """
         suffix = writing.check_output(self.table, path := Path(path))
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,36 +96,77 @@ class Labelled:
 
 @dataclass(repr=False)
 class TableModel:
-    """What `gpukmeans cluster` saves. It takes tables as they come, and prepares them itself."""
+    """What `gpukmeans cluster` saves. It takes tables as they come, and scales them itself.
+
+    Attributes
+    ----------
+    features : list of str
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In the table's own units. After `scale="rows"`, they are z-scores.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import TableModel, cluster_table
+    >>> cluster_table(pa.table({"spend": [10, 12, 90, 96]}), 2).model.save("model.npz")
+    >>> model = TableModel.load("model.npz")
+    >>> model.cluster_centers_[model.predict(pa.table({"Spend": ["$80", "$5"]}))]
+    array([[93.], [11.]])
+    """
 
     model: Model
-    """Its centres are in scaled units."""
     preprocessor: Preprocessor
     has_medians: bool = True
 
     @property
     def features(self) -> list[str]:
+        """The features' names, in order."""
         return self.preprocessor.features
 
     @property
     def cluster_centers_(self) -> np.ndarray:
-        """(k, features) in the table's own units."""
+        """The centres, in the table's own units."""
         return self.preprocessor.scaler.undo(self.model.centres)
 
     def predict(
         self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
     ) -> np.ndarray:
-        """The cluster of each row. It takes what `label` takes."""
-        features = self._transform(source, missing, options)
-        with variants.measuring(self.model, features.X, backend=backend) as measured:
-            return features.spread(to_host(measured.labels()), -1)
+        """The cluster of each row.
+
+        Parameters
+        ----------
+        source, missing, backend, **options
+            As for `label`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            -1 for a row without a cluster.
+        """
+        X = None if missing or options else self.preprocessor.transform_plain(source)
+        features = self._transform(source, missing, options) if X is None else None
+        with variants.measuring(self.model, features.X if features else X, None, backend) as found:
+            labels = to_host(found.labels())
+        return features.spread(labels, -1) if features else labels
 
     def label(
         self, source: Any, *, missing: str | None = None, backend: str = "auto", **options: Any
     ) -> Labelled:
-        """Label a file or a data frame, whose columns are matched by name.
+        """The rows with their clusters and distances, as `gpukmeans predict` writes them.
 
-        `options` say how to read it, as for `cluster_table`. `missing` is the fit's unless given.
+        Parameters
+        ----------
+        source : path, data frame or array
+            Its columns are matched by name.
+        missing : {"median", "drop", "refuse"}, default=None
+            What to do about missing values. None does as the fit did.
+        backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
+        **options
+            How to read a file, as for `cluster_table`.
+
+        Returns
+        -------
+        Labelled
         """
         features = self._transform(source, missing, options)
         return Labelled.of(features, *nearest(self.model, features.X, backend))
@@ -120,16 +189,35 @@ class TableModel:
         return features
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        saved = Saved(self.model, self.features, self.preprocessor.to_dict())
-        write_model(path, saved, overwrite=overwrite)
+        """Write a model file, whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+        overwrite : bool, default=False
+            Whether to replace an existing file.
+        """
+        preprocessing = self.preprocessor.to_dict() | {"has_medians": self.has_medians}
+        write_model(path, Saved(self.model, self.features, preprocessing), overwrite=overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TableModel":
+        """Read a model file.
+
+        Parameters
+        ----------
+        path : path
+            An estimator's file serves too: its columns are taken as they are.
+
+        Returns
+        -------
+        TableModel
+        """
         return cls.from_saved(read_model(path), path)
 
     @classmethod
     def from_saved(cls, saved: Saved, path: object) -> "TableModel":
-        """An estimator's file serves too: its columns are taken as they are."""
+        """`load`, for a file that has been read."""
         width = saved.model.centres.shape[1]
         if saved.preprocessing is None:
             named = [Column(name, "number") for name in saved.columns or []]

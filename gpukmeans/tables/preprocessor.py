@@ -13,7 +13,7 @@ from gpukmeans.tables.numbers import NumberReader, Numbers
 from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.scaling import Scaler, standardize_rows
 from gpukmeans.tables.table import Table
-from gpukmeans.tables.values import Column, Values, category_values, number_values
+from gpukmeans.tables.values import Column, Values, category_values, is_in_range, number_values
 from gpukmeans.tables.vectors import is_vector
 from gpukmeans.tables.wording import counted
 
@@ -80,6 +80,24 @@ class Preprocessor:
         X = self.assemble(values, kept)
         return Features(table, self, values, X, kept, missing, [*table.notes, *notes])
 
+    def transform_plain(self, frame: Any) -> np.ndarray | None:
+        """The same X from a pandas frame of finite numbers, or None for anything else.
+
+        Converting a frame column by column takes several times as long as labelling it.
+        """
+        names = [it.name for it in self.columns]
+        is_plain = all(it == Column(it.name, "number") for it in self.columns)
+        if not (is_plain and hasattr(frame, "iloc") and frame.ndim == 2) or self.na_values:
+            return None
+        if (given := list(frame.columns)) != names:
+            if self.unnamed_width or len(set(given)) < len(given) or not set(names) <= set(given):
+                return None
+            frame = frame[names]
+        data = frame.to_numpy()
+        if data.dtype.kind not in "fiu" or not data.size or not is_in_range(data):
+            return None
+        return self.assemble([Values(Column("array", "vector", len(names)), 0, data)], None)
+
     def extract(self, table: Table, reading: ReadOptions) -> tuple[list[Values], list[str]]:
         """Each column's unscaled values, and notes on how they differ from the fit's."""
         if self.na_values:
@@ -117,14 +135,13 @@ class Preprocessor:
         if is_ready and self.scaler.is_identity and not self.scales_rows:
             return first.data
         X = np.empty((len(first.data if kept is None else kept), len(self.scaler.fill)))
-        kinds = [it.kind != "category" for it in self.columns]
-        is_number = np.repeat(kinds, [it.width for it in self.columns])
 
         def fill(rows: slice) -> None:
             parts = [it.block(rows if kept is None else kept[rows]).T for it in values]
             # Scaled as columns, where each is contiguous; transposed once, inside the cache.
             block = np.concatenate(parts, dtype=np.float64).T
             if self.scales_rows:
+                is_number = [it.kind != "category" for it in self.columns for _ in range(it.width)]
                 block[:, is_number] = standardize_rows(block[:, is_number])
             X[rows] = self.scaler.apply(block, has_missing)
 

@@ -28,7 +28,7 @@ def read_table(source: Any, reading: ReadOptions) -> Table:
         table = _READERS.get(path.suffix.lower(), _read_text)(path, reading)
         table.path = path
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
-        table = Table("the data frame", pa.table(source))
+        table = Table("the data frame", _from_frame(source))
     else:
         table = _from_array("the array", np.asarray(source))
     if reading.skip_footer and not table.has_lines:
@@ -38,6 +38,19 @@ def read_table(source: Any, reading: ReadOptions) -> Table:
         raise table.error("there are no rows.")
     table.notes += [*_idle_options(table, reading), *_repeated_names(table)]
     return table
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    if not hasattr(frame, "iloc"):
+        return pa.table(frame)
+    from pandas.api.types import infer_dtype
+
+    # Arrow takes no column of Python objects of several types, as spreadsheets give.
+    objects = [name for name, kind in frame.dtypes.items() if kind == np.dtype(object)]
+    mixed = [it for it in objects if infer_dtype(frame[it]) in ("mixed-integer", "mixed")]
+    texts = [it for it in mixed if frame[it].map(type).eq(str).any()]
+    frame = frame.astype(dict.fromkeys(texts, "string")) if texts else frame
+    return pa.Table.from_pandas(frame, nthreads=1)
 
 
 def _idle_options(table: Table, reading: ReadOptions) -> list[str]:

@@ -55,6 +55,11 @@ class Values(NamedTuple):
         return self.data[rows]
 
 
+def is_in_range(data: np.ndarray) -> bool:
+    """False if any value is missing, or too large."""
+    return -LARGEST_VALUE <= float(data.min()) <= float(data.max()) <= LARGEST_VALUE
+
+
 def number_values(
     reader: NumberReader, place: int, found: Numbers | None, code: float | None = None
 ) -> Values:
@@ -66,7 +71,7 @@ def number_values(
     data = data if code is None else np.where(data == code, np.nan, data)
     kind = "vector" if found.values.ndim == 2 else "number"
     column = Column(table.names[place], kind, data.shape[1], found.unit, missing_code=code)
-    if -LARGEST_VALUE <= float(data.min()) <= float(data.max()) <= LARGEST_VALUE:
+    if is_in_range(data):
         return Values(column, place, data)
 
     def count_missing(rows: slice) -> np.ndarray:

@@ -210,6 +210,23 @@ def test_a_saved_model_finds_columns_by_name_and_keeps_the_fit_s_scaling(tmp_pat
     assert "city: 1 row of no known category." in gap.notes
 
 
+@pytest.mark.parametrize("scale", ["z-score", "log", "rows", "none"])
+def test_any_data_frame_is_labelled_as_its_arrow_table_is(scale):
+    frame = pd.DataFrame(NUMBERS, columns=FEATURES)
+    model = cluster_table(frame, 5, scale=scale).model
+    lacking = frame.mask(np.eye(60, 3, dtype=bool) | (np.arange(60) == 9)[:, None])
+    for other in [
+        frame,
+        frame.astype(np.float32),
+        frame.astype({"visits": int}).assign(city="Oslo").iloc[:, ::-1],
+        frame.rename(columns=str.upper),
+        lacking,
+        lacking.convert_dtypes(),
+    ]:
+        assert_array_equal(model.predict(other), model.label(pa.table(other)).labels)
+    assert_array_equal(model.predict(lacking.astype(object).fillna("n/a")), model.predict(lacking))
+
+
 def test_a_model_refuses_what_it_cannot_match(tmp_path):
     model = cluster_table(pa.table({"mass": ["1 kg", "5 kg"], "x": [0.5, 2]}), 2).model
     unnamed = cluster_table(save(tmp_path, "0.5,7\n9,1.5\n"), 2).model
