@@ -17,6 +17,21 @@ _DLPACK_HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
+class ColumnRows:
+    """Rows whose columns lie apart in host memory and may differ in dtype, as in a DataFrame.
+
+    The CPU's kernels read them in place. For all else they become one array.
+    """
+
+    def __init__(self, columns: list[np.ndarray]) -> None:
+        self.columns = columns
+        self.shape, self.dtype = (len(columns[0]), len(columns)), np.result_type(*columns)
+        self.nbytes = sum(column.nbytes for column in columns)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.stack(self.columns, dtype=dtype).T
+
+
 def is_foreign(value: object) -> bool:
     """Whether `value` is an array of a library other than NumPy."""
     return not isinstance(value, _NUMPY_TYPES) and hasattr(value, "__dlpack_device__")
@@ -57,6 +72,11 @@ def _name(dtype: Any) -> str:
     return getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
 
 
+def fits_float32(array: Array) -> bool:
+    """Whether it holds floats of at most 32 bits. Centres and distances are then float32."""
+    return dtype_name(array) in ("float32", "float16", "bfloat16")
+
+
 def detached(array: Array) -> Array:
     """The same memory, without the gradient tape that makes PyTorch refuse to share it."""
     return array.detach() if array_api_compat.is_torch_array(array) else array
@@ -77,7 +97,7 @@ def to_host(array: Array) -> np.ndarray:
     if not is_foreign(array):
         return np.asarray(array)
     if dtype_name(array) == "bfloat16":
-        return (to_host(as_bits(array)).astype(np.int32) << 16).view(np.float32)
+        return np.left_shift(to_host(as_bits(array)), 16, dtype=np.int32).view(np.float32)
     if array_api_compat.is_torch_array(array):
         return array.numpy(force=True)
     if array_api_compat.is_cupy_array(array):

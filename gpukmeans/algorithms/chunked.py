@@ -13,7 +13,7 @@ from gpukmeans.algorithms.fitted import Callback, Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.variants import measuring
-from gpukmeans.arrays import Array, like
+from gpukmeans.arrays import Array, fits_float32, like
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.dask_arrays import open_partitions, weights_for
@@ -58,7 +58,7 @@ def distances(model: Model, X: da.Array, backend: str) -> da.Array:
 
 
 def table(model: Model, X: da.Array, backend: str) -> da.Array:
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    dtype = np.float32 if fits_float32(X) else np.float64
     return _by_chunk(Measured.table, model, X, backend, dtype, model.centres.shape[0])
 
 

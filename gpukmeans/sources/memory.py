@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukmeans.arrays import Array, dtype_name, slabs
+from gpukmeans.arrays import Array, fits_float32, slabs
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Backend, Block, Step
 from gpukmeans.backends.sparse import is_sparse
@@ -36,7 +36,7 @@ class MemorySource:
         check_shape(X)
         self.backend = backend
         self.n_rows, self.n_features = X.shape
-        self.is_float32 = dtype_name(X) == "float32"
+        self.is_float32 = fits_float32(X)
         self.dtype = backend.xp.float32 if self.is_float32 else backend.xp.float64
         """Of the centres and distances that go back to the caller."""
         self._whole, self.first_row = whole, first_row

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from zlib_ng import zlib_ng
 
-from gpukmeans.arrays import Array, dtype_name, to_host
+from gpukmeans.arrays import Array, fits_float32, to_host
 from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.sources import importance
@@ -50,7 +50,7 @@ class Partition:
 
     def survey(self) -> Survey:
         backend, shape = self.backend, tuple(self.rows.shape)
-        facts = backend.name, shape, dtype_name(self.rows) == "float32"
+        facts = backend.name, shape, fits_float32(self.rows)
         value_range = check_values(backend, backend.open(self.rows, None), self.rows.shape)
         if self.weights is None:
             return Survey(*facts, value_range, shape[0], None)

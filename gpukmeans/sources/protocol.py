@@ -56,7 +56,7 @@ class Source(Protocol):
     n_rows: int
     n_features: int
     is_float32: bool
-    """Whether the rows are float32, so that centres must be too."""
+    """Whether the rows are floats of at most 32 bits, so that centres must be float32."""
     row_cells: int
     value_range: ValueRange
 

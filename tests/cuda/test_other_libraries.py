@@ -31,7 +31,7 @@ def test_torch(device, expected_backend, dtype):
     with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
         rows = torch.tensor(X, device=device, requires_grad=True).to(getattr(torch, dtype))
         assert_array_equal(arrays.to_host(rows), rows.detach().float().cpu().numpy())
-        assert_fits(rows, expected_backend)
+        assert assert_fits(rows, expected_backend).cluster_centers_.dtype == torch.float32
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -43,7 +43,4 @@ def test_jax(device, expected_backend, dtype):
     rows = jax.device_put(X, jax.devices(device)[0]).astype(dtype)
     assert_array_equal(arrays.to_host(rows), rows.astype("float32"))
     model = assert_fits(rows, expected_backend)
-    # JAX has no float64 unless asked, and rounded centres would not be those of the labels.
-    assert arrays.dtype_name(model.cluster_centers_) == (
-        "float32" if dtype == "float32" else "float64"
-    )
+    assert arrays.dtype_name(model.cluster_centers_) == "float32"

@@ -57,6 +57,7 @@ def test_every_median_step_is_the_textbook_one(make):
     for step in steps:
         labels = cdist(rows, centres, "cityblock").argmin(axis=1)
         centres = np.array([np.median(rows[labels == cluster], axis=0) for cluster in range(7)])
+        centres = np.float64(np.float32(centres)) if X.dtype == np.float16 else centres
         np.testing.assert_array_equal(step.centres, centres)
 
 

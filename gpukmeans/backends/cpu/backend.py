@@ -7,8 +7,7 @@ from numpy import ndarray
 
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.cpu.block import CpuBlock, ScaledBlock, usual
-from gpukmeans.backends.cpu.scaled import Scaled
+from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
@@ -25,9 +24,7 @@ class CpuBackend(ArrayApiBackend):
         return np.asarray(to_host(array), dtype)
 
     def open(self, X: Array, weights: Array | None) -> CpuBlock:
-        if isinstance(X, Scaled):
-            return ScaledBlock(X, weights)
-        return CpuBlock(self.asarray(X), weights)
+        return open_block(X, weights)
 
     def open_sparse(self, X: Any, weights: ndarray | None) -> SparseBlock:
         return CpuSparseBlock(self, X, weights)

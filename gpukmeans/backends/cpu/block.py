@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded, read_only
+from gpukmeans.arrays import Array, ColumnRows, as_bits, dtype_name, padded, read_only, to_host
 from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
+from gpukmeans.backends.cpu.columns import Columns, readable
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
 from gpukmeans.backends.cpu.distance import (
     add_moments,
     assign_directly,
     fill_distances,
     fill_lengths,
+    fill_rows,
     find_value_range,
 )
 from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.potentials import CpuPotentials
 from gpukmeans.backends.cpu.scaled import Scaled
-from gpukmeans.backends.cpu.simd_rows import HALF
+from gpukmeans.backends.cpu.simd_rows import BFLOAT, HALF
 from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
@@ -167,18 +169,39 @@ class CpuBlock:
         return result
 
 
-class ScaledBlock(CpuBlock):
-    def __init__(self, X: Scaled, weights: ndarray | None) -> None:
-        super().__init__(X.values.view(np.float16) if X.values.dtype == HALF else X.values, weights)
-        self.values, self._dtype = X, X.dtype
+class DecodedBlock(CpuBlock):
+    """Rows that only the kernels can read: `Scaled`, `Columns` or `BFLOAT`.
+
+    `dtype` holds their values, and `owner` their memory.
+    """
+
+    def __init__(
+        self, X: Any, dtype: np.dtype, weights: ndarray | None, owner: object = None
+    ) -> None:
+        super().__init__(np.empty((0, X.shape[1]), np.float32), weights)
+        self.values, self._dtype, self._owner = X, dtype, owner
 
     def _pieces(self) -> tuple[Callable[[slice], Any], int, int]:
-        return self.values.part, *self.values.shape
+        X = self.values
+        return super()._pieces() if isinstance(X, ndarray) else (X.part, *X.shape)
 
     def take(self, indices: ndarray) -> ndarray:
-        X = self.values
-        factors = X.row_factors_at(indices)[:, None] * X.column_factors[: X.shape[1]]
-        return (super().take(indices) * factors).astype(X.dtype, copy=False)
+        dtype = np.float32 if np.can_cast(self._dtype, np.float32) else np.float64
+        rows = np.empty((len(indices), self.values.shape[1]), dtype)
+        fill_rows(self.values, np.require(indices, np.int64, ["C", "W"]), rows)
+        return rows.astype(self._dtype, copy=False)
 
     def potentials(self, first: ndarray) -> CpuPotentials:
         return CpuPotentials(self.take(np.arange(self.values.shape[0])), self.weights, first)
+
+
+def open_block(X: Array, weights: ndarray | None) -> CpuBlock:
+    if isinstance(X, Scaled):
+        return DecodedBlock(X, X.dtype, weights)
+    if isinstance(X, ColumnRows):
+        columns = [*map(readable, X.columns)]
+        return DecodedBlock(Columns.of(columns), X.dtype, weights, columns)
+    if dtype_name(X) == "bfloat16" and math.prod(X.shape) > CONVERT_CELLS:
+        bits = read_only(to_host(as_bits(X)).view(BFLOAT))
+        return DecodedBlock(bits, np.dtype(np.float32), weights)
+    return CpuBlock(to_host(X), weights)

@@ -15,7 +15,7 @@ from gpukmeans.backends.cpu.simd import (
     total,
     where,
 )
-from gpukmeans.backends.cpu.simd_memory import load, store
+from gpukmeans.backends.cpu.simd_memory import load, store, store_first
 from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 
@@ -92,6 +92,14 @@ def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, ou
     for i in range(len(out)):
         prefetch_row(X, first + i + ahead)
         out[i] = distance(X, first + i, centres, labels[i])
+
+
+@kernel
+def fill_rows(X: ndarray, rows: ndarray, out: ndarray) -> None:
+    d = X.shape[1]
+    for i in range(len(rows)):
+        for feature in range(0, d, 8):
+            store_first(out, i * d + feature, read_row(X, rows[i], feature, 8), d - feature)
 
 
 @kernel
