@@ -153,23 +153,21 @@ def test_means_have_the_same_bits_everywhere(backend, is_float32):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_potentials(backend, dtype, weighted):
+def test_plusplus_keeps_the_best_of_each_draw(backend, dtype, weighted):
     X, weights = make_rows(333, 11, dtype), make_weights(333, weighted)
     table = truth.squared_distances(X, X) * (1.0 if weights is None else weights)
-    potentials = MemorySource(backend, X, weights).block.potentials(backend.asarray(np.arange(2)))
-    current = table[:2]
-    for uniforms in np.random.default_rng(0).random((3, 2, 5)):
-        candidates = potentials.draw(backend.asarray(uniforms))
-        running = current.cumsum(axis=1)
-        expected = np.stack(
-            [np.searchsorted(running[r], uniforms[r] * running[r, -1]) for r in (0, 1)]
-        )
-        assert_array_equal(backend.to_host(candidates), expected)
-        tried = np.minimum(current[:, None], table[expected])
-        assert_allclose(backend.to_host(potentials.try_rows(candidates)), tried.sum(2), rtol=1e-12)
-        chosen = potentials.choose(backend.asarray(np.array([4, 1])))
-        assert_array_equal(backend.to_host(chosen), expected[[0, 1], [4, 1]])
-        current = tried[[0, 1], [4, 1]]
+    uniforms, block = (
+        np.random.default_rng(0).random((6, 2, 5)),
+        MemorySource(backend, X, weights).block,
+    )
+    found = backend.to_host(block.plusplus(*map(backend.asarray, (np.arange(2), uniforms))))
+    for run in range(2):
+        chosen = [run]
+        for drawn in uniforms[:, run]:
+            current = table[chosen].min(axis=0)
+            candidates = current.cumsum().searchsorted(drawn * current.sum())
+            chosen.append(candidates[np.minimum(current, table[candidates]).sum(axis=1).argmin()])
+        assert found[run].tolist() == chosen
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -9,10 +9,8 @@ import numpy as np
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.arrays import Array
+from gpukmeans.backends.protocol import TIE
 from gpukmeans.sources.memory import MemorySource
-
-TIE = 1e-10
-"""Totals this close, relatively, are equal: backends add in different orders, and must agree."""
 
 
 def draw_seed(random_state: Any) -> int:
@@ -37,18 +35,11 @@ def plusplus_rows(
     sample: MemorySource, k: int, rngs: list[np.random.Generator], trials: int | None = None
 ) -> Array:
     """(runs, k) indices, each the best of a few rows drawn by weight * squared distance."""
-    backend, xp = sample.backend, sample.backend.xp
-    trials = trials or 2 + int(math.log(k))
-    uniforms = backend.asarray(np.stack([rng.random((k, trials)) for rng in rngs], axis=1))
+    backend, trials = sample.backend, trials or 2 + int(math.log(k))
+    uniforms = np.stack([rng.random((k, trials)) for rng in rngs], axis=1)
     running = np.cumsum(sample.host_weights())
-    targets = [rng.random() * running[-1] for rng in rngs]
-    chosen = [backend.asarray(np.searchsorted(running, targets, side="right"))]
-    potentials = sample.block.potentials(chosen[0])
-    for centre in range(1, k):
-        totals = potentials.try_rows(potentials.draw(uniforms[centre, ...]))
-        worse = totals > xp.min(totals, axis=1, keepdims=True) * (1 + TIE)
-        chosen.append(potentials.choose(xp.argmin(xp.astype(worse, xp.int8), axis=1)))
-    return xp.stack(chosen, axis=1)
+    first = running.searchsorted(uniforms[0, :, 0] * running[-1], side="right")
+    return sample.block.plusplus(backend.asarray(first), backend.asarray(uniforms[1:]))
 
 
 def random_rows(sample: MemorySource, k: int, rngs: list[np.random.Generator]) -> Array:

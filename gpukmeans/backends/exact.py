@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from array_api_compat import device
+
 from gpukmeans.arrays import Array
 
 _SMALLEST_FLOAT = math.ulp(0.0)
@@ -53,6 +55,27 @@ class LimbSplit(NamedTuple):
             piece = (terms + rounder) - rounder
             terms = terms - piece
             yield piece
+
+    def move(self, xp: Any, sums: Array, x: Array, weights: Array, old: Array, new: Array) -> None:
+        """Move weight * (row, 1) between clusters' (limbs, k, d + 1) sums. Label -1 is nowhere.
+
+        Differences of a running sum give each cluster's share, as limbs add exactly.
+        """
+        terms = weights[:, None] * xp.concat([x, xp.ones_like(x[:, :1])], axis=1)
+        terms, labels = xp.concat([terms, -terms]), xp.concat([new, old])
+        order = xp.argsort(labels)
+        clusters = xp.arange(sums.shape[1] + 1, dtype=labels.dtype, device=device(labels))
+        starts = xp.searchsorted(xp.take(labels, order), clusters)
+        for limb, pieces in enumerate(self.split(xp.take(terms, order, axis=0))):
+            running = xp.cumulative_sum(pieces, axis=0, include_initial=True)
+            at_starts = xp.take(running, starts, axis=0)
+            sums[limb, ...] += at_starts[1:, :] - at_starts[:-1, :]
+
+
+def coarsen(values: Array) -> Array:
+    """Round to 24 bits, so that backends that add in different orders rank rows alike."""
+    spread = values * (2.0**29 + 1)
+    return spread - (spread - values)
 
 
 def folded_sum(xp: Any, terms: Array) -> Array:

@@ -17,6 +17,10 @@ from gpukmeans.backends.exact import LimbSplit, ValueRange
 MEAN_NOISE = 2.0**-50
 """A mean this close, relatively, to the old centre is the old centre: copies of one row then keep
 a centre that equals them, whatever the division rounds to."""
+TIE = 1e-10
+"""Totals this close, relatively, are equal: backends add in different orders, and must agree."""
+MOVE_MARGIN = 1e-6
+"""Leaving must save this much more than joining costs, which rounding could not explain."""
 
 
 class Step(NamedTuple):
@@ -45,6 +49,43 @@ class Means(NamedTuple):
     """(runs,): the inertia that the move saves, with labels unchanged."""
 
 
+class Shortlists(NamedTuple):
+    """Rows in groups, each group with the few centres that its rows may have.
+
+    Groups that share no centre are independent problems. A row may be listed more than once.
+    Listing a group's rows together is quickest.
+    """
+
+    rows: Array
+    """(n,) int64 indices into the block."""
+    groups: Array
+    """(n,) int32: the group of each."""
+    centres: Array
+    """(groups, m) int32, each line ascending."""
+
+
+class Neighbours(NamedTuple):
+    """Centres for each row, the nearest first, in the order of the deciding distance."""
+
+    labels: Array
+    """(n, count) int32"""
+    distances: Array
+    """(n, count)"""
+
+
+class Descent(NamedTuple):
+    """Listed rows in clusters."""
+
+    labels: Array
+    """(n,) int32"""
+    distances: Array
+    """(n,): from each row to its centre below."""
+    centres: Array
+    """(k, d): the clusters' means, as `Backend.means` gives them in float64."""
+    weights: Array
+    """(k,)"""
+
+
 class BlockState(Protocol):
     """The labels of a block through a batch of Lloyd runs, and private state to update them."""
 
@@ -57,20 +98,6 @@ class BlockState(Protocol):
         Centres (runs, k, d) may jump anywhere within the range of the rows and first centres.
         The result is valid until the next step. Neither argument is changed or kept.
         """
-
-
-class Potentials(Protocol):
-    """For a batch of k-means++ runs, each row's weight * distance to its nearest chosen row."""
-
-    def draw(self, uniforms: Array) -> Array:
-        """For each of (runs, trials) uniforms, the first row whose cumulative potential exceeds
-        uniform * total, or row 0 if the total is zero."""
-
-    def try_rows(self, candidates: Array) -> Array:
-        """(runs, trials): the total potential that would remain if each candidate were chosen."""
-
-    def choose(self, trial: Array) -> Array:
-        """Keep the `trial`-th of each run's last candidates, and return those rows' indices."""
 
 
 class Block(Protocol):
@@ -107,11 +134,38 @@ class Block(Protocol):
     def pairwise(self, centres: Array, dtype: Any) -> Array:
         """(n, k) Euclidean distances, not squared, rounded to `dtype`."""
 
+    def nearest_centres(
+        self, centres: Array, count: int, shortlists: Shortlists | None = None
+    ) -> Neighbours:
+        """The `count` nearest centres of every row, or of each listed row among its shortlist."""
+
+    def descend(
+        self,
+        limb_split: LimbSplit,
+        centres: Array,
+        shortlists: Shortlists,
+        steps: int,
+        hartigan: bool,
+    ) -> Descent:
+        """At most `steps` steps. In each, all rows choose from their lists, then the means follow.
+
+        In step 0 a row takes its nearest centre, and so it does in every step without `hartigan`.
+        Otherwise a row of weight w leaves a cluster of weight W, saving distance * W / (W - w), for
+        the cheapest to join: at distance * W / (W + w), or at the distance if that is empty. So
+        that rows do not swap for ever, a move to a centre that is no nearer goes up in index on odd
+        steps and down on even ones. `array_api/shortlists.py` has the margins and ties.
+        """
+
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         """The state for runs that start from (runs, k, d) centres."""
 
-    def potentials(self, first: Array) -> Potentials:
-        """Potentials for runs that have each chosen one row. Meant for a bounded sample."""
+    def plusplus(self, first: Array, uniforms: Array) -> Array:
+        """Greedy k-means++ on a sample: (runs, k) int64 rows, the first of each run being given.
+
+        A row's potential is its weight * distance to the nearest chosen row. Each of the
+        (k - 1, runs, trials) uniforms draws the first row whose running potential exceeds uniform *
+        total, or row 0. A step keeps the first trial that leaves the least total, within `TIE`.
+        """
 
 
 class SparseBlock(Block, Protocol):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpukmeans.arrays import Array, fits_float32, slabs
-from gpukmeans.backends.exact import LimbSplit
+from gpukmeans.backends.exact import LimbSplit, coarsen
 from gpukmeans.backends.protocol import Backend, Block, Step
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources import importance
@@ -50,11 +50,11 @@ class MemorySource:
         self.row_cells: int = self.n_features if self.sparse is None else 1 + X.nnz // self.n_rows
         """The values stored for a typical row."""
         if whole:
-            self.value_range, self._limb_split = whole.value_range, whole.limb_split
+            self.value_range, self.limb_split = whole.value_range, whole.limb_split
             self.block.assume(whole.value_range)
         else:
             self.value_range = check_values(backend, self.block, X.shape)
-            self._limb_split = LimbSplit.covering(self.value_range, weight_range, self.n_rows)
+            self.limb_split = LimbSplit.covering(self.value_range, weight_range, self.n_rows)
 
     @property
     def is_wide(self) -> bool:
@@ -173,7 +173,7 @@ class MemorySource:
         )
 
     def start_lloyd(self, centres: Array) -> "MemoryLloydState":
-        return MemoryLloydState(self, self._limb_split, centres)
+        return MemoryLloydState(self, self.limb_split, centres)
 
 
 class MemoryLloydState:
@@ -212,12 +212,6 @@ def ratios(weights: np.ndarray) -> np.ndarray:
 def ranked(scores: np.ndarray, count: int) -> np.ndarray:
     """Where the `count` largest positive scores are: best first, then earliest first."""
     return np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
-
-
-def coarsen(values: Array) -> Array:
-    """Round to 24 bits, so that backends that add in different orders rank rows alike."""
-    spread = values * (2.0**29 + 1)
-    return spread - (spread - values)
 
 
 def _largest(xp: Any, scores: Array, count: int) -> Array:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
+from gpukmeans.backends.array_api import shortlists
 from gpukmeans.backends.exact import LimbSplit, ValueRange, folded_sum
-from gpukmeans.backends.protocol import BlockState, Potentials, Step
+from gpukmeans.backends.protocol import TIE, BlockState, Step
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array_api.backend import ArrayApiBackend
@@ -121,10 +122,21 @@ class ArrayApiBlock:
                 result[rows, some] = xp.astype(xp.sqrt(distances), dtype).T
         return result
 
+    nearest_centres = shortlists.nearest_centres
+    descend = shortlists.descend
+
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         return ArrayApiBlockState(self, limb_split, centres)
 
-    def potentials(self, first: Array) -> Potentials:
+    def plusplus(self, first: Array, uniforms: Array) -> Array:
+        xp, potentials, chosen = self.xp, self.potentials(first), [first]
+        for step in range(uniforms.shape[0]):
+            totals = potentials.try_rows(potentials.draw(uniforms[step, ...]))
+            worse = totals > xp.min(totals, axis=1, keepdims=True) * (1 + TIE)
+            chosen.append(potentials.choose(xp.argmin(xp.astype(worse, xp.int8), axis=1)))
+        return xp.stack(chosen, axis=1)
+
+    def potentials(self, first: Array) -> Any:
         return ArrayApiPotentials(self, first)
 
 
@@ -136,7 +148,6 @@ class ArrayApiBlockState:
         runs, k, d = centres.shape
         self._block = block
         self._limb_split = limb_split
-        self._boundaries = xp.arange(k + 1, dtype=xp.int32, device=device)
         self._sums = xp.zeros(
             (runs, len(limb_split.rounders), k, d + 1), dtype=xp.float64, device=device
         )
@@ -160,25 +171,16 @@ class ArrayApiBlockState:
         if not new.shape[0]:
             return 0.0
         x = xp.astype(block.take(xp.nonzero(changed)[0] + rows.start), xp.float64)
-        ones = xp.ones_like(x[:, :1])
-        weights = ones if block.weights is None else block.weights[rows][changed][:, None]
-        terms = weights * xp.concat([x, ones], axis=1)
-        self._add_segments(run, xp.concat([terms, -terms]), xp.concat([new, old]))
+        weights = xp.ones_like(x[:, 0]) if block.weights is None else block.weights[rows][changed]
+        self._limb_split.move(xp, self._sums[run, ...], x, weights, old, new)
         before = xp.take(centres, xp.where(old < 0, new, old), axis=0)
-        return xp.sum(weights * ((x - before) ** 2 - (x - xp.take(centres, new, axis=0)) ** 2))
-
-    def _add_segments(self, run: int, terms: Array, labels: Array) -> None:
-        """Differences of a running sum give segment sums, as limbs add exactly. Skips label -1."""
-        xp = self._block.xp
-        order = xp.argsort(labels)
-        starts = xp.searchsorted(xp.take(labels, order), self._boundaries)
-        for limb, pieces in enumerate(self._limb_split.split(xp.take(terms, order, axis=0))):
-            running = xp.cumulative_sum(pieces, axis=0, include_initial=True)
-            at_starts = xp.take(running, starts, axis=0)
-            self._sums[run, limb, ...] += at_starts[1:, :] - at_starts[:-1, :]
+        after = xp.take(centres, new, axis=0)
+        return xp.sum(weights[:, None] * ((x - before) ** 2 - (x - after) ** 2))
 
 
 class ArrayApiPotentials:
+    """For a batch of k-means++ runs, each row's weight * distance to its nearest chosen row."""
+
     def __init__(self, block: ArrayApiBlock, first: Array) -> None:
         self._block = block
         self._current = self._to_rows(first[:, None])

@@ -69,7 +69,7 @@ def _new_tile(k: int, d: int) -> Tile:
         seconds,
         lifts,
         lines[8:10].ravel().view(np.float64),
-        contests=np.empty((k + 1, 2), np.int64),
+        contests=np.empty((k + 4, 2), np.int64),
     )
 
 
@@ -80,37 +80,60 @@ def in_fours(centres: ndarray, k: int) -> ndarray:
     return order
 
 
-class Assigner:
-    """Sweeps one array of rows, again and again, with k centres.
+class Scorer:
+    """The filter for (k, d) centres, and each worker's tile. A row meets `width` of them, `uses`
+    times for each time that it is encoded.
 
     It starts with the cheapest filter, and moves to a finer one for good if too many rows need
     float64. That changes the time taken, never a result.
     """
 
-    def __init__(self, X: ndarray, weights: ndarray, k: int, frame: Frame) -> None:
-        self._X, self._weights, self._k = X, weights, k
-        self.frame = frame
-        self._everyone = in_fours(np.arange(k), k)
-        self._to_encode = np.arange(k + QUEUE_SLACK, dtype=np.uint32) % k
-        self._precisions = _precisions(k, X.shape[1])
-        cycles = _row_cycles(k, X.shape[1], self.precision)
-        self._plan = Plan.of(X.shape[0], cycles, GAIN_ROWS)
-        self.workers = self._plan.workers
-        index_type = np.uint32 if X.shape[0] < 2**32 else np.int64
-        longest = min(X.shape[0], QUEUE_ROWS) + QUEUE_SLACK
-        self._queues = np.empty((self.workers, longest), index_type)
-        self._tiles = [_new_tile(k, X.shape[1]) for _ in self._queues]
-        self._filter = _new_filter(k, X.shape[1], self.precision)
+    def __init__(
+        self, shape: tuple[int, ...], width: int, frame: Frame, workers: int, uses: int = 1
+    ) -> None:
+        (self._k, self._d), self._width, self.frame = shape, width, frame
+        self._to_encode = np.arange(self._k + QUEUE_SLACK, dtype=np.uint32) % self._k
+        self._precisions = _precisions(width * uses, self._d)
+        self.tiles = [_new_tile(width, self._d) for _ in range(workers)]
+        self.filter = _new_filter(self._k, self._d, self.precision)
 
     @property
     def precision(self) -> int:
         return self._precisions[0]
 
+    def prepare(self, centres: ndarray) -> None:
+        prepare_filter(centres, self._to_encode, self.frame, self.tiles[0].codes, self.filter)
+
+    def adapt(self, scored: int, measured: int) -> bool:
+        """Whether so many float64 distances for so many rows led to a finer filter."""
+        if len(self._precisions) == 1:
+            return False
+        k, d = self._width, self._d
+        saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
+        if measured * (90 + d / 2 + k / 5) <= scored * saved:
+            return False
+        self._precisions = self._precisions[1:]
+        self.filter = _new_filter(self._k, d, self.precision)
+        return True
+
+
+class Assigner(Scorer):
+    """Sweeps one array of rows, again and again, with k centres."""
+
+    def __init__(self, X: ndarray, weights: ndarray, k: int, frame: Frame) -> None:
+        (n, d), self._X, self._weights = X.shape, X, weights
+        self._plan = Plan.of(n, _row_cycles(k, d, _precisions(k, d)[0]), GAIN_ROWS)
+        self.workers = self._plan.workers
+        super().__init__((k, d), k, frame, self.workers)
+        self._everyone = in_fours(np.arange(k), k)
+        longest = min(n, QUEUE_ROWS) + QUEUE_SLACK
+        self._queues = np.empty((self.workers, longest), np.uint32 if n < 2**32 else np.int64)
+
     def sweep(
         self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]
     ) -> None:
         """Update every row. `sums` gives each worker's."""
-        prepare_filter(centres, self._to_encode, self.frame, self._tiles[0].codes, self._filter)
+        self.prepare(centres)
         counts = []
 
         def task(worker: int, start: int, stop: int) -> None:
@@ -123,11 +146,11 @@ class Assigner:
                     centres,
                     self._everyone,
                     self.frame,
-                    self._filter,
+                    self.filter,
                     drift,
                     rows,
                     sums(worker),
-                    self._tiles[worker],
+                    self.tiles[worker],
                     self._queues[worker],
                 )
             )
@@ -139,13 +162,4 @@ class Assigner:
             n, d = self._X.shape
             cycles = 4 + _row_cycles(self._k, d, self.precision) * min(0.1 + 1.5 * scored / n, 1)
             self._plan = Plan.within(self.workers, n, cycles, GAIN_ROWS)
-        if self._is_too_coarse(scored, measured):
-            self._precisions = self._precisions[1:]
-            self._filter = _new_filter(self._k, centres.shape[1], self.precision)
-
-    def _is_too_coarse(self, scored: int, measured: int) -> bool:
-        if len(self._precisions) == 1:
-            return False
-        k, d = self._k, self._X.shape[1]
-        saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
-        return measured * (90 + d / 2 + k / 5) > scored * saved
+        self.adapt(scored, measured)

@@ -20,8 +20,9 @@ from gpukmeans.backends.cpu.distance import (
     find_value_range,
 )
 from gpukmeans.backends.cpu.encoding import Frame
-from gpukmeans.backends.cpu.potentials import CpuPotentials
+from gpukmeans.backends.cpu.plusplus import plusplus
 from gpukmeans.backends.cpu.scaled import Scaled
+from gpukmeans.backends.cpu.shortlists import descend, nearest_centres
 from gpukmeans.backends.cpu.simd_rows import BFLOAT, HALF
 from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
@@ -29,6 +30,7 @@ from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.dtypes import CONVERT_CELLS, kernel_dtype
 from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
 from gpukmeans.lazy import cached_property
 
 _FEW_ROWS, _LITTLE_WORK = 8, 400_000
@@ -113,9 +115,11 @@ class CpuBlock:
         sums = parts.sum(axis=0)
         return np.concatenate([sums[:d], sums[-2:]])
 
+    def _frame(self, centres: ndarray) -> Frame:
+        return Frame.around(centres.reshape(-1, centres.shape[-1]), self._value_range.largest)
+
     def _assigner(self, centres: ndarray) -> Assigner:
-        frame = Frame.around(centres.reshape(-1, centres.shape[-1]), self._value_range.largest)
-        return Assigner(self.values, self.kernel_weights, centres.shape[-2], frame)
+        return Assigner(self.values, self.kernel_weights, centres.shape[-2], self._frame(centres))
 
     def assign(self, centres: ndarray) -> ndarray:
         n, d = self.values.shape
@@ -147,11 +151,27 @@ class CpuBlock:
         Plan.of(n, len(panels) * (d + 20)).run(task)
         return result
 
+    def nearest_centres(
+        self, centres: ndarray, count: int, shortlists: Shortlists | None = None
+    ) -> Neighbours:
+        return nearest_centres(self.values, self._frame(centres), usual(centres), count, shortlists)
+
+    def descend(
+        self,
+        limb_split: LimbSplit,
+        centres: ndarray,
+        shortlists: Shortlists,
+        steps: int,
+        hartigan: bool,
+    ) -> Descent:
+        rows = self.values, self.kernel_weights, self._frame(centres)
+        return descend(*rows, limb_split, centres, shortlists, steps, hartigan)
+
     def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> CpuBlockState:
         return CpuBlockState(self._assigner(centres), self.values.shape[0], limb_split, centres)
 
-    def potentials(self, first: ndarray) -> CpuPotentials:
-        return CpuPotentials(self._original, self.weights, first)
+    def plusplus(self, first: ndarray, uniforms: ndarray) -> ndarray:
+        return plusplus(self.take(np.arange(self.values.shape[0])), self.weights, first, uniforms)
 
     def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | None:
         """For a small input, a copy is quicker than compiling the kernels again."""
@@ -190,9 +210,6 @@ class DecodedBlock(CpuBlock):
         rows = np.empty((len(indices), self.values.shape[1]), dtype)
         fill_rows(self.values, np.require(indices, np.int64, ["C", "W"]), rows)
         return rows.astype(self._dtype, copy=False)
-
-    def potentials(self, first: ndarray) -> CpuPotentials:
-        return CpuPotentials(self.take(np.arange(self.values.shape[0])), self.weights, first)
 
 
 def open_block(X: Array, weights: ndarray | None) -> CpuBlock:

@@ -1,4 +1,4 @@
-"""Float64 distances between every pair from two sets: `transform` and k-means++ potentials."""
+"""Float64 distances between every pair from two sets."""
 
 from typing import Any
 
@@ -7,14 +7,12 @@ from numpy import ndarray
 
 from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.simd import convert, minimum, multiply_add, splat, sqrt, total
+from gpukmeans.backends.cpu.simd import convert, multiply_add, splat, sqrt
 from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first
 from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
 
 PANEL = 16
 """One set lies across the vector lanes, in panels of this many."""
-GROUP = 128
-"""Potentials are totalled for fixed groups of rows, which makes a draw quick."""
 
 
 def as_panels(rows: ndarray, multiple: int) -> ndarray:
@@ -70,83 +68,3 @@ def fill_pairwise(
                 for j in range(min(4, count - i)):
                     at = (first + i + j) * k + panel * PANEL
                     store_first(out, at, sqrt(four[j]), k - panel * PANEL)
-
-
-@kernel
-def try_candidates(
-    panels: ndarray,
-    weights: ndarray,
-    candidates: ndarray,
-    current: ndarray,
-    first_group: int,
-    last_group: int,
-    points: ndarray,
-    tried: ndarray,
-    group_totals: ndarray,
-) -> None:
-    """Fill (runs, trials, n) `tried` and its totals for some groups. `points` is scratch."""
-    runs, trials, n = tried.shape
-    for run in range(runs):
-        for trial in range(trials):
-            panel, lane = divmod(candidates[run, trial], PANEL)
-            for feature in range(panels.shape[1]):
-                points[trial, feature] = panels[panel, feature, lane]
-        for group in range(first_group, last_group):
-            for trial in range(0, trials, 4):
-                for at in range(group * GROUP, (group + 1) * GROUP, PANEL):
-                    four = distances_to_four(panels, at // PANEL, points, trial)
-                    factors, before = load(weights, at, PANEL), load(current, run * n + at, PANEL)
-                    for j in range(4):
-                        if trial + j < trials:
-                            after = minimum(four[j] * factors, before)
-                            store(tried, (run * trials + trial + j) * n + at, after)
-            for trial in range(trials):
-                start = (run * trials + trial) * n + group * GROUP
-                group_totals[run, trial, group] = total(load(tried, start, GROUP))
-
-
-@kernel
-def keep_trial(
-    trial: ndarray,
-    candidates: ndarray,
-    tried: ndarray,
-    group_totals: ndarray,
-    current: ndarray,
-    current_totals: ndarray,
-    chosen: ndarray,
-) -> None:
-    runs, trials, n = tried.shape
-    for run in range(runs):
-        chosen[run] = candidates[run, trial[run]]
-        for group in range(n // GROUP):
-            current_totals[run, group] = group_totals[run, trial[run], group]
-        for at in range(0, n, PANEL):
-            store(current, run * n + at, load(tried, (run * trials + trial[run]) * n + at, PANEL))
-
-
-@helper
-def _first_beyond(values: ndarray, start: int, stop: int, target: float) -> tuple[int, float]:
-    """Where the running sum passes `target`, and what is left of it there. Never on a zero."""
-    found, left = start, 0.0
-    for at in range(start, stop):
-        value = item(values, at)
-        if value > 0:
-            found, left = at, target
-            if value > target:
-                break
-            target -= value
-    return found - start, left
-
-
-@kernel
-def draw_rows(current: ndarray, totals: ndarray, uniforms: ndarray, out: ndarray) -> None:
-    groups = totals.shape[1]
-    for run in range(len(out)):
-        whole = 0.0
-        for group in range(groups):
-            whole += totals[run, group]
-        for trial in range(out.shape[1]):
-            target = uniforms[run, trial] * whole
-            group, left = _first_beyond(totals, run * groups, (run + 1) * groups, target)
-            start = (run * groups + group) * GROUP
-            out[run, trial] = group * GROUP + _first_beyond(current, start, start + GROUP, left)[0]

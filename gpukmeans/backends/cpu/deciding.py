@@ -17,7 +17,7 @@ _SAFE = 2.0**-20
 
 
 @helper
-def _bound_above(squared_distance: float, scale: float) -> float:
+def bound_above(squared_distance: float, scale: float) -> float:
     return squared_distance * scale * scale * (1 + _SAFE) + UNDERFLOW
 
 
@@ -52,7 +52,7 @@ def _challenge(
     tile.seconds[slot] = min(loser, np.float64(tile.seconds[slot]))
     tile.nearest[slot] = found if wins else best
     tile.labels[slot] = centre if wins else holder
-    tile.ceilings[slot] = _bound_above(tile.nearest[slot], scale)
+    tile.ceilings[slot] = bound_above(tile.nearest[slot], scale)
 
 
 @helper
@@ -71,7 +71,7 @@ def decide(X: ndarray, rows: ndarray, centres: ndarray, scale: float, tile: Tile
         slot = lowest_bit(slots)
         slots &= slots - 1
         tile.nearest[slot] = distance(X, rows[slot], centres, tile.labels[slot])
-        tile.ceilings[slot] = min(_bound_above(tile.nearest[slot], scale), tile.ceilings[slot])
+        tile.ceilings[slot] = min(bound_above(tile.nearest[slot], scale), tile.ceilings[slot])
         measured += 1
 
     unsure = (seconds <= load(tile.ceilings, 0, TILE_ROWS)) & is_row

@@ -24,11 +24,16 @@ from numba.extending import is_jitted
 from gpukmeans.backends.cpu.processor import FEATURES
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **for_speed: bool) -> Any:
     """Compile a function that Python calls. Arithmetic is strict IEEE: nothing is reordered."""
-    dispatcher = numba.njit(**_options())(function)
+    dispatcher = numba.njit(**_options(**for_speed))(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def bare_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing. Its slices are free, and its helpers may return arrays."""
+    return kernel(function, _nrt=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:

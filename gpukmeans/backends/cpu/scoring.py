@@ -71,7 +71,7 @@ class Tile(NamedTuple):
     nearest: ndarray
     """float64: while deciding, the least distance measured."""
     contests: ndarray
-    """(k + 1, 2) int64: while deciding, centres and the lanes that they contend for."""
+    """(k + 4, 2) int64: while deciding, centres and the lanes that they contend for."""
 
 
 @helper
@@ -145,14 +145,14 @@ def _make_scorer(precision: int) -> Any:
     begin, add, end = helper(begin), helper(add), helper(end)
 
     @helper
-    def scorer(tile: Tile, centres: Filter, order: ndarray, blurs: Any) -> Any:
+    def scorer(codes: Codes, floors: ndarray, centres: Filter, order: ndarray, blurs: Any) -> Any:
         n_words = centres.words.shape[1]
-        units = load(tile.codes.units, 0, TILE_ROWS)
+        units = load(codes.units, 0, TILE_ROWS)
         first = second = splat(np.float32(np.inf), TILE_ROWS)
         label = offsets = splat(np.int32(0), TILE_ROWS)
         if precision == 8:
             for word in range(n_words):
-                column = load(tile.codes.words, word * TILE_ROWS, TILE_ROWS)
+                column = load(codes.words, word * TILE_ROWS, TILE_ROWS)
                 offsets = add(offsets, column, BYTE_SIGNS)
             offsets = 0 - offsets
         for at in range(0, len(order), 4):
@@ -160,22 +160,22 @@ def _make_scorer(precision: int) -> Any:
             sum_a, sum_b = begin(centres, a, offsets), begin(centres, b, offsets)
             sum_c, sum_e = begin(centres, c, offsets), begin(centres, e, offsets)
             for word in range(n_words):
-                column = load(tile.codes.words, word * TILE_ROWS, TILE_ROWS)
+                column = load(codes.words, word * TILE_ROWS, TILE_ROWS)
                 sum_a = add(sum_a, column, item(centres.words, a * n_words + word))
                 sum_b = add(sum_b, column, item(centres.words, b * n_words + word))
                 sum_c = add(sum_c, column, item(centres.words, c * n_words + word))
                 sum_e = add(sum_e, column, item(centres.words, e * n_words + word))
             floor = end(sum_a, centres, a, units, blurs)
-            store(tile.floors, at * TILE_ROWS, floor)
+            store(floors, at * TILE_ROWS, floor)
             first, second, label = _keep(floor, a, first, second, label)
             floor = end(sum_b, centres, b, units, blurs)
-            store(tile.floors, (at + 1) * TILE_ROWS, floor)
+            store(floors, (at + 1) * TILE_ROWS, floor)
             first, second, label = _keep(floor, b, first, second, label)
             floor = end(sum_c, centres, c, units, blurs)
-            store(tile.floors, (at + 2) * TILE_ROWS, floor)
+            store(floors, (at + 2) * TILE_ROWS, floor)
             first, second, label = _keep(floor, c, first, second, label)
             floor = end(sum_e, centres, e, units, blurs)
-            store(tile.floors, (at + 3) * TILE_ROWS, floor)
+            store(floors, (at + 3) * TILE_ROWS, floor)
             first, second, label = _keep(floor, e, first, second, label)
         return first, second, label
 
@@ -186,23 +186,20 @@ _score_floats, _score_shorts, _score_bytes = map(_make_scorer, (32, 16, 8))
 
 
 @helper
-def score(
-    X: ndarray, rows: ndarray, frame: Frame, centres: Filter, order: ndarray, tile: Tile
-) -> None:
-    """Fill the tile for up to TILE_ROWS rows and the centres in `order`, a multiple of four."""
-    d, precision = X.shape[1], centres.precision
-    encode(X, rows, frame, precision, tile.codes)
-    norms = load(tile.codes.norms, 0, TILE_ROWS)
+def score(codes: Codes, d: int, centres: Filter, order: ndarray, tile: Tile) -> None:
+    """Fill the tile for encoded rows and the centres in `order`, a multiple of four."""
+    precision = centres.precision
+    norms = load(codes.norms, 0, TILE_ROWS)
     blurs = splat(np.float32(0), TILE_ROWS)
     if HAS_INT16_DOT and precision < 32:
-        residuals = load(tile.codes.residuals, 0, TILE_ROWS)
+        residuals = load(codes.residuals, 0, TILE_ROWS)
         blurs = multiply_add(sqrt(norms) + residuals, centres.worst_ratio[0], residuals)
     if HAS_INT8_DOT and precision == 8:
-        first, second, label = _score_bytes(tile, centres, order, blurs)
+        first, second, label = _score_bytes(codes, tile.floors, centres, order, blurs)
     elif HAS_INT16_DOT and precision == 16:
-        first, second, label = _score_shorts(tile, centres, order, blurs)
+        first, second, label = _score_shorts(codes, tile.floors, centres, order, blurs)
     else:
-        first, second, label = _score_floats(tile, centres, order, blurs)
+        first, second, label = _score_floats(codes, tile.floors, centres, order, blurs)
 
     error = _relative_error(d)
     lifts = norms * (1 - error) - UNDERFLOW

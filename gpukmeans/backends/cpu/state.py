@@ -1,6 +1,7 @@
 """The CPU's state between Lloyd steps: labels, bounds and sums."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -26,27 +27,13 @@ _GAP_LIMBS = 8
 prefetch the next worker's, and the two cores would fight over them."""
 
 
-class CpuBlockState:
-    def __init__(
-        self, assigner: Assigner, n_rows: int, limb_split: LimbSplit, centres: ndarray
-    ) -> None:
-        runs, k, d = centres.shape
-        self._assigner = assigner
-        self._previous = centres.copy()
-        self._has_stepped = [False] * runs
-        self._drift = np.empty(k, np.float32)
+class SharedSums:
+    """The exact sums for (runs, k, d) centres, which several workers add to."""
 
-        length = padded(n_rows, GAIN_ROWS)
-        labels = np.zeros((runs, length), np.int32)
-        upper, lower = np.zeros((2, runs, length), np.float32)
-        self._gains = np.zeros((runs, length // GAIN_ROWS))
-        self._rows = list(map(Rows, labels, upper, lower, self._gains))
-        self.labels = labels[:, :n_rows]
-
+    def __init__(self, limb_split: LimbSplit, shape: tuple[int, ...], workers: int) -> None:
+        runs, k, d = shape
         shape = (len(limb_split.rounders), k, padded(d + 1, 8))
-        workers = assigner.workers
-        self._is_private = 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES
-        copies = workers if self._is_private else 1
+        copies = workers if 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES else 1
         locks = np.zeros(k if copies < workers else 0, np.int32)
         size, gap = runs * math.prod(shape), _GAP_LIMBS * math.prod(shape[1:]) * (copies > 1)
         memory = aligned_empty(copies * (size + gap), np.float64).reshape(copies, -1)
@@ -59,17 +46,42 @@ class CpuBlockState:
         ]
         self._limbs = limbs[..., : d + 1]
 
+    def of(self, run: int, worker: int) -> Sums:
+        return self._sums[run][worker]
+
+    def total(self) -> ndarray:
+        """(runs, limbs, k, d + 1)"""
+        return self._limbs.sum(axis=0) if len(self._limbs) > 1 else self._limbs[0]
+
+
+class CpuBlockState:
+    def __init__(
+        self, assigner: Assigner, n_rows: int, limb_split: LimbSplit, centres: ndarray
+    ) -> None:
+        runs, k, _ = centres.shape
+        self._assigner = assigner
+        self._previous = centres.copy()
+        self._has_stepped = [False] * runs
+        self._drift = np.empty(k, np.float32)
+
+        length = padded(n_rows, GAIN_ROWS)
+        labels = np.zeros((runs, length), np.int32)
+        upper, lower = np.zeros((2, runs, length), np.float32)
+        self._gains = np.zeros((runs, length // GAIN_ROWS))
+        self._rows = list(map(Rows, labels, upper, lower, self._gains))
+        self.labels = labels[:, :n_rows]
+
+        self._sums = SharedSums(limb_split, centres.shape, assigner.workers)
+
     def step(self, centres: ndarray, active: ndarray) -> Step:
         centres = np.ascontiguousarray(centres)
         self._gains.fill(0)
         for run in active.nonzero()[0].tolist():
             drift = self._measure_drift(run, centres[run])
             if drift is NO_DRIFT or drift.most > 0:
-                self._assigner.sweep(
-                    centres[run], drift, self._rows[run], self._sums[run].__getitem__
-                )
-        sums = self._limbs.sum(axis=0) if self._is_private else self._limbs[0]
-        return Step(sums, self._gains.sum(axis=1))
+                sums = partial(self._sums.of, run)
+                self._assigner.sweep(centres[run], drift, self._rows[run], sums)
+        return Step(self._sums.total(), self._gains.sum(axis=1))
 
     def _measure_drift(self, run: int, centres: ndarray) -> Drift:
         each, (k, d) = self._drift, centres.shape

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.deciding import decide
 from gpukmeans.backends.cpu.distance import distance
-from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
+from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame, encode
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, score
@@ -162,7 +162,8 @@ def sweep(
             queue[i] = first
         for at in range(0, count, TILE_ROWS):
             batch = queue[at : min(at + TILE_ROWS, count)]
-            score(X, batch, frame, coded, drift.movers if only_movers else everyone, tile)
+            encode(X, batch, frame, coded.precision, tile.codes)
+            score(tile.codes, X.shape[1], coded, drift.movers if only_movers else everyone, tile)
             if only_movers:
                 _bound_by_movers(batch, tile, rows)
                 continue

@@ -23,7 +23,7 @@ from gpukmeans.backends.cuda.state import CudaBlockState
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import BlockState, Potentials
+from gpukmeans.backends.protocol import BlockState
 from gpukmeans.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class CudaBlock(ArrayApiBlock):
         return super().start_lloyd(limb_split, centres)
 
     @retry_on_out_of_memory
-    def potentials(self, first: Array) -> Potentials:
+    def potentials(self, first: Array) -> Any:
         if self.store.is_resident and self.backend.trusts("seeding"):
             [(_, data)] = self.store.chunks()
             return CudaPotentials(self.backend, self.frame.rows(data), self.weights, first)

@@ -115,10 +115,8 @@ def _seeding(backend: Backend) -> Iterator[tuple[Any, float]]:
     for dtype in _DTYPES:
         X, weights = _rows(301, 19, dtype)
         block = backend.open(X, backend.asarray(weights))
-        potentials = block.potentials(backend.asarray(np.array([0, 1])))
-        for uniforms in weights[:12].reshape(2, 2, 3):
-            yield potentials.try_rows(potentials.draw(backend.asarray(uniforms))), 1e-12
-            yield potentials.choose(backend.asarray(np.array([2, 0]))), 0
+        first, uniforms = np.array([0, 1]), weights[:12].reshape(2, 2, 3)
+        yield block.plusplus(backend.asarray(first), backend.asarray(uniforms)), 0
 
 
 def _searching(*shapes: tuple[int, int]) -> Probe:

@@ -1,0 +1,335 @@
+"""Kernels that compare rows with the centres on their shortlists.
+
+Rows are encoded once, a tile at a time. Each run of rows that share a list is scored by the filter,
+and float64 measures only the centres whose lower bound leaves them a chance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.backends.cpu.deciding import bound_above
+from gpukmeans.backends.cpu.distance import beats, distance, prefetch_row
+from gpukmeans.backends.cpu.encoding import Codes, Frame, encode
+from gpukmeans.backends.cpu.jit import bare_kernel, helper
+from gpukmeans.backends.cpu.processor import TILE_ROWS
+from gpukmeans.backends.cpu.scoring import Filter, Tile, score
+from gpukmeans.backends.cpu.simd import (
+    bits,
+    convert,
+    lane_numbers,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    where,
+)
+from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
+from gpukmeans.backends.cpu.sums import Sums, move_row
+from gpukmeans.backends.exact import coarsen
+from gpukmeans.backends.protocol import MOVE_MARGIN
+
+_SAFE = 1 + 2.0**-20
+"""Covers the float32 roundings in a limit."""
+_coarsen = helper(coarsen)
+
+
+class Listed(NamedTuple):
+    """`Shortlists` for the kernels."""
+
+    rows: ndarray
+    """With the slack that `encode` needs."""
+    groups: ndarray
+    centres: ndarray
+    """Padded with k to a multiple of four."""
+
+
+class Clusters(NamedTuple):
+    labels: ndarray
+    centres: ndarray
+    masses: ndarray
+    changed: ndarray
+    """The last step in which each gained or lost a row."""
+
+
+@bare_kernel
+def encode_tiles(
+    X: ndarray, listed: Listed, first: int, frame: Frame, precision: int, to: Codes, out: ndarray
+) -> None:
+    """Fill `out` with the tiles from `first`: their words, then norms, units and residuals."""
+    lines = out.shape[1]
+    for number in range(len(out)):
+        at, base = (first + number) * TILE_ROWS, number * lines * TILE_ROWS
+        encode(X, listed.rows[at : min(at + TILE_ROWS, len(listed.groups))], frame, precision, to)
+        for line in range(0, (lines - 3) * TILE_ROWS, TILE_ROWS):
+            store(out, base + line, load(to.words, line, TILE_ROWS))
+        store(out, base + (lines - 3) * TILE_ROWS, load(to.norms, 0, TILE_ROWS))
+        store(out, base + (lines - 2) * TILE_ROWS, load(to.units, 0, TILE_ROWS))
+        store(out, base + (lines - 1) * TILE_ROWS, load(to.residuals, 0, TILE_ROWS))
+
+
+@helper
+def _codes(lines: ndarray) -> Codes:
+    last = len(lines) - 1
+    return Codes(lines, lines[last - 2], lines[last - 1], lines[last])
+
+
+@helper
+def _run_end(groups: ndarray, start: int) -> int:
+    """Where the rows that share a list with `start` end, or their tile does."""
+    stop, last = start + 1, min(start - start % TILE_ROWS + TILE_ROWS, len(groups))
+    while stop < last and item(groups, stop) == item(groups, start):
+        stop += 1
+    return stop
+
+
+@helper
+def _lanes(start: int, stop: int) -> Any:
+    numbers = lane_numbers(TILE_ROWS)
+    return (numbers >= start % TILE_ROWS) & (numbers <= (stop - 1) % TILE_ROWS)
+
+
+@helper
+def _prefetch_lanes(X: ndarray, rows: ndarray, base: int, slots: int) -> None:
+    while slots:
+        prefetch_row(X, rows[base + lowest_bit(slots)])
+        slots &= slots - 1
+
+
+@helper
+def _threshold(floors: ndarray, length: int, count: int, minima: ndarray) -> Any:
+    """A value with at least `count` of each lane's floors at or under it, and few more.
+
+    The floors are dealt into classes, and it is the `count`-th lowest of their minima.
+    """
+    classes, lowest = min(4 * count, length), 4 * count * TILE_ROWS
+    for line in range(5 * count):
+        store(minima, line * TILE_ROWS, splat(np.float32(np.inf), TILE_ROWS))
+    for first in range(0, length, classes):
+        for line in range(min(classes, length - first)):
+            floor = load(floors, (first + line) * TILE_ROWS, TILE_ROWS)
+            at = line * TILE_ROWS
+            store(minima, at, minimum(floor, load(minima, at, TILE_ROWS)))
+    for line in range(classes):
+        value = load(minima, line * TILE_ROWS, TILE_ROWS)
+        for rank in range(min(line + 1, count)):
+            held = load(minima, lowest + rank * TILE_ROWS, TILE_ROWS)
+            store(minima, lowest + rank * TILE_ROWS, minimum(value, held))
+            value = maximum(value, held)
+    return load(minima, lowest + (count - 1) * TILE_ROWS, TILE_ROWS)
+
+
+@helper
+def _insert(
+    X: ndarray, row: int, centres: ndarray, centre: int, labels: ndarray, distances: ndarray
+) -> None:
+    """Give the centre its place among the row's nearest, if it has one."""
+    found, place = distance(X, row, centres, centre), len(labels)
+    while place and beats(X, row, centres, centre, found, labels[place - 1], distances[place - 1]):
+        place -= 1
+        if place + 1 < len(labels):
+            labels[place + 1], distances[place + 1] = labels[place], distances[place]
+    if place < len(labels):
+        labels[place], distances[place] = centre, found
+
+
+@bare_kernel
+def rank_tiles(
+    X: ndarray,
+    listed: Listed,
+    first: int,
+    codes: ndarray,
+    scale: float,
+    coded: Filter,
+    centres: ndarray,
+    tile: Tile,
+    minima: ndarray,
+    labels: ndarray,
+    distances: ndarray,
+) -> int:
+    """Fill in the nearest centres for the tiles from `first`. Counts the distances measured."""
+    count, measured, start = labels.shape[1], 0, first * TILE_ROWS
+    while start < min((first + len(codes)) * TILE_ROWS, len(listed.groups)):
+        stop, base = _run_end(listed.groups, start), start - start % TILE_ROWS
+        order, lanes = listed.centres[listed.groups[start]], _lanes(start, stop)
+        score(_codes(codes[start // TILE_ROWS - first]), X.shape[1], coded, order, tile)
+        for at in range(start, stop):
+            for rank in range(count):
+                distances[at, rank] = np.inf
+        # The likely ones come first. The last of them then sets a limit for all the others.
+        threshold = _threshold(tile.floors, len(order), count, minima)
+        lifts, limits = load(tile.lifts, 0, TILE_ROWS), threshold
+        for is_likely in (True, False):
+            for place in range(len(order)):
+                floors = load(tile.floors, place * TILE_ROWS, TILE_ROWS)
+                is_open = (floors > threshold) & (floors + lifts <= limits)
+                slots = bits((floors <= threshold if is_likely else is_open) & lanes)
+                while slots:
+                    at = base + lowest_bit(slots)
+                    slots &= slots - 1
+                    _insert(X, listed.rows[at], centres, order[place], labels[at], distances[at])
+                    measured += 1
+            for at in range(start, stop):
+                tile.ceilings[at - base] = bound_above(distances[at, count - 1], scale)
+            limits = load(tile.ceilings, 0, TILE_ROWS)
+        start = stop
+    return measured
+
+
+@helper
+def _survey(order: ndarray, clusters: Clusters) -> tuple[int, float]:
+    """When any of the clusters last changed, and the largest inverse of a mass among them."""
+    changed, lightest = 0, np.inf
+    for centre in order:
+        mass = item(clusters.masses, centre)
+        changed = max(changed, item(clusters.changed, centre))
+        lightest = min(lightest, mass if mass > 0 else np.inf)
+    return changed, 1 / lightest
+
+
+@helper
+def _widened(limits: Any, weights: Any, inverse_mass: float) -> Any:
+    """The distances up to which joining a cluster may cost less than the limits."""
+    return limits * convert(multiply_add(weights, min(inverse_mass, 1e308), _SAFE), np.float32)
+
+
+@helper
+def _list_rivals(
+    order: ndarray, masses: ndarray, own: Any, limits: Any, weights: Any, tile: Tile
+) -> tuple[int, int]:
+    """List the places in `order` that may cost a lane less than its limit, and those lanes."""
+    lifts, count, everyone = load(tile.lifts, 0, TILE_ROWS), 0, 0
+    for place in range(len(order)):
+        bounds = load(tile.floors, place * TILE_ROWS, TILE_ROWS) + lifts
+        mass = item(masses, order[place])
+        slots = bits(bounds < _widened(limits, weights, 1 / mass if mass > 0 else 0.0))
+        slots &= ~bits(own == order[place])
+        tile.contests[np.uint64(count), 0] = place
+        tile.contests[np.uint64(count), 1] = slots
+        count += slots != 0
+        everyone |= slots
+    return count, everyone
+
+
+@helper
+def _choose(
+    X: ndarray,
+    row: int,
+    slot: int,
+    weight: float,
+    turn: int,
+    order: ndarray,
+    contests: ndarray,
+    scale: float,
+    clusters: Clusters,
+    tile: Tile,
+) -> int:
+    """Settle a lane's label in float64. `turn` is 0 in a plain step. Counts the distances."""
+    _, centres, masses, _ = clusters
+    own = holder = tile.labels[slot]
+    least = own_distance = distance(X, row, centres, own)
+    if turn:
+        least *= masses[own] / (masses[own] - weight)
+        least *= 1 - MOVE_MARGIN
+    leaving, measured = least, 1
+    for contest in range(len(contests)):
+        if not contests[contest, 1] >> slot & 1:
+            continue
+        place = contests[contest, 0]
+        centre, bound = order[place], item(tile.floors, place * TILE_ROWS + slot) + tile.lifts[slot]
+        mass = item(masses, centre)
+        share = mass / (mass + weight) if turn and mass > 0 else 1.0
+        if bound * share > bound_above(least, scale):
+            continue
+        found = distance(X, row, centres, centre)
+        measured += 1
+        if not turn:
+            if beats(X, row, centres, centre, found, holder, least):
+                holder, least = centre, found
+        elif (centre > own) == (turn > 0) or found < own_distance * (1 - MOVE_MARGIN):
+            cost = _coarsen(found * share)
+            if found * share < leaving and (holder == own or cost < least):
+                holder, least = centre, cost
+    tile.labels[slot] = holder
+    return measured
+
+
+@bare_kernel
+def step_tiles(
+    X: ndarray,
+    weights: ndarray,
+    listed: Listed,
+    first: int,
+    codes: ndarray,
+    scale: float,
+    coded: Filter,
+    clusters: Clusters,
+    sums: Sums,
+    tile: Tile,
+    step: int,
+    hartigan: bool,
+) -> tuple[int, int, int]:
+    """One step of `descend` for the tiles from `first`. Counts rows, distances and moves.
+
+    `weights` has one for each listed row, and is padded to whole tiles.
+    """
+    labels, centres, masses, changed = clusters
+    turn = 2 * (step % 2) - 1 if hartigan and step else 0
+    scored = measured = moved = 0
+    leaving, pulls = splat(np.float32(1), TILE_ROWS), splat(0.0, TILE_ROWS)
+    stop = first * TILE_ROWS
+    while stop < min((first + len(codes)) * TILE_ROWS, len(listed.groups)):
+        start, stop = stop, _run_end(listed.groups, stop)
+        order, base = listed.centres[listed.groups[start]], start - start % TILE_ROWS
+        held = load(labels, base, TILE_ROWS)
+        if turn and start == base:
+            pulls, mass = load(weights, base, TILE_ROWS), lookup(masses, held)
+            factors = where(mass - pulls > mass * MOVE_MARGIN, mass / (mass - pulls), 0.0)
+            leaving = convert(factors * _SAFE, np.float32)
+        last_change, inverse_mass = _survey(order, clusters)
+        if last_change + 1 + hartigan < step:
+            continue  # these rows have been found at rest among these very clusters
+        score(_codes(codes[start // TILE_ROWS - first]), X.shape[1], coded, order, tile)
+        scored += stop - start
+
+        lanes, favourites = _lanes(start, stop), load(tile.labels, 0, TILE_ROWS)
+        own = held if turn else favourites
+        store(tile.labels, 0, own)
+        is_first = own == favourites
+        rivals = where(is_first, load(tile.seconds, 0, TILE_ROWS), load(tile.firsts, 0, TILE_ROWS))
+        limits = where(is_first, load(tile.ceilings, 0, TILE_ROWS), np.inf) * leaving
+        unsure = lanes & (leaving > 0.0) & (rivals < _widened(limits, pulls, inverse_mass))
+        if bits(unsure):
+            count, slots = _list_rivals(order, masses, own, limits, pulls, tile)
+            slots &= bits(unsure)
+            _prefetch_lanes(X, listed.rows, base, slots)
+            while slots:
+                slot = lowest_bit(slots)
+                slots &= slots - 1
+                row, weight = listed.rows[base + slot], weights[base + slot]
+                contests = tile.contests[:count]
+                measured += _choose(
+                    X, row, slot, weight, turn, order, contests, scale, clusters, tile
+                )
+
+        slots = bits(lanes) & ~(bits(load(tile.labels, 0, TILE_ROWS) == held) if step else 0)
+        while slots:
+            at = base + lowest_bit(slots)
+            slots &= slots - 1
+            new = tile.labels[at - base]
+            old = labels[at] if step else new
+            move_row(X, listed.rows[at], weights[at], old, new, centres, sums)
+            labels[at], changed[old], changed[new] = new, step, step
+            moved += 1
+    return scored, measured, moved
+
+
+@bare_kernel
+def fill_listed_distances(
+    X: ndarray, rows: ndarray, centres: ndarray, labels: ndarray, out: ndarray
+) -> None:
+    for at in range(len(out)):
+        prefetch_row(X, rows[at + 4])
+        out[at] = distance(X, rows[at], centres, labels[at])

@@ -1,0 +1,129 @@
+"""`Block.nearest_centres` and `Block.descend` on the CPU: launching their kernels."""
+
+import numpy as np
+from numpy import ndarray
+
+from gpukmeans.arrays import padded
+from gpukmeans.backends.cpu import shortlist_kernels as kernels
+from gpukmeans.backends.cpu.assigner import Scorer, aligned_empty, reading_cycles, scoring_cycles
+from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
+from gpukmeans.backends.cpu.processor import TILE_ROWS
+from gpukmeans.backends.cpu.state import SharedSums
+from gpukmeans.backends.cpu.sums import fill_means
+from gpukmeans.backends.exact import LimbSplit
+from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
+from gpukmeans.parallel import Plan
+
+_ENCODED_CELLS = 1 << 16
+"""`nearest_centres` encodes about this many values at a time, which then stay in the cache."""
+_PROBED_TILES = 16
+
+
+def _listed(shortlists: Shortlists, k: int) -> kernels.Listed:
+    rows, groups, lists = shortlists
+    in_fours = np.full((len(lists), padded(lists.shape[1], 4)), k, np.uint32)
+    in_fours[:, : lists.shape[1]] = lists
+    with_slack = np.zeros(len(rows) + QUEUE_SLACK, np.int64)
+    with_slack[: len(rows)] = rows
+    return kernels.Listed(with_slack, np.require(groups, np.int32, ["C", "W"]), in_fours)
+
+
+def _new_codes(n_tiles: int, scorer: Scorer) -> ndarray:
+    shape = n_tiles, scorer.filter.words.shape[1] + 3, TILE_ROWS
+    return aligned_empty(n_tiles * shape[1] * TILE_ROWS, np.float32).reshape(shape)
+
+
+def nearest_centres(
+    X: ndarray, frame: Frame, centres: ndarray, count: int, shortlists: Shortlists | None
+) -> Neighbours:
+    (k, d), n = centres.shape, X.shape[0]
+    if shortlists is None:
+        shortlists = Shortlists(np.arange(n), np.zeros(n, np.int32), np.arange(k)[None, :])
+    listed, n, width = _listed(shortlists, k), len(shortlists.rows), shortlists.centres.shape[1]
+    found = Neighbours(np.empty((n, count), np.int32), np.empty((n, count)))
+    cycles = reading_cycles(d, 16) + scoring_cycles(width, d, 16) + count * (40 + d / 2)
+    plan = Plan.of(-(-n // TILE_ROWS), cycles * TILE_ROWS)
+    scorer = Scorer(centres.shape, width, frame, plan.workers)
+    chunk = 1 + _ENCODED_CELLS // (TILE_ROWS * (d + 8))
+    measured: list[int] = []
+
+    def task(worker: int, start: int, stop: int) -> None:
+        tile, codes = scorer.tiles[worker], _new_codes(min(chunk, stop - start), scorer)
+        minima = np.empty((5 * count + 1, TILE_ROWS), np.float32)
+        for first in range(start, stop, chunk):
+            some = codes[: stop - first]
+            kernels.encode_tiles(X, listed, first, frame, scorer.precision, tile.codes, some)
+            coded = some, frame.scale, scorer.filter
+            measured.append(
+                kernels.rank_tiles(X, listed, first, *coded, centres, tile, minima, *found)
+            )
+
+    scorer.prepare(centres)
+    if plan.n_items > _PROBED_TILES:  # a first tile shows whether the filter is fine enough
+        task(0, 0, 1)
+        if scorer.adapt(TILE_ROWS, measured[0] - TILE_ROWS * count):
+            scorer.prepare(centres)
+    plan.run(task)
+    return found
+
+
+def descend(
+    X: ndarray,
+    weights: ndarray,
+    frame: Frame,
+    limb_split: LimbSplit,
+    centres: ndarray,
+    shortlists: Shortlists,
+    steps: int,
+    hartigan: bool,
+) -> Descent:
+    (k, d), n, width = centres.shape, len(shortlists.rows), shortlists.centres.shape[1]
+    listed, n_tiles = _listed(shortlists, k), -(-n // TILE_ROWS)
+    plan = Plan.of(n_tiles, TILE_ROWS * (8 + d / 4 + scoring_cycles(width, d, 16)))
+    scorer = Scorer(centres.shape, width, frame, plan.workers, steps)
+    sums = SharedSums(limb_split, (1, k, d), plan.workers)
+    centres, masses = centres.copy(), np.zeros(k + 1)
+    state = kernels.Clusters(
+        np.zeros(n_tiles * TILE_ROWS, np.int32), centres, masses, np.zeros(k + 1, np.int32)
+    )
+    pulls = np.ones(len(state.labels))
+    if len(weights):
+        pulls[:n] = weights[shortlists.rows]
+    means = centres[None], masses[None, :k], np.empty(1, np.bool_), np.empty(1), np.empty(1)
+    codes, idle = None, 0
+    counts: list[tuple[int, int, int]] = []
+
+    def task(worker: int, start: int, stop: int) -> None:
+        assert codes is not None
+        tile, some = scorer.tiles[worker], codes[start:stop]
+        if is_stale:
+            kernels.encode_tiles(X, listed, start, frame, scorer.precision, tile.codes, some)
+        coded, own_sums = (some, frame.scale, scorer.filter), sums.of(0, worker)
+        counts.append(
+            kernels.step_tiles(
+                X, pulls, listed, start, *coded, state, own_sums, tile, step, hartigan
+            )
+        )
+
+    for step in range(steps):
+        if is_stale := codes is None:
+            codes = _new_codes(n_tiles, scorer)
+        scorer.prepare(centres)
+        counts.clear()
+        plan.run(task)
+        scored, measured, moved = map(sum, zip(*counts, strict=True))
+        idle = 0 if moved else idle + 1
+        if idle > hartigan:
+            break
+        if moved:
+            fill_means(sums.total().reshape(-1, d + 1), centres, False, *means)
+        if step + 2 < steps and scorer.adapt(scored, measured - 2 * moved * (step > 0)):
+            codes = None
+
+    labels, distances = state.labels[:n], np.empty(n)
+    Plan.of(n, 4 + d / 3).run(
+        lambda _, start, stop: kernels.fill_listed_distances(
+            X, listed.rows[start:], centres, labels[start:stop], distances[start:stop]
+        )
+    )
+    return Descent(labels, distances, centres, masses[:k])
