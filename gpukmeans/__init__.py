@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpukmeans.estimators.minibatch import MiniBatchKMeans
     from gpukmeans.estimators.saving import load
     from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
-    from gpukmeans.selection import choose_k
+    from gpukmeans.selection import Choice, Scores, choose_k
     from gpukmeans.tables.clustering import choose_table_k, cluster_table
     from gpukmeans.tables.columns import Decision
     from gpukmeans.tables.model import Labelled, TableModel
@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BisectingKMeans",
+    "Choice",
     "Decision",
     "KMeans",
     "KMedians",
     "KernelKMeans",
     "Labelled",
     "MiniBatchKMeans",
+    "Scores",
     "Segment",
     "Segmentation",
     "SphericalKMeans",
@@ -47,6 +49,8 @@ __all__ = [
 # Imported on first use: the command line must not wait for scikit-learn or Numba.
 _HOMES = {
     "choose_k": "gpukmeans.selection",
+    "Choice": "gpukmeans.selection",
+    "Scores": "gpukmeans.selection",
     "KMeans": "gpukmeans.estimators.kmeans",
     "BisectingKMeans": "gpukmeans.estimators.bisecting",
     "KMedians": "gpukmeans.estimators.variants",

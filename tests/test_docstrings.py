@@ -3,8 +3,8 @@
 import doctest
 from importlib import import_module
 
-import matplotlib
 import pytest
+from matplotlib import pyplot
 
 from tests.processes import ROOT
 
@@ -18,6 +18,8 @@ MODULES = [
 @pytest.mark.parametrize("name", MODULES)
 def test_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    matplotlib.use("agg")
+    pyplot.switch_backend("agg")
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert not doctest.testmod(import_module(name), optionflags=flags, verbose=False).failed
+    failed = doctest.testmod(import_module(name), optionflags=flags, verbose=False).failed
+    pyplot.close("all")
+    assert not failed

@@ -86,6 +86,18 @@ class Descent(NamedTuple):
     """(k,)"""
 
 
+class Memberships(NamedTuple):
+    """Rows sorted by cluster under one or more labellings, in NumPy arrays."""
+
+    order: Array
+    """(n,) indices into the block. The other arrays follow this order."""
+    clusters: Array
+    """(n, labellings) int32. The clusters of all labellings are numbered in one sequence."""
+    weights: Array
+    """(n,) float64"""
+    n_clusters: int
+
+
 class BlockState(Protocol):
     """The labels of a block through a batch of Lloyd runs, and private state to update them."""
 
@@ -155,6 +167,16 @@ class Block(Protocol):
         that rows do not swap for ever, a move to a centre that is no nearer goes up in index on odd
         steps and down on even ones. `array_api/shortlists.py` has the margins and ties.
         """
+
+    def cluster_moments(self, labels: Array, anchors: Array, shifts: Array) -> Array:
+        """(k, d + 2): each cluster's weighted sums of u = row - anchor - shift, |u| and |u|^2.
+
+        All arrays are NumPy's: (n,) int32 labels, and (k, d) anchors and shifts.
+        """
+
+    def distance_sums(self, members: Memberships, rows: slice) -> Array:
+        """(n_clusters, rows): from each of those sorted rows, the weighted sum of the distances,
+        not squared, to each cluster's rows. No distance loses more than 18 bits to cancelling."""
 
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         """The state for runs that start from (runs, k, d) centres."""

@@ -1,83 +1,85 @@
-"""Tiles of float64 distances between rows, for the metrics that must visit every pair."""
+"""The quickest way to each metric's sums of distances from rows to clusters."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.array_api.cluster_sums import distance_sums
+from gpukmeans.backends.protocol import Memberships
+from gpukmeans.backends.tasks import for_each
+from gpukmeans.metrics.inputs import EncodedLabels
+from gpukmeans.metrics.squares import cosine_sums, square_sums
 from gpukmeans.sources.memory import MemorySource
-
-Tile: TypeAlias = Callable[[Array, np.ndarray], Array]
-"""The distances from some float64 rows to those at other indices: (len(others), len(some))."""
-
-CANCELLED = 2.0**-18
-"""|a|^2 + |b|^2 - 2ab has lost too many digits when it is below this share of |a|^2 + |b|^2."""
-TILE_CELLS = 1 << 20
 
 _ALIASES = {"l2": "euclidean", "l1": "cityblock", "manhattan": "cityblock"}
 _NEEDS_ALL_ROWS = {"seuclidean": "V", "mahalanobis": "VI"}
 _OF_BOOLEANS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 """SciPy gives some of these another meaning for numbers."""
+_SLAB_CELLS = 1 << 17
 
 
 def usual_name(metric: Any) -> Any:
     return _ALIASES.get(metric, metric)
 
 
-def tile_for(source: MemorySource, metric: Any, options: dict[str, Any]) -> Tile:
+def sums_in_metric(
+    source: MemorySource, encoded: EncodedLabels, metric: Any, options: dict[str, Any]
+) -> Callable[[Memberships, slice], Array]:
+    """`Block.distance_sums` in this metric, for unweighted rows."""
     backend = source.backend
+    match None if options else metric:
+        case "euclidean":
+            return source.block.distance_sums
+        case "cityblock":
+            return backend.open_manhattan(source.X, None).distance_sums
+        case "sqeuclidean" | "cosine":
+            sums = (cosine_sums if metric == "cosine" else square_sums)(source, encoded)
+            return lambda members, rows: sums(members.order[rows])
     if metric == "precomputed":
-        return lambda some, others: backend.xp.take(some, backend.asarray(others), axis=1).T
-    between: Callable[[Backend, Array, Array], Array]
-    if options or metric not in _ON_DEVICE:
-        if metric in _NEEDS_ALL_ROWS and _NEEDS_ALL_ROWS[metric] not in options:
-            raise ValueError(f"metric={metric!r} needs its {_NEEDS_ALL_ROWS[metric]} parameter.")
-        between = partial(_through_scipy, metric, options)
-    else:
-        between = _ON_DEVICE[metric]
-    return lambda some, others: between(backend, some, source.take(others))
+        _check_precomputed(source)
+    elif metric in _NEEDS_ALL_ROWS and _NEEDS_ALL_ROWS[metric] not in options:
+        raise ValueError(f"metric={metric!r} needs its {_NEEDS_ALL_ROWS[metric]} parameter.")
+
+    def between(some: Array, others: np.ndarray) -> Array:
+        if metric == "precomputed":
+            return backend.xp.take(some, backend.asarray(others), axis=1).T
+        pair = map(backend.to_host, (some, source.take(others)))
+        return backend.asarray(_through_scipy(*pair, metric=metric, options=options).T)
+
+    tiles = source.n_features, source.take, between
+    # A caller's function may not be safe in threads.
+    return lambda members, rows: distance_sums(backend, members, rows, *tiles, not callable(metric))
 
 
-def _euclidean(backend: Backend, some: Array, others: Array) -> Array:
-    """A matrix product about the mean of `some`; pairs that it cancels are done directly."""
-    xp = backend.xp
-    origin = xp.mean(some, axis=0)
-    a, b = some - origin, others - origin
-    norms = xp.sum(b**2, axis=1, keepdims=True) + xp.sum(a**2, axis=1)
-    squares = b @ (-2 * a).T
-    squares += norms
-    unsure = squares < CANCELLED * norms
-    other, one = xp.nonzero(unsure)
-    again = [
-        xp.sum(
-            (xp.take(others, other[part], axis=0) - xp.take(some, one[part], axis=0)) ** 2, axis=1
-        )
-        for part in slabs(one.shape[0], TILE_CELLS // some.shape[1])
-    ]
-    if again:
-        squares[unsure] = xp.concat(again)
-    return xp.sqrt(squares)
-
-
-def _cityblock(backend: Backend, some: Array, others: Array) -> Array:
-    return backend.open_manhattan(others, None).pairwise(some, backend.xp.float64)
-
-
-def _through_scipy(
-    metric: Any, options: dict[str, Any], backend: Backend, some: Array, others: Array
-) -> Array:
+def _through_scipy(*pair: np.ndarray, metric: Any, options: dict[str, Any]) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
-    pair = [
-        backend.to_host(rows != 0 if metric in _OF_BOOLEANS else rows) for rows in (some, others)
-    ]
-    distances = cdist(*pair, metric, **options)
+    distances = cdist(*(x != 0 if metric in _OF_BOOLEANS else x for x in pair), metric, **options)
     if not np.isfinite(distances).all():
         raise ValueError(f"metric={metric!r} is not a finite number for some pair of rows.")
-    return backend.asarray(distances.T)
+    return distances
 
 
-_ON_DEVICE = {"euclidean": _euclidean, "cityblock": _cityblock}
+def check_square(shape: tuple[int, ...]) -> None:
+    if shape[0] != shape[1]:
+        raise ValueError(f"A precomputed distance matrix must be square, not {tuple(shape)}.")
+
+
+def _check_precomputed(source: MemorySource) -> None:
+    xp, n = source.backend.xp, source.n_rows
+    check_square((n, source.n_features))
+    noise = 100 * float(np.finfo(np.float32 if source.is_float32 else np.float64).eps)
+
+    def check(rows: slice) -> None:
+        distances = source.take(np.arange(rows.start, rows.stop))
+        if xp.min(distances) < 0:
+            raise ValueError("The precomputed distance matrix contains negative values.")
+        if xp.any(xp.reshape(distances, (-1,))[rows.start :: n + 1] > noise):
+            raise ValueError(
+                "The precomputed distance matrix contains non-zero elements on the diagonal. "
+                "Use np.fill_diagonal(X, 0)."
+            )
+
+    for_each(source.backend, check, slabs(n, _SLAB_CELLS // n), n * n)

@@ -16,7 +16,7 @@ from gpukmeans.sources.checks import check_shape, check_unmasked
 from gpukmeans.sources.memory import MemorySource
 
 
-class Partition(NamedTuple):
+class EncodedLabels(NamedTuple):
     """Labels renumbered from 0 without gaps, on the host."""
 
     codes: np.ndarray
@@ -27,7 +27,7 @@ class Partition(NamedTuple):
     """(k,) the labels that the codes stand for, sorted"""
 
     @classmethod
-    def of(cls, labels: Any, n_rows: int) -> "Partition":
+    def of(cls, labels: Any, n_rows: int) -> "EncodedLabels":
         labels = to_host(labels)
         if labels.shape == (n_rows, 1):
             labels = labels[:, 0]
@@ -46,7 +46,7 @@ class Partition(NamedTuple):
         return cls(codes.astype(np.int32), sizes, names)
 
     @classmethod
-    def _counted(cls, labels: np.ndarray, lowest: int) -> "Partition":
+    def _counted(cls, labels: np.ndarray, lowest: int) -> "EncodedLabels":
         """Small integers need no sort."""
         codes = labels - np.int32(lowest) if lowest else labels
         sizes = np.bincount(codes)
@@ -55,7 +55,7 @@ class Partition(NamedTuple):
             codes = (np.cumsum(sizes > 0, dtype=np.int32) - 1)[codes]
         return cls(codes, sizes[used], used + lowest)
 
-    def scorable(self) -> "Partition":
+    def scorable(self) -> "EncodedLabels":
         """Itself, if it has the clusters that a score needs."""
         if not 1 < len(self.sizes) < len(self.codes):
             raise ValueError(
@@ -96,7 +96,9 @@ def take_rows(X: Any, indices: np.ndarray) -> Any:
 
 
 @contextmanager
-def opened(X: Array, backend_name: str, work: float, weights: Any = None) -> Iterator[MemorySource]:
+def opened(
+    X: Array, backend_name: str | Backend, work: float, weights: Any = None
+) -> Iterator[MemorySource]:
     """Checked rows on an active backend, for a job of about `work` multiply-adds."""
     backend = select_backend(backend_name, X, work)
     with backend.activate():
@@ -107,11 +109,3 @@ def checked(backend: Backend, X: Array, weights: Any = None) -> MemorySource:
     source = MemorySource(backend, X, weights)
     check_fits(source, 1)
     return source
-
-
-def indicators(backend: Backend, codes: Array, first: int, stop: int) -> Array:
-    """(stop - first, rows): 1 where a row is in that cluster. Multiplying by it sums by cluster,
-    and unlike differences of a running sum, lets no far row spoil another cluster's total."""
-    xp = backend.xp
-    numbers = xp.arange(first, stop, dtype=codes.dtype, device=backend.device)
-    return xp.astype(numbers[:, None] == codes, xp.float64)

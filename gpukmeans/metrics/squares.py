@@ -12,8 +12,8 @@ import numpy as np
 
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.tasks import for_each
-from gpukmeans.metrics.dispersion import moments, one_row_each
-from gpukmeans.metrics.inputs import Partition
+from gpukmeans.metrics.dispersion import one_row_each
+from gpukmeans.metrics.inputs import EncodedLabels
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.scaling import inverse_lengths, scaled_slabs
 
@@ -25,9 +25,9 @@ _NOISE = 1e-14
 """A mean of 1 - cosine that is smaller than this is rounding."""
 
 
-def square_sums(source: MemorySource, partition: Partition, factors: Array | None = None) -> Sums:
+def square_sums(source: MemorySource, encoded: EncodedLabels, factors: Array | None = None) -> Sums:
     """Of the rows, each times its factor if there are any."""
-    backend, xp, (codes, sizes, _) = source.backend, source.backend.xp, partition
+    backend, xp, (codes, sizes, _) = source.backend, source.backend.xp, encoded
     k, d = len(sizes), source.n_features
 
     def read(indices: np.ndarray) -> Array:
@@ -40,10 +40,10 @@ def square_sums(source: MemorySource, partition: Partition, factors: Array | Non
         total, no_shifts = np.zeros((k, d + 2)), np.zeros((k, d))
         for rows in slabs(source.n_rows, max(_SLAB_CELLS // d, k)):
             block = backend.open(read(np.arange(rows.start, rows.stop)), None)
-            total += moments(backend, block, codes[rows], points, no_shifts)
+            total += block.cluster_moments(codes[rows], points, no_shifts)
         return total
 
-    anchors = backend.to_host(read(one_row_each(partition)))
+    anchors = backend.to_host(read(one_row_each(encoded)))
     found = about(middles := anchors + about(anchors)[:, :d] / sizes[:, None])
     constants = found[:, -1] + 2 * np.einsum("kd,kd->k", middles, found[:, :d])
     parts = middles, -2 * found[:, :d], sizes.astype(float), constants
@@ -64,14 +64,14 @@ def square_sums(source: MemorySource, partition: Partition, factors: Array | Non
     return sums
 
 
-def cosine_sums(source: MemorySource, partition: Partition) -> Sums:
+def cosine_sums(source: MemorySource, encoded: EncodedLabels) -> Sums:
     """A row of zeros is at distance 1 from every other."""
     backend, factors = source.backend, inverse_lengths(source)
-    is_zero, (codes, sizes, _) = backend.to_host(factors) == 0, partition
+    is_zero, (codes, sizes, _) = backend.to_host(factors) == 0, encoded
     if source.sparse is not None:
-        return _sparse_cosine_sums(source, partition, factors)
+        return _sparse_cosine_sums(source, encoded, factors)
     squares, zeros = (
-        square_sums(source, partition, factors),
+        square_sums(source, encoded, factors),
         np.bincount(codes, is_zero, len(sizes)),
     )
 
@@ -86,11 +86,11 @@ def cosine_sums(source: MemorySource, partition: Partition) -> Sums:
     return sums
 
 
-def _sparse_cosine_sums(source: MemorySource, partition: Partition, factors: np.ndarray) -> Sums:
+def _sparse_cosine_sums(source: MemorySource, encoded: EncodedLabels, factors: np.ndarray) -> Sums:
     """count - x . sum y, since the means would be dense."""
     from scipy.sparse import csr_array
 
-    n, (codes, sizes, _) = source.n_rows, partition
+    n, (codes, sizes, _) = source.n_rows, encoded
     units = next(scaled_slabs(source, factors, 0))[1]
     totals = (units.T @ csr_array((np.ones(n), codes, np.arange(n + 1)))).tocsr()
 

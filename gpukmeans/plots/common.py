@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from gpukmeans.metrics.inputs import Partition
+from gpukmeans.metrics.inputs import EncodedLabels
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text options under which a user's `$` or `_` stays what it is."""
@@ -49,8 +49,8 @@ def column_names(X: Any, given: Sequence[object] | None, count: int) -> list[str
     return [str(name) for name in names]
 
 
-def partition_of(X: Any, clustering: Any, n_rows: int) -> Partition:
+def labels_of(X: Any, clustering: Any, n_rows: int) -> EncodedLabels:
     """The clusters that a fitted model gives X, or that plain labels name."""
     if hasattr(clustering, "predict"):
         clustering = clustering.predict(X)
-    return Partition.of(getattr(clustering, "labels_", clustering), n_rows)
+    return EncodedLabels.of(getattr(clustering, "labels_", clustering), n_rows)

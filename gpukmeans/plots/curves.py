@@ -12,7 +12,24 @@ from gpukmeans.selection.choice import Choice
 
 
 def inertia_curve(history: Any, *, ax: Axes | None = None) -> Axes:
-    """The inertia after each iteration, from a fitted model or an array of the values."""
+    """The inertia after each iteration.
+
+    Parameters
+    ----------
+    history : fitted model, or array of inertias
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import plots
+    >>> plots.inertia_curve([9.0, 5.0, 4.5]).get_title()
+    'Inertia 4.5 after iteration 3'
+    """
     if hasattr(history, "fit"):
         if not hasattr(history, "inertia_history_"):
             raise ValueError(
@@ -28,7 +45,25 @@ def inertia_curve(history: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def elbow(choice: Choice, *, ax: Axes | None = None) -> Axes:
-    """The inertia against k, from `choose_k`, with the knee marked."""
+    """The inertia against k, with the knee marked.
+
+    Parameters
+    ----------
+    choice : Choice
+        From `choose_k`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import choose_k, plots
+    >>> plots.elbow(choose_k([[0], [1], [5], [7]])).get_ylabel()
+    'inertia'
+    """
     inertias = choice.column("inertia")
     ax = _against_k(ax, choice, "inertia", "inertia")
     # A linear axis would flatten everything after the first few k.
@@ -38,7 +73,25 @@ def elbow(choice: Choice, *, ax: Axes | None = None) -> Axes:
 
 
 def gap(choice: Choice, *, ax: Axes | None = None) -> Axes:
-    """The gap statistic against k, from `choose_k`, with its standard error."""
+    """The gap statistic against k, with its standard error.
+
+    Parameters
+    ----------
+    choice : Choice
+        From `choose_k`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import choose_k, plots
+    >>> plots.gap(choose_k([[0], [1], [5], [7]])).get_ylabel()
+    'gap'
+    """
     gaps, errors = choice.column("gap"), choice.column("gap_error")
     if np.isnan(gaps).all() and len(gaps) > 1:
         raise ValueError("There is no gap statistic: choose_k ran with n_references=0.")
@@ -49,7 +102,25 @@ def gap(choice: Choice, *, ax: Axes | None = None) -> Axes:
 
 
 def silhouette_by_k(choice: Choice, *, ax: Axes | None = None) -> Axes:
-    """The mean silhouette against k, from `choose_k`, beside that of uniform noise."""
+    """The mean silhouette against k, beside that of uniform noise.
+
+    Parameters
+    ----------
+    choice : Choice
+        From `choose_k`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import choose_k, plots
+    >>> plots.silhouette_by_k(choose_k([[0], [1], [5], [7]])).get_ylabel()
+    'mean silhouette'
+    """
     ax = _against_k(ax, choice, "silhouette", "mean silhouette")
     noise = choice.column("noise_silhouette")
     if not np.isnan(noise).all():

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from gpukmeans.arrays import to_host
-from gpukmeans.metrics.inputs import Partition, dense_rows, opened
+from gpukmeans.metrics.inputs import EncodedLabels, dense_rows, opened
 from gpukmeans.plots.common import (
     MUTED,
     PLAIN,
     axes,
     colours,
     column_names,
-    partition_of,
+    labels_of,
     shortened,
 )
 from gpukmeans.plots.plane import Plane, view
@@ -37,21 +37,40 @@ def clusters(
 ) -> Axes:
     """Every row in its cluster's colour, and each centre marked with its label.
 
-    `clustering` is a fitted model or the rows' labels. `centres` default to the model's, or else
-    to the clusters' means. With more than two columns the plot shows the first two principal
-    components, unless `features` names two columns.
+    Parameters
+    ----------
+    X : array or DataFrame of shape (n_samples, n_features)
+    clustering : fitted model, or labels of shape (n_samples,)
+    centres : array of shape (n_clusters, n_features), optional
+        By default the model's, or else the clusters' means.
+    features : pair of column names or numbers, optional
+        By default, more than two columns are shown by their first two principal components.
+    feature_names : sequence, optional
+        By default, a DataFrame's.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import plots
+    >>> plots.clusters([[0, 0], [0, 1], [5, 5], [5, 6]], [0, 0, 1, 1]).get_title()
+    '2 clusters, 4 rows'
     """
     places, plane = _look_at(X, features, feature_names)
-    partition = partition_of(X, clustering, len(places))
+    encoded = labels_of(X, clustering, len(places))
     centres = getattr(clustering, "cluster_centers_", None) if centres is None else centres
     if centres is None:
-        sums = np.stack([np.bincount(partition.codes, column) for column in places.T], axis=1)
-        marks = sums / partition.sizes[:, None]
+        sums = np.stack([np.bincount(encoded.codes, column) for column in places.T], axis=1)
+        marks = sums / encoded.sizes[:, None]
     else:
-        marks = plane.place(_of_each_cluster(_as_centres(centres, plane), partition))
+        marks = plane.place(_of_each_cluster(_as_centres(centres, plane), encoded))
     ax, palette = axes(ax, 7.2, 5.6), colours(len(marks))
-    _draw_rows(ax, places, plane, partition.codes, palette)
-    _draw_centres(ax, marks, partition.names, palette)
+    _draw_rows(ax, places, plane, encoded.codes, palette)
+    _draw_centres(ax, marks, encoded.names, palette)
     ax.set_title(f"{len(marks):,} cluster{'s' * (len(marks) > 1)}, {len(places):,} rows")
     return ax
 
@@ -66,8 +85,27 @@ def centre_paths(
 ) -> Axes:
     """Each centre's way from its first position, a ring, to its last, over the rows in grey.
 
-    `steps` is an (iterations, k, d) array, or the records that a fit gave its `callback`. Of
-    several restarts among them, the first is drawn.
+    Parameters
+    ----------
+    X : array or DataFrame of shape (n_samples, n_features)
+    steps : array of shape (n_iterations, n_clusters, n_features), or list
+        The records that a fit gave its `callback`. Of several restarts, the first is drawn.
+    features : pair of column names or numbers, optional
+        By default, more than two columns are shown by their first two principal components.
+    feature_names : sequence, optional
+        By default, a DataFrame's.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import plots
+    >>> plots.centre_paths([[0, 0], [2, 2]], [[[0, 0]], [[1, 1]]]).get_title()
+    'Paths of the centres over 2 iterations'
     """
     places, plane = _look_at(X, features, feature_names)
     if isinstance(steps, Sequence):
@@ -104,9 +142,9 @@ def _as_centres(centres: Any, plane: Plane) -> np.ndarray:
     return centres
 
 
-def _of_each_cluster(centres: np.ndarray, partition: Partition) -> np.ndarray:
+def _of_each_cluster(centres: np.ndarray, encoded: EncodedLabels) -> np.ndarray:
     """The centres that have rows. Labels that are not their positions match them in order."""
-    names = partition.names
+    names = encoded.names
     if names.dtype.kind in "iu" and names[0] >= 0 and names[-1] < len(centres):
         return centres[names]
     if len(centres) != len(names):

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from gpukmeans.arrays import to_host
 from gpukmeans.metrics.dispersion import Dispersion
-from gpukmeans.metrics.inputs import Partition, dense_rows, opened
+from gpukmeans.metrics.inputs import EncodedLabels, dense_rows, opened
 from gpukmeans.metrics.silhouette import silhouettes
 from gpukmeans.plots.common import (
     ACCENT,
@@ -16,7 +16,7 @@ from gpukmeans.plots.common import (
     axes,
     colours,
     column_names,
-    partition_of,
+    labels_of,
     shortened,
 )
 from gpukmeans.sources.groups import members
@@ -33,14 +33,30 @@ def silhouette(
 ) -> Axes:
     """Each cluster's silhouettes, best at the top, in a band of its own. The line is their mean.
 
-    `clustering` is a fitted model or the rows' labels. Larger input is represented by about
-    `sample_size` rows, drawn from every cluster and weighted by its size.
+    Parameters
+    ----------
+    X : array or DataFrame of shape (n_samples, n_features)
+    clustering : fitted model, or labels of shape (n_samples,)
+    sample_size : int, default=10_000
+        Larger input is represented by about this many rows, drawn from every cluster.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import plots
+    >>> plots.silhouette([[0], [1], [5]], [0, 0, 1]).get_title()
+    'Mean silhouette 0.52'
     """
     rows = dense_rows(X)
     with opened(rows, "auto", min(rows.shape[0], sample_size) ** 2 * rows.shape[1]) as source:
-        whole = partition_of(X, clustering, source.n_rows).scorable()
+        whole = labels_of(X, clustering, source.n_rows).scorable()
         chosen = _from_each_cluster(whole, sample_size)
-        drawn = Partition.of(whole.codes[chosen], len(chosen))
+        drawn = EncodedLabels.of(whole.codes[chosen], len(chosen))
         weights = (whole.sizes / drawn.sizes)[drawn.codes]
         values = to_host(silhouettes(source.subset(chosen, weights), [drawn]))[0]
     k, mean = len(whole.sizes), np.average(values, weights=weights)
@@ -68,17 +84,36 @@ def profiles(
 ) -> Axes:
     """A table of each cluster's mean of each feature, coloured by how unusual that mean is.
 
-    `clustering` is a fitted model or the rows' labels. Of more than `max_features` features, it
-    shows those on which the clusters differ most.
+    Parameters
+    ----------
+    X : array or DataFrame of shape (n_samples, n_features)
+    clustering : fitted model, or labels of shape (n_samples,)
+    feature_names : sequence, optional
+        By default, a DataFrame's.
+    max_features : int, default=16
+        Of more features, it shows those on which the clusters differ most.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from gpukmeans import plots
+    >>> ax = plots.profiles([[1], [3], [8]], [0, 0, 1], feature_names=["age"])
+    >>> [cell.get_text() for cell in ax.texts]
+    ['2', '8']
     """
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, not {max_features}.")
     rows = dense_rows(X)
     with opened(rows, "auto", 0) as source:
         names = column_names(X, feature_names, source.n_features)
-        partition = partition_of(X, clustering, source.n_rows)
-        means, scores = _standard_scores(source, partition)
-    shown = np.sort(np.argsort(-(partition.sizes @ scores**2), kind="stable")[:max_features])
+        encoded = labels_of(X, clustering, source.n_rows)
+        means, scores = _standard_scores(source, encoded)
+    shown = np.sort(np.argsort(-(encoded.sizes @ scores**2), kind="stable")[:max_features])
     means, scores = means[:, shown], scores[:, shown]
     ax = axes(ax, max(6.4, 3.2 + 0.55 * len(shown)), _height(len(means)) + 0.8)
     image = ax.imshow(scores, "RdBu_r", vmin=-_COLOUR_REACH, vmax=_COLOUR_REACH, aspect="auto")
@@ -89,18 +124,18 @@ def profiles(
             ax.text(column, row, _number(mean), ha="center", va="center", size=8, color=ink)
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(shown)), [shortened(names[at]) for at in shown], **slant, **PLAIN)
-    _name_clusters(ax, partition)
+    _name_clusters(ax, encoded)
     ax.spines[:].set_visible(False)
     some = f": the {len(shown)} most telling of {len(names):,} features"
     ax.set_title("Cluster means" + some * (len(shown) < len(names)))
     return ax
 
 
-def _from_each_cluster(partition: Partition, size: int) -> np.ndarray:
+def _from_each_cluster(encoded: EncodedLabels, size: int) -> np.ndarray:
     """Rows in cluster order: a share of `size` by the cluster's size, but enough to draw it."""
-    rng, k = np.random.default_rng(0), len(partition.sizes)
-    groups = members(partition.codes, k)
-    counts = np.maximum(partition.sizes * size // len(partition.codes), max(size // (4 * k), 2))
+    rng, k = np.random.default_rng(0), len(encoded.sizes)
+    groups = members(encoded.codes, k)
+    counts = np.maximum(encoded.sizes * size // len(encoded.codes), max(size // (4 * k), 2))
     return np.concatenate(
         [
             rng.choice(group, min(count, len(group)), replace=False)
@@ -109,16 +144,16 @@ def _from_each_cluster(partition: Partition, size: int) -> np.ndarray:
     )
 
 
-def _standard_scores(source: MemorySource, partition: Partition) -> tuple[np.ndarray, np.ndarray]:
+def _standard_scores(source: MemorySource, encoded: EncodedLabels) -> tuple[np.ndarray, np.ndarray]:
     """The clusters' means, and their distance from the overall mean in standard deviations."""
-    spread = Dispersion.of(source.backend, source.block, partition, with_radii=False)
+    spread = Dispersion.of(source.backend, source.block, encoded, with_radii=False)
     shares = spread.masses / spread.masses.sum()
     offsets = spread.means - shares @ spread.means
     # The variance between clusters is exact; a sample gives that within them.
     size = max((1 << 21) // source.n_features, 256)
     chosen, weights = source.draw(size, np.random.default_rng(0))
     rows = source.backend.to_host(source.take(chosen)) - spread.origin
-    within = np.average((rows - spread.means[partition.codes[chosen]]) ** 2, 0, weights)
+    within = np.average((rows - spread.means[encoded.codes[chosen]]) ** 2, 0, weights)
     deviations = np.sqrt(shares @ offsets**2 + within)
     return spread.origin + spread.means, offsets / np.where(deviations > 0, deviations, 1)
 
@@ -127,9 +162,9 @@ def _height(k: int) -> float:
     return max(3.6, 1.2 + 0.23 * min(k, _MOST_NAMED))
 
 
-def _name_clusters(ax: Axes, partition: Partition) -> None:
-    named = range(0, len(partition.sizes), -(-len(partition.sizes) // _MOST_NAMED))
-    texts = [f"{shortened(partition.names[at])}  ({partition.sizes[at]:,})" for at in named]
+def _name_clusters(ax: Axes, encoded: EncodedLabels) -> None:
+    named = range(0, len(encoded.sizes), -(-len(encoded.sizes) // _MOST_NAMED))
+    texts = [f"{shortened(encoded.names[at])}  ({encoded.sizes[at]:,})" for at in named]
     ax.set_yticks(named, texts, **PLAIN)
     ax.tick_params(axis="y", length=0)
     ax.set_ylabel("cluster (rows)")

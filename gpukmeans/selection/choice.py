@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Scores(NamedTuple):
-    """One row of the table. A score that does not apply, or was not asked for, is NaN."""
+    """One row of `Choice.table`. A score that does not apply, or was not asked for, is NaN."""
 
     k: int
     inertia: float
@@ -48,25 +48,45 @@ _FORMATS = {
 
 @dataclass(frozen=True, repr=False)
 class Choice:
-    """A recommended number of clusters, its reason and the evidence. Print it to see them all."""
+    """A recommended number of clusters, its reason and the evidence. Print it to see them all.
+
+    Attributes
+    ----------
+    k : int
+        The recommendation: 1 if there are no clear clusters.
+    reason : str
+    best_split : int
+        `k` if there are clear clusters; otherwise the k to take if the rows must be split anyway.
+    picks : dict
+        The k that each criterion favours, by the name of its column; "inertia" gives the elbow.
+    table : list of Scores
+        A row for k=1 and for each k tried. `pandas.DataFrame(choice.table)` works.
+    n_rows, n_sampled : int
+        The rows of X, and those that the table was measured on.
+
+    Examples
+    --------
+    >>> from gpukmeans import choose_k
+    >>> choice = choose_k([[0], [1], [5], [7]], [2], random_state=0)
+    >>> choice.column("inertia")
+    array([32.75,  2.5 ])
+    """
 
     k: int
-    """The recommendation: 1 if there are no clear clusters."""
     reason: str
     best_split: int
-    """`k` if there are clear clusters; otherwise the k to take if the rows must be split anyway."""
     picks: dict[str, int]
-    """The k that each criterion favours, by the name of its column; "inertia" gives the elbow."""
     table: list[Scores]
-    """A row for k=1 and for each k tried. `pandas.DataFrame(choice.table)` works."""
     n_rows: int
     n_sampled: int
 
     @property
     def has_clusters(self) -> bool:
+        """Whether any k beat the noise."""
         return self.k > 1
 
     def column(self, name: str) -> np.ndarray:
+        """A field of `Scores`, for each k."""
         return np.array([getattr(row, name) for row in self.table])
 
     def cells(self) -> list[list[str]]:

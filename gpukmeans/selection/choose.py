@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.algorithms.seeding import draw_seed
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.metrics.inputs import dense_rows, opened
 from gpukmeans.selection.choice import Choice
 from gpukmeans.selection.sweep import measure
@@ -22,7 +23,7 @@ def choose_k(
     n_references: int = 5,
     n_seeds: int = 4,
     random_state: Any = None,
-    backend: str = "auto",
+    backend: str | Backend = "auto",
 ) -> Choice:
     """Try each number of clusters in `ks`, and recommend one or say that none is clear.
 

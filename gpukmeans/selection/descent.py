@@ -16,7 +16,7 @@ from gpukmeans.algorithms.seeding import draw_seed
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
 from gpukmeans.lazy import cached_property
-from gpukmeans.metrics.inputs import Partition
+from gpukmeans.metrics.inputs import EncodedLabels
 from gpukmeans.sources.memory import MemorySource
 
 _WARD_WORK = 8e6
@@ -28,7 +28,7 @@ _HARTIGAN_TOL = 2e-4
 
 class Fit(NamedTuple):
     k: int
-    partition: Partition
+    encoded: EncodedLabels
     variance: float
     """The inertia for a unit of weight."""
 
@@ -55,7 +55,9 @@ def fit_each(rows: MemorySource, ks: list[int], rng: np.random.Generator) -> lis
                 count - (2 * k if count > 3 * k else k), most_candidates(rows.n_features) // 2
             )
             found = fitter.settle(merge_cheapest(found.centres[kept], found.weights[kept], fewer))
-        fits.append(Fit(k, Partition.of(found.labels, rows.n_rows), float(found.inertia / mass)))
+        fits.append(
+            Fit(k, EncodedLabels.of(found.labels, rows.n_rows), float(found.inertia / mass))
+        )
     return fits[::-1]
 
 

@@ -1,21 +1,20 @@
 """Measuring each k: fits of the rows, of noise shaped like them, and of reweighted rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.metrics.dispersion import Dispersion
-from gpukmeans.metrics.inputs import Partition
-from gpukmeans.metrics.silhouette import silhouettes
+from gpukmeans.metrics.inputs import EncodedLabels
 from gpukmeans.selection.choice import Scores
 from gpukmeans.selection.descent import Fit, fit_each
+from gpukmeans.selection.reference import against_noise, mean_silhouettes
 from gpukmeans.sources.memory import MemorySource
 
 _PROBE_ROWS = 1500
 """The gap and the stability take many fits, so they are measured on about this many rows."""
-_LEAST_SHARE = 1e-30
-"""Of the total variance: it keeps the logarithm of a perfect fit finite."""
 _LEAST_WEIGHT = 1e-30
 """Of the largest. A lighter row would be weightless in a subset, whose weights are float32."""
 
@@ -36,7 +35,7 @@ def measure(
     fits = _until_exact(fit_each(sample, [k for k in ks if k < sample.n_rows], for_sample))
     ks = [found.k for found in fits]
     mass = source.n_rows if source.weights is None else source.host_weights().sum()
-    columns = {"inertia": [float(mass * found.variance) for found in fits]}
+    columns: dict[str, Any] = {"inertia": [float(mass * found.variance) for found in fits]}
     if len(ks) > 1:
         columns |= _indices(
             sample, fits, source.n_rows if source.weights is None else sample.n_rows
@@ -45,7 +44,7 @@ def measure(
         probe = _draw(sample, max(_PROBE_ROWS, 50 * ks[-1]), ks[-1], for_probe)
         fits = fits if probe is sample else fit_each(probe, ks, for_probe)
         if n_references:
-            columns |= _against_noise(probe, fits, for_noise.spawn(n_references))
+            columns |= against_noise(probe, fits, n_references, for_noise)
         if n_seeds:
             columns["stability"] = _stability(probe, fits, for_seeds.spawn(n_seeds))
     table = [
@@ -67,75 +66,21 @@ def _until_exact(fits: list[Fit]) -> list[Fit]:
     """Once every distinct row has a centre, a larger k means nothing."""
     for at, found in enumerate(fits):
         if found.variance == 0:
-            return [*fits[:at], found._replace(k=len(found.partition.sizes))]
+            return [*fits[:at], found._replace(k=len(found.encoded.sizes))]
     return fits
 
 
-def _mean_silhouettes(rows: MemorySource, fits: list[Fit]) -> list[float]:
-    values = rows.backend.to_host(silhouettes(rows, [found.partition for found in fits[1:]]))
-    return [math.nan, *np.average(values, axis=1, weights=rows.host_weights())]
-
-
-def _indices(sample: MemorySource, fits: list[Fit], n_rows: int) -> dict[str, list[float]]:
-    spreads = [Dispersion.of(sample.backend, sample.block, found.partition) for found in fits[1:]]
+def _indices(sample: MemorySource, fits: list[Fit], n_rows: int) -> dict[str, Any]:
+    spreads = [Dispersion.of(sample.backend, sample.block, found.encoded) for found in fits[1:]]
     ratios = [
         spread.calinski_harabasz(n_rows) if spread.inertia else math.inf for spread in spreads
     ]
     return {
-        "silhouette": _mean_silhouettes(sample, fits),
+        "silhouette": mean_silhouettes(sample, fits),
         "davies_bouldin": [math.nan, *(each.davies_bouldin(sample.backend) for each in spreads)],
         "calinski_harabasz": [math.nan, *ratios],
         "smallest": [1.0, *(each.masses.min() / each.masses.sum() for each in spreads)],
     }
-
-
-def _against_noise(
-    probe: MemorySource, fits: list[Fit], rngs: list[np.random.Generator]
-) -> dict[str, list[float]]:
-    """The gap statistic, against a uniform box with the rows' variance along each principal axis.
-
-    The usual box spans the rows' range instead, which one outlier decides.
-    """
-    from gpukmeans.selection.borders import border_density  # imports Numba
-
-    weights = probe.host_weights()
-    X = probe.backend.to_host(probe.take(np.arange(probe.n_rows)))
-    X = X - np.average(X, axis=0, weights=weights)
-    sides = np.sqrt(12 * _principal_shares(X, weights))
-    shares = np.array([found.variance / fits[0].variance for found in fits])
-    logs, widths, borders = [], [], []
-    for rng in rngs:
-        box = (rng.random((probe.n_rows, len(sides))) * sides).astype(np.float32)
-        noise = MemorySource(probe.backend, box, probe.weights)
-        noise_fits = fit_each(noise, [found.k for found in fits], rng)
-        logs.append(np.log([found.variance / noise_fits[0].variance for found in noise_fits]))
-        box = box.astype(np.float64)
-        borders.append([border_density(box, weights, found.partition) for found in noise_fits])
-        widths.append(_mean_silhouettes(noise, noise_fits))
-    return {
-        "gap": np.mean(logs, axis=0) - np.log(np.maximum(shares, _LEAST_SHARE)),
-        "gap_error": _standard_errors(np.array(logs)),
-        "noise_silhouette": np.mean(widths, axis=0),
-        "silhouette_error": _standard_errors(np.array(widths)),
-        "border": [border_density(X, weights, found.partition) for found in fits],
-        "noise_border": np.mean(borders, axis=0),
-    }
-
-
-def _standard_errors(scores: np.ndarray) -> np.ndarray:
-    """For (references, ks). A few can agree by luck, so no k gets less than the average."""
-    variances = scores.var(axis=0, ddof=1) * (1 + 1 / len(scores))
-    variances[1:] = np.maximum(variances[1:], variances[1:].mean())
-    return np.sqrt(variances)
-
-
-def _principal_shares(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The share of the centred rows' variance along each principal axis that has any."""
-    X = X * np.sqrt(weights)[:, None]
-    variances = np.linalg.eigvalsh(X.T @ X if X.shape[1] <= len(X) else X @ X.T)[::-1]
-    # Rounded, because the last bits depend on LAPACK's threads.
-    shares = np.round(variances / variances.sum(), 9)
-    return shares[shares > 0]
 
 
 def _stability(
@@ -147,11 +92,11 @@ def _stability(
         shaken = weights * rng.standard_exponential(probe.n_rows)
         again = fit_each(probe.subset(np.arange(probe.n_rows), shaken), ks, rng)
         pairs = zip(fits[1:], again, strict=True)
-        kept.append([_overlap(old.partition, new.partition, weights) for old, new in pairs])
+        kept.append([_overlap(old.encoded, new.encoded, weights) for old, new in pairs])
     return [math.nan, *np.mean(kept, axis=0)]
 
 
-def _overlap(old: Partition, new: Partition, weights: np.ndarray) -> float:
+def _overlap(old: EncodedLabels, new: EncodedLabels, weights: np.ndarray) -> float:
     """The share of weight that stays with most of its cluster, in the worse direction."""
     shape = len(old.sizes), len(new.sizes)
     cells = np.ravel_multi_index((old.codes, new.codes), shape)

@@ -27,7 +27,9 @@ def test_the_table_holds_the_true_scores(backend, shortcuts, monkeypatch):
     for limit in () if shortcuts else ("_WARD_WORK", "_HOST_WORK"):
         monkeypatch.setattr(f"gpukmeans.selection.descent.{limit}", 0)
     X, labels = planted(12 * np.eye(3), 40)
-    choice = choose_k(backend.asarray(X), [2, 3, 4], n_references=2, n_seeds=1, random_state=0)
+    choice = choose_k(
+        backend.asarray(X), [2, 3, 4], n_references=2, n_seeds=1, random_state=0, backend=backend
+    )
     assert (choice.k, choice.has_clusters, choice.best_split) == (3, True, 3)
     assert choice.column("k").tolist() == [1, 2, 3, 4]
     row = choice.table[2]
@@ -71,6 +73,29 @@ def test_one_cloud_has_no_clusters(kind, d):
     assert (choice.k, choice.has_clusters) == (1, False)
     assert choice.reason.startswith("No clear clusters")
     assert choice.best_split > 1
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "shares"),
+    [
+        (500, 3, [1, 1, 1]),
+        (500, 2, [1, 1, 1]),
+        (300, 3, [1, 1]),
+        (2000, 2, [1, 2, 5, 8, 4]),
+        (400, 1, [1, 3, 4, 2]),
+        (5000, 6, [4, 1]),
+    ],
+)
+def test_independent_ratings_have_no_clusters(n, d, shares):
+    ratings = np.random.default_rng(0).choice(len(shares), (n, d), p=shares / np.sum(shares))
+    for X in ratings + 1, ((ratings - ratings.mean(axis=0)) / ratings.std(axis=0)).astype("f4"):
+        assert choose_k(X, n_seeds=0, random_state=0).k == 1
+
+
+@pytest.mark.parametrize("centres", [[[1.5] * 4, [4.5] * 4], [[1, 1, 5], [5, 1, 1], [1, 5, 1]]])
+def test_groups_among_ratings_are_found(centres):
+    X = planted(centres, 200, 0.6)[0].round().clip(1, 5)
+    assert choose_k(X, random_state=0).k == len(centres)
 
 
 def test_the_gap_and_the_noise_of_a_line_match_theory():

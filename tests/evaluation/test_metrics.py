@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from gpukmeans import metrics
 from gpukmeans.arrays import to_host
-from gpukmeans.metrics.inputs import Partition
+from gpukmeans.metrics.inputs import EncodedLabels
 from gpukmeans.metrics.silhouette import silhouettes
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
@@ -51,12 +51,12 @@ def true_indices(X, labels):
 def test_scores_match_scikit_learn(backend, n, d, k, dtype):
     X, labels = clustered(n, d, k, dtype)
     given = backend.asarray(X), backend.asarray(labels)
-    values = metrics.silhouette_samples(*given)
+    values = metrics.silhouette_samples(*given, backend=backend)
     assert type(values) is type(given[0])
     np.testing.assert_allclose(to_host(values), true_silhouettes(X, labels), atol=1e-12)
     for score in SCORES:
         expected = getattr(theirs, score)(X.astype(np.float64), labels)
-        assert getattr(metrics, score)(*given) == pytest.approx(expected, rel=1e-7)
+        assert getattr(metrics, score)(*given, backend=backend) == pytest.approx(expected, rel=1e-7)
 
 
 def hard_inputs():
@@ -79,26 +79,31 @@ def hard_inputs():
 @pytest.mark.parametrize("name", hard_inputs())
 def test_hard_numbers(backend, name):
     X, labels = hard_inputs()[name]
-    values = to_host(metrics.silhouette_samples(backend.asarray(X), labels))
+    values = to_host(metrics.silhouette_samples(backend.asarray(X), labels, backend=backend))
     np.testing.assert_allclose(values, true_silhouettes(X, labels), atol=1e-10)
-    found = [getattr(metrics, score)(backend.asarray(X), labels) for score in SCORES[1:]]
+    found = [
+        getattr(metrics, score)(backend.asarray(X), labels, backend=backend) for score in SCORES[1:]
+    ]
     np.testing.assert_allclose(found, true_indices(X, labels), rtol=1e-10)
 
 
 def test_slabs_and_tiles_do_not_show(backend, monkeypatch):
     monkeypatch.setattr("gpukmeans.metrics.silhouette._SUM_CELLS", 3 * 512)
-    monkeypatch.setattr("gpukmeans.metrics.silhouette.TILE_CELLS", 300**2)
+    monkeypatch.setattr("gpukmeans.backends.array_api.cluster_sums._TILE_CELLS", 300**2)
     monkeypatch.setattr("gpukmeans.metrics.squares._SLAB_CELLS", 1000)
     monkeypatch.setattr("gpukmeans.metrics.dispersion._SLAB_CELLS", 1000)
+    monkeypatch.setattr(backend, "slab_cells", 1000)
     X, labels = clustered(1301, 2, 3)
-    values = metrics.silhouette_samples(backend.asarray(X), labels)
+    values = metrics.silhouette_samples(backend.asarray(X), labels, backend=backend)
     np.testing.assert_allclose(to_host(values), true_silhouettes(X, labels), atol=1e-12)
     for metric in ("cosine", "manhattan"):
-        found = metrics.silhouette_score(backend.asarray(X), labels, metric=metric)
+        found = metrics.silhouette_score(backend.asarray(X), labels, backend=backend, metric=metric)
         assert found == pytest.approx(theirs.silhouette_score(X, labels, metric=metric), rel=1e-10)
     many = np.arange(1301) % 50
     expected = theirs.davies_bouldin_score(X, many)
-    assert metrics.davies_bouldin_score(backend.asarray(X), many) == pytest.approx(expected)
+    assert metrics.davies_bouldin_score(backend.asarray(X), many, backend=backend) == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize("ks", [(4,), (2, 5, 9)])
@@ -106,7 +111,7 @@ def test_weighted_partitions_in_one_pass(backend, ks):
     X, weights = truth.blobs(600, 3, 5), np.random.default_rng(0).uniform(1, 3, 600)
     labellings = [truth.nearest(X, X[:k]) for k in ks]
     source = MemorySource(backend, X, weights)
-    found = to_host(silhouettes(source, [Partition.of(labels, 600) for labels in labellings]))
+    found = to_host(silhouettes(source, [EncodedLabels.of(labels, 600) for labels in labellings]))
     for values, labels in zip(found, labellings, strict=True):
         is_own = labels[:, None] == np.unique(labels)
         shares = is_own * weights[:, None]
@@ -130,7 +135,9 @@ def test_other_metrics(backend, metric, options):
     X, labels = clustered(40, 3, 3)
     X[7:10] = 0
     X = cdist(X, X) if metric == "precomputed" else X
-    values = metrics.silhouette_samples(backend.asarray(X), labels, metric=metric, **options)
+    values = metrics.silhouette_samples(
+        backend.asarray(X), labels, backend=backend, metric=metric, **options
+    )
     expected = theirs.silhouette_samples(X, labels, metric=metric, **options)
     np.testing.assert_allclose(to_host(values), expected, atol=1e-12)
 
@@ -149,7 +156,7 @@ def test_sums_from_moments_match_sums_over_pairs(backend, name, metric):
     X, labels = hard_inputs()[name]
     rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
     expected = theirs.silhouette_samples(cdist(rows, rows) ** 2, labels, metric="precomputed")
-    values = metrics.silhouette_samples(backend.asarray(X), labels, metric=metric)
+    values = metrics.silhouette_samples(backend.asarray(X), labels, backend=backend, metric=metric)
     # Rounding a unit row moves it by 1e-16, and these are as close as 1e-11.
     np.testing.assert_allclose(
         to_host(values), expected, atol=1e-4 if metric == "cosine" else 1e-10
@@ -162,11 +169,12 @@ def test_sparse_rows_far_from_the_origin():
     np.testing.assert_allclose(values, true_silhouettes(X, labels), atol=1e-10)
 
 
+@pytest.mark.parametrize("name", ["cpu", "array-api"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_sparse_rows(metric):
+def test_sparse_rows(metric, name):
     X, labels = sparse.random_array((200, 60), density=0.05, rng=0), np.arange(200) % 3
     expected = theirs.silhouette_samples(X.toarray(), labels, metric=metric)
-    values = metrics.silhouette_samples(X, labels, metric=metric)
+    values = metrics.silhouette_samples(X, labels, metric=metric, backend=name)
     np.testing.assert_allclose(values, expected, atol=1e-12)
 
 
@@ -175,7 +183,9 @@ def test_a_sample_is_scikit_learns(backend, metric):
     X, labels = clustered(200, 3, 3)
     X = cdist(X, X) if metric == "precomputed" else X
     options = {"sample_size": 50, "random_state": 3, "metric": metric}
-    found = metrics.silhouette_score(backend.asarray(X), backend.asarray(labels), **options)
+    found = metrics.silhouette_score(
+        backend.asarray(X), backend.asarray(labels), backend=backend, **options
+    )
     assert found == pytest.approx(theirs.silhouette_score(X, labels, **options), rel=1e-10)
 
 
@@ -197,7 +207,7 @@ def test_any_container_and_any_labels(score):
 def test_clusters_without_spread(backend, score, X):
     labels = [0, 0, 0, 1, 1, 1]
     expected = {SCORES[0]: float(np.ptp(X) > 0), SCORES[1]: 0.0, SCORES[2]: 1.0}[score]
-    assert getattr(metrics, score)(backend.asarray(X), labels) == expected
+    assert getattr(metrics, score)(backend.asarray(X), labels, backend=backend) == expected
 
 
 def test_threads_do_not_change_a_bit():
@@ -278,3 +288,12 @@ def test_agreement_of_device_labels(backend):
 def test_parallel_rows_in_different_clusters_have_no_cosine_silhouette():
     X = np.random.default_rng(0).uniform(1, 9, (60, 1)) * [1.0, 2.0, 4.0]
     assert not metrics.silhouette_samples(X, np.arange(60) // 2, metric="cosine").any()
+
+
+def test_a_sample_follows_numpys_global_seed():
+    X, labels = clustered(200, 3, 3)
+    found = []
+    for library in metrics, theirs:
+        np.random.seed(4)
+        found.append(library.silhouette_score(X, labels, sample_size=50))
+    assert found[0] == pytest.approx(found[1], rel=1e-10)

@@ -19,6 +19,13 @@ LABELS = np.arange(300) % 3
 
 
 @pytest.fixture
+def backend(backend, monkeypatch):
+    """The plots have no `backend` parameter."""
+    monkeypatch.setattr("gpukmeans.metrics.inputs.select_backend", lambda *_: backend)
+    return backend
+
+
+@pytest.fixture
 def ax():
     figure = Figure(figsize=(3, 3), dpi=40)
     yield figure.add_subplot()

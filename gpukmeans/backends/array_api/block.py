@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.array_api import shortlists
+from gpukmeans.backends.array_api import cluster_sums, shortlists
 from gpukmeans.backends.exact import LimbSplit, ValueRange, folded_sum
-from gpukmeans.backends.protocol import TIE, BlockState, Step
+from gpukmeans.backends.protocol import TIE, BlockState, Memberships, Step
 
 if TYPE_CHECKING:
     from gpukmeans.backends.array_api.backend import ArrayApiBackend
@@ -124,6 +124,24 @@ class ArrayApiBlock:
 
     nearest_centres = shortlists.nearest_centres
     descend = shortlists.descend
+
+    def cluster_moments(self, labels: Array, anchors: Array, shifts: Array) -> Array:
+        return cluster_sums.cluster_moments(self, labels, anchors, shifts)
+
+    def distance_sums(self, members: Memberships, rows: slice) -> Array:
+        def take(indices: np.ndarray) -> Array:
+            return self.backend.asarray(self.take(self.backend.asarray(indices)), self.xp.float64)
+
+        def between(some: Array, others: np.ndarray) -> Array:
+            return self.between(some, take(others))
+
+        return cluster_sums.distance_sums(
+            self.backend, members, rows, self.n_features, take, between
+        )
+
+    def between(self, some: Array, others: Array) -> Array:
+        """(others, some) distances between float64 rows, not squared."""
+        return cluster_sums.euclidean(self.xp, some, others)
 
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         return ArrayApiBlockState(self, limb_split, centres)

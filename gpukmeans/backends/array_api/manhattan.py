@@ -51,6 +51,9 @@ class ArrayApiManhattanBlock(ArrayApiBlock):
             result[part] = xp.sum(xp.abs(x - xp.take(centres, labels[part], axis=0)), axis=1)
         return result
 
+    def between(self, some: Array, others: Array) -> Array:
+        return self.backend.open_manhattan(others, None).pairwise(some, self.xp.float64)
+
     def start_lloyd(self, limb_split: LimbSplit, centres: Array) -> BlockState:
         return ArrayApiMedianState(self, centres)
 

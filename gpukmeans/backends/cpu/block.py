@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from gpukmeans.arrays import Array, ColumnRows, as_bits, dtype_name, padded, read_only, to_host
 from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
+from gpukmeans.backends.cpu.cluster_moments import cluster_moments
 from gpukmeans.backends.cpu.columns import Columns, readable
 from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
 from gpukmeans.backends.cpu.distance import (
@@ -19,6 +20,7 @@ from gpukmeans.backends.cpu.distance import (
     fill_rows,
     find_value_range,
 )
+from gpukmeans.backends.cpu.distance_sums import distance_sums
 from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.plusplus import plusplus
 from gpukmeans.backends.cpu.scaled import Scaled
@@ -30,7 +32,7 @@ from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
 from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.dtypes import CONVERT_CELLS, kernel_dtype
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
+from gpukmeans.backends.protocol import Descent, Memberships, Neighbours, Shortlists
 from gpukmeans.lazy import cached_property
 
 _FEW_ROWS, _LITTLE_WORK = 8, 400_000
@@ -166,6 +168,12 @@ class CpuBlock:
     ) -> Descent:
         rows = self.values, self.kernel_weights, self._frame(centres)
         return descend(*rows, limb_split, centres, shortlists, steps, hartigan)
+
+    def cluster_moments(self, labels: ndarray, anchors: ndarray, shifts: ndarray) -> ndarray:
+        return cluster_moments(self.values, self.kernel_weights, usual(labels), anchors, shifts)
+
+    def distance_sums(self, members: Memberships, rows: slice) -> ndarray:
+        return distance_sums(self.values, *members, rows)
 
     def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> CpuBlockState:
         return CpuBlockState(self._assigner(centres), self.values.shape[0], limb_split, centres)

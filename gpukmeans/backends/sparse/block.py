@@ -11,10 +11,10 @@ from gpukmeans.backends.array_api import ArrayApiPotentials
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.exact import LimbSplit
-from gpukmeans.backends.protocol import Step
+from gpukmeans.backends.protocol import Memberships, Step
 from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
-from gpukmeans.backends.sparse.pairs import Pairs, fill_lengths
+from gpukmeans.backends.sparse.pairs import Pairs, distance_sums, fill_lengths
 from gpukmeans.backends.sparse.rows import Csr, checked
 from gpukmeans.lazy import cached_property
 from gpukmeans.parallel import Plan
@@ -152,6 +152,9 @@ class CpuSparseBlock(ArrayApiSparseBlock):
 
     def add_to(self, centres: ndarray, labels: ndarray, factors: ndarray) -> None:
         kernels.add_scaled(self.csr, factors, labels, centres)
+
+    def distance_sums(self, members: Memberships, rows: slice) -> ndarray:
+        return distance_sums(self.X, members, rows)
 
     def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> "SparseBlockState":
         return SparseBlockState(self, limb_split, centres)

@@ -1,4 +1,4 @@
-"""Squared distances between rows of one sparse matrix.
+"""Distances between rows of one sparse matrix.
 
 A row's products with all the others come from the columns that it uses, so a pair that shares no
 column costs next to nothing.
@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import slabs
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd_memory import item
+from gpukmeans.backends.protocol import Memberships
 from gpukmeans.backends.sparse.kernels import TRUSTED
 from gpukmeans.backends.sparse.rows import Csr
+from gpukmeans.parallel import parallel_map
+
+_TILE_CELLS = 1 << 16
 
 
 class Pairs:
@@ -31,6 +36,23 @@ class Pairs:
         )
         _fill_squares(self._rows, self._by_column, self._lengths, indices, gaps, out)
         return out
+
+
+def distance_sums(X: Any, members: Memberships, rows: slice) -> ndarray:
+    """`Block.distance_sums`"""
+    pairs, n, indices = Pairs(X[members.order]), X.shape[0], np.arange(rows.start, rows.stop)
+    runs = [(labels, np.flatnonzero(np.diff(labels, prepend=-1))) for labels in members.clusters.T]
+    sums, height = np.zeros((members.n_clusters, len(indices))), max(_TILE_CELLS // n, 16)
+
+    def add(some: slice) -> None:
+        tile = pairs.squares(indices[some])
+        np.sqrt(tile, out=tile)
+        tile *= members.weights
+        for labels, starts in runs:
+            np.add.at(sums[:, some], labels[starts], np.add.reduceat(tile, starts, axis=1).T)
+
+    parallel_map(add, slabs(len(indices), height), 8 * n * height)
+    return sums
 
 
 @kernel

@@ -11,18 +11,19 @@ from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.simd import multiply_add, splat, total
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.backends.cpu.simd_rows import read_row
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.parallel import Plan
 
 _MOST_PARTS = 64
 
 
-def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarray) -> ndarray:
-    """(k, d + 2): each cluster's weighted sums of row - anchor - shift, its length and square."""
-    n, (k, d) = len(codes), anchors.shape
+def cluster_moments(
+    X: Any, weights: ndarray, labels: ndarray, anchors: ndarray, shifts: ndarray
+) -> ndarray:
+    """`Block.cluster_moments`"""
+    n, (k, d) = len(labels), anchors.shape
     width = padded(d, 8)
     points = np.zeros((k, 2, width))
     points[:, 0, :d], points[:, 1, :d] = anchors, shifts
-    codes = codes if codes.flags.carray else codes.copy()  # another kind would compile anew
     # Fixed runs of rows, so that the sums do not depend on the threads.
     n_parts = min(max(n // max(64 * k, (1 << 17) // width), 1), _MOST_PARTS)
     parts = np.zeros((n_parts, k, width + 8))
@@ -30,7 +31,7 @@ def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarra
     def task(_: int, start: int, stop: int) -> None:
         for part in range(start, stop):
             rows = part * n // n_parts, (part + 1) * n // n_parts
-            _add_rows(block.values, block.kernel_weights, codes, *rows, points, parts[part])
+            _add_rows(X, weights, labels, *rows, points, parts[part])
 
     Plan.of(n_parts, n / n_parts * (10 + d / 2)).run(task)
     sums = parts.sum(axis=0)
@@ -41,7 +42,7 @@ def cluster_moments(block: Any, codes: ndarray, anchors: ndarray, shifts: ndarra
 def _add_rows(
     X: ndarray,
     weights: ndarray,
-    codes: ndarray,
+    labels: ndarray,
     start: int,
     stop: int,
     points: ndarray,
@@ -50,7 +51,7 @@ def _add_rows(
     width, ahead = points.shape[2], rows_ahead(X)
     for row in range(start, stop):
         prefetch_row(X, row + ahead)
-        cluster = item(codes, row)
+        cluster = item(labels, row)
         weight = item(weights, row) if len(weights) else 1.0
         anchor, sums = 2 * cluster * width, cluster * (width + 8)
         squares = splat(0.0, 8)

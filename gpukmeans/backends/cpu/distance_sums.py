@@ -15,6 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.arrays import padded, slabs
+from gpukmeans.backends.array_api.cluster_sums import CANCELLED
 from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.distance import prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
@@ -22,8 +23,7 @@ from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.simd import bits, multiply_add, splat, sqrt, total, where
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.backends.cpu.simd_rows import read_row
-from gpukmeans.backends.cpu.threads import Plan, share
-from gpukmeans.metrics.distances import CANCELLED
+from gpukmeans.parallel import Plan, share
 
 LANES = TILE_ROWS // 2
 _STRIP_CELLS = 3 << 15
@@ -32,27 +32,27 @@ _NO_MIRROR = np.empty((0, 0))
 
 
 def distance_sums(
-    block: Any, order: ndarray, codes: ndarray, weights: ndarray, n_clusters: int, rows: slice
+    X: Any, order: ndarray, labels: ndarray, weights: ndarray, n_clusters: int, rows: slice
 ) -> ndarray:
-    """(n_clusters, rows). `codes` (n, labellings), `weights` and `rows` follow `order`."""
-    X, n_rows = block.values, rows.stop - rows.start
+    """`Block.distance_sums`, given the fields of `Memberships`."""
+    n_rows = rows.stop - rows.start
     n, d = X.shape
     height = min(max(_STRIP_CELLS // d // LANES, 1), 256 // LANES) * LANES
     strips = [slice(rows.start + at.start, rows.start + at.stop) for at in slabs(n_rows, height)]
     sums = _aligned((-(-n_rows // LANES), n_clusters, LANES))
-    is_mirrored = codes.shape[1] == 1 and len(strips) > 1
+    is_mirrored = labels.shape[1] == 1 and len(strips) > 1
     mirrors: dict[int, ndarray] = {}
 
     def task(first: int, _: int, index: int) -> None:
         strip = strips[first + index]
         out = sums[(strip.start - rows.start) // LANES :][: height // LANES]
         panels, points = _aligned((len(out), 2 * d + 3, LANES)), _aligned((5, padded(d, 8) + 8))
-        _pack_strip(X, order[strip], codes[strip], weights[strip], points, panels)
-        add = partial(_add_distances, X, order, codes, weights, points, panels, out)
+        _pack_strip(X, order[strip], labels[strip], weights[strip], points, panels)
+        add = partial(_add_distances, X, order, labels, weights, points, panels, out)
         if not is_mirrored:
             add(0, n, _NO_MIRROR)
             return
-        spanned = codes[strip.stop - 1, 0] - codes[strip.start, 0] + 1
+        spanned = labels[strip.stop - 1, 0] - labels[strip.start, 0] + 1
         mirrors[first + index] = mirror = np.zeros((spanned, rows.stop - strip.stop))
         add(0, rows.start, _NO_MIRROR)
         add(strip.start, strip.stop, _NO_MIRROR)
@@ -65,7 +65,7 @@ def distance_sums(
         share(partial(task, wave.start), wave.stop - wave.start, workers)
         for index in sorted(mirrors):
             mirror, strip = mirrors.pop(index), strips[index]
-            result[codes[strip.start, 0] :][: len(mirror), strip.stop - rows.start :] += mirror
+            result[labels[strip.start, 0] :][: len(mirror), strip.stop - rows.start :] += mirror
     result += sums.transpose(1, 0, 2).reshape(n_clusters, -1)[:, :n_rows]
     return result
 
@@ -91,7 +91,7 @@ def _pack_point(X: ndarray, row: int, points: ndarray, slot: int) -> None:
 
 @kernel
 def _pack_strip(
-    X: ndarray, strip: ndarray, codes: ndarray, weights: ndarray, points: ndarray, panels: ndarray
+    X: ndarray, strip: ndarray, labels: ndarray, weights: ndarray, points: ndarray, panels: ndarray
 ) -> None:
     """Set the origin. A row's lane gets d offsets, d values, squared norm, cluster and weight."""
     d, width = X.shape[1], points.shape[1]
@@ -108,7 +108,7 @@ def _pack_strip(
             panels[panel, feature, lane] = points[0, feature]
             panels[panel, d + feature, lane] = total(read_row(X, strip[row], feature, 1))
         panels[panel, 2 * d, lane] = points[0, width - 1]
-        panels[panel, 2 * d + 1, lane] = codes[row, 0] - codes[0, 0]
+        panels[panel, 2 * d + 1, lane] = labels[row, 0] - labels[0, 0]
         panels[panel, 2 * d + 2, lane] = weights[row] if row == at else 0.0
 
 
@@ -161,7 +161,7 @@ def _add_mirrored(panels: ndarray, base: int, four: Any, mirror: ndarray, column
 def _add_distances(
     X: ndarray,
     order: ndarray,
-    codes: ndarray,
+    labels: ndarray,
     weights: ndarray,
     points: ndarray,
     panels: ndarray,
@@ -171,7 +171,7 @@ def _add_distances(
     mirror: ndarray,
 ) -> None:
     """Pass the sorted rows from `start` to `stop` by a strip."""
-    last, labellings, width = stop - 1, codes.shape[1], points.shape[1]
+    last, labellings, width = stop - 1, labels.shape[1], points.shape[1]
     for i in range(start, stop, 4):
         # Past the end, the last row comes again with no weight.
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
@@ -192,10 +192,10 @@ def _add_distances(
             c, e = c * (item(weights, k) * (k - j)), e * (item(weights, m) * (m - k))
             together = (a + b) + (c + e)
             for labelling in range(labellings):
-                of_a = item(codes, i * labellings + labelling)
-                of_b = item(codes, j * labellings + labelling)
-                of_c = item(codes, k * labellings + labelling)
-                of_e = item(codes, m * labellings + labelling)
+                of_a = item(labels, i * labellings + labelling)
+                of_b = item(labels, j * labellings + labelling)
+                of_c = item(labels, k * labellings + labelling)
+                of_e = item(labels, m * labellings + labelling)
                 if (of_a == of_b) & (of_b == of_c) & (of_c == of_e):
                     _add(sums, panel, of_a, together)
                 else:
