@@ -20,6 +20,7 @@ COLUMN_LIMIT = 200_000
 _HEAD_RECORDS = 100
 _HEAD_COLUMNS = 64
 _DELIMITERS = "\t;|,"
+_FLAGS = {"false": "0", "true": "1"}
 _RARE = 1e-3
 """The chance that a row of data shows any one sign of being a header."""
 _SURELY_NAMES, _PERHAPS_NAMES = 1e-4, 4e-3
@@ -125,10 +126,14 @@ def _numeric_columns(rows: list[Record], missing: frozenset[str]) -> list[int]:
     numeric = []
     later = [record.fields[:_HEAD_COLUMNS] for record in rows[len(rows) // 2 :][-20:]]
     for index, column in enumerate(zip(*later, strict=True)):
-        cells = [cell for cell in map(str.strip, column) if cell not in missing]
+        cells = [cell for cell in map(_plain, column) if cell not in missing]
         if cells and 2 * sum(map(is_number, cells)) >= len(cells):
             numeric.append(index)
     return numeric
+
+
+def _plain(field: str) -> str:
+    return _FLAGS.get(field.strip().lower(), field.strip())
 
 
 def _first_full(found: list[Record], width: int, numeric: list[int]) -> int:
@@ -152,14 +157,14 @@ def _first_full(found: list[Record], width: int, numeric: list[int]) -> int:
 
 
 def _has_numbers(record: Record, numeric: list[int]) -> bool:
-    cells = [record.fields[index].strip() for index in numeric if index < len(record.fields)]
+    cells = [_plain(record.fields[index]) for index in numeric if index < len(record.fields)]
     return any(map(is_number, cells))
 
 
 def _count_header_rows(found: list[Record], numeric: list[int], missing: frozenset[str]) -> int:
     if not numeric:
         return 1
-    rows = [[it.fields[at].strip() for at in numeric if at < len(it.fields)] for it in found]
+    rows = [[_plain(it.fields[at]) for at in numeric if at < len(it.fields)] for it in found]
 
     def is_words(index: int) -> bool:
         # A dash is the unit of a pure number, and also a missing value. Data has more than those.
@@ -205,7 +210,7 @@ def _chance_of_data(found: list[Record], rows: list[list[str]], missing: frozens
     has_words = any(map(is_word, first))
     if not numbers or (has_words and 4 * len(numbers) < 3 * len(first)):
         return 0.0
-    chance = _RARE if has_words or _has_odd_label(found, missing) else 1.0
+    chance = _RARE if has_words else _chance_of_labels(found, missing)
     top, *rest = np.array([[rough_value(row[at]) for at in numbers] for row in [first, *below]])
     if not rest or (len(top) > 1 and np.ptp(top) == 0):
         return chance
@@ -218,18 +223,30 @@ def _chance_of_data(found: list[Record], rows: list[list[str]], missing: frozens
         wholes = np.sum(~(np.array(rest) % 1 > 0), axis=0)
         chance *= max(np.prod((wholes + 0.5) / (len(rest) + 0.5)), _RARE)
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    if np.mean((top < 2 * low - high) | (top > 2 * high - low)) > 0.5:
-        chance *= max(1 / len(rest) ** 2, _RARE)
-    return chance
+    far = np.mean((top < low - (high - low) / 2) | (top > high + (high - low) / 2))
+    chance *= max(len(rest) ** (-2.0 * min(1.5 * far, 1)), _RARE)
+    if len(top) > 1 and (top == np.arange(len(top))).all():  # the names that pandas makes up
+        return min(chance, _PERHAPS_NAMES)
+    is_rising = _is_ordered(top) and (top[0] < top[-1] or len(top) > 8)
+    is_sequence = is_rising or _is_even(top) or _is_years(top)
+    # An outlier shows the other signs too.
+    return chance if is_sequence or has_words else max(chance, _RARE)
 
 
-def _has_odd_label(found: list[Record], missing: frozenset[str]) -> bool:
-    """Whether the first cell is blank above row names, or a word above dates or codes."""
-    corner, *labels = (record.fields[0].strip() for record in found)
-    if not corner or len(labels) < 5:
-        return not corner and all(labels)
-    has_digits = [bool(re.search(r"\d", label)) for label in [corner, *labels]]
-    return corner not in missing and not has_digits[0] and all(has_digits[1:])
+def _chance_of_labels(found: list[Record], missing: frozenset[str]) -> float:
+    """The same for columns of text: a blank corner, a word above dates, or a new category."""
+    chance, width = 1.0, len(found[0].fields)
+    rows = [it.fields[:_HEAD_COLUMNS] for it in found if len(it.fields) == width]
+    for index, column in enumerate(zip(*rows, strict=True)):
+        top, *cells = map(_plain, column)
+        if index == 0 and not top and all(cells):
+            return _RARE
+        if top in missing or top in cells or is_number(top) or len(cells) < 5:
+            continue
+        if not re.search(r"\d", top) and all(re.search(r"\d", cell) for cell in cells):
+            return _RARE
+        chance *= (sum(count == 1 for count in Counter(cells).values()) + 0.5) / (len(cells) + 0.5)
+    return max(chance, _RARE)
 
 
 def _is_ordered(values: np.ndarray) -> bool:
@@ -238,7 +255,7 @@ def _is_ordered(values: np.ndarray) -> bool:
 
 def _is_even(values: np.ndarray) -> bool:
     steps = np.diff(values)
-    is_long = len(steps) > 1 or (len(steps) == 1 and (_is_years(values) or [*values] == [0, 1]))
+    is_long = len(steps) > 1 or (len(steps) == 1 and _is_years(values))
     return is_long and bool(np.ptp(steps) < 1e-6 * abs(steps[0]))
 
 

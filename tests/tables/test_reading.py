@@ -235,6 +235,12 @@ def test_names_may_be_numbers(tmp_path, title, names):
     assert_array_equal(found.X[:5], values)
 
 
+def test_flags_count_as_numbers_in_finding_the_header(tmp_path):
+    text = "True,False\nFalse,False\nTRUE,true\n"
+    for header in ("", "plus,pro\n"):
+        assert unscaled(save(tmp_path, header + text)).tolist() == [[1, 0], [0, 0], [1, 1]]
+
+
 def test_a_first_row_of_data_is_never_taken_for_names(tmp_path):
     rng, refused = np.random.default_rng(0), 0
     for case in range(150):
