@@ -4,13 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpukmeans.algorithms.fit import Iteration
     from gpukmeans.color.quantize import quantize, shared_palette
-    from gpukmeans.estimators.bisecting import BisectingKMeans
+    from gpukmeans.estimators import (
+        BisectingKMeans,
+        KernelKMeans,
+        KMeans,
+        KMedians,
+        MiniBatchKMeans,
+        SphericalKMeans,
+    )
     from gpukmeans.estimators.functions import k_means, kmeans_plusplus
-    from gpukmeans.estimators.kmeans import KMeans
-    from gpukmeans.estimators.minibatch import MiniBatchKMeans
     from gpukmeans.estimators.saving import load
-    from gpukmeans.estimators.variants import KernelKMeans, KMedians, SphericalKMeans
+    from gpukmeans.model_file import ModelFileError
     from gpukmeans.selection import Choice, Scores, choose_k
     from gpukmeans.tables.clustering import choose_table_k, cluster_table
     from gpukmeans.tables.columns import Decision
@@ -23,11 +29,13 @@ __all__ = [
     "BisectingKMeans",
     "Choice",
     "Decision",
+    "Iteration",
     "KMeans",
     "KMedians",
     "KernelKMeans",
     "Labelled",
     "MiniBatchKMeans",
+    "ModelFileError",
     "Scores",
     "Segment",
     "Segmentation",
@@ -51,12 +59,14 @@ _HOMES = {
     "choose_k": "gpukmeans.selection",
     "Choice": "gpukmeans.selection",
     "Scores": "gpukmeans.selection",
-    "KMeans": "gpukmeans.estimators.kmeans",
-    "BisectingKMeans": "gpukmeans.estimators.bisecting",
-    "KMedians": "gpukmeans.estimators.variants",
-    "KernelKMeans": "gpukmeans.estimators.variants",
-    "MiniBatchKMeans": "gpukmeans.estimators.minibatch",
-    "SphericalKMeans": "gpukmeans.estimators.variants",
+    "KMeans": "gpukmeans.estimators",
+    "BisectingKMeans": "gpukmeans.estimators",
+    "KMedians": "gpukmeans.estimators",
+    "KernelKMeans": "gpukmeans.estimators",
+    "MiniBatchKMeans": "gpukmeans.estimators",
+    "SphericalKMeans": "gpukmeans.estimators",
+    "Iteration": "gpukmeans.algorithms.fit",
+    "ModelFileError": "gpukmeans.model_file",
     "k_means": "gpukmeans.estimators.functions",
     "kmeans_plusplus": "gpukmeans.estimators.functions",
     "load": "gpukmeans.estimators.saving",

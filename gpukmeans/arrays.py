@@ -136,6 +136,12 @@ def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def least(xp: Any, table: Array, count: int) -> tuple[Array, Array]:
+    """The int32 columns of each row's `count` least values, and those. The first wins a tie."""
+    columns = xp.argsort(table, axis=1, stable=True)[:, :count]
+    return xp.astype(columns, xp.int32), xp.take_along_axis(table, columns, axis=1)
+
+
 def slabs(n_rows: int, rows_each: int) -> Iterator[slice]:
     """Consecutive slices that cover `n_rows` rows."""
     rows_each = max(1, rows_each)

@@ -18,7 +18,7 @@ from gpukmeans.algorithms.fit import Clustering, Settings, fit
 from gpukmeans.algorithms.fitted import Callback, Fitted, labelled
 from gpukmeans.algorithms.model import KERNELS, Kernel, KernelCentres, Model
 from gpukmeans.algorithms.objective import Objective, Slab
-from gpukmeans.arrays import Array, slabs
+from gpukmeans.arrays import Array, least, slabs
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.parallel import one_blas_thread
@@ -200,6 +200,9 @@ class _TabulatedSlab(Slab):
 
     def costs(self, labels: Array) -> Array:
         return self.xp.min(self._squares, axis=1)
+
+    def nearest(self, count: int) -> list[Array]:
+        return [*least(self.xp, self._squares, count)]
 
     def table(self, dtype: Any) -> Array:
         return self.xp.astype(self.xp.sqrt(self._squares), dtype)

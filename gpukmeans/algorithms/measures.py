@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.objective import Objective, Slab
 from gpukmeans.arrays import Array
+from gpukmeans.backends.exact import coarsen
+from gpukmeans.sources.groups import members
 from gpukmeans.sources.memory import MemorySource
 
 
@@ -30,6 +34,23 @@ class Measured:
         if self.source.weights is not None:
             costs *= self.source.weights
         return labels, float(self.source.backend.to_host(self._xp.sum(costs)))
+
+    def nearest(self, count: int) -> tuple[Array, Array]:
+        """(n, count) labels and float64 distances, the nearest first."""
+        labels, costs = self._gather(lambda slab: slab.nearest(count))
+        return labels, self._xp.sqrt(costs) if self._objective.is_squared else costs
+
+    def exemplars(self, count: int) -> np.ndarray:
+        """(k, count) on the host: each cluster's rows from the nearest on, and then -1."""
+        labels, costs = map(self.source.backend.to_host, self.labels_and_costs())
+        result = np.full((self._model.centres.shape[0], count), -1)
+        for line, rows in zip(result, members(labels, len(result)), strict=True):
+            own = coarsen(costs[rows])
+            if len(rows) > count:
+                is_near = own <= np.partition(own, count - 1)[count - 1]
+                rows, own = rows[is_near], own[is_near]
+            line[: len(rows)] = rows[np.argsort(own, kind="stable")[:count]]
+        return result
 
     def table(self) -> Array:
         """(n, k) distances."""

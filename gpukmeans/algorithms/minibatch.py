@@ -5,7 +5,7 @@ Sculley, "Web-scale k-means clustering", 2010.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpukmeans.algorithms.fit import Iteration, Settings, check_fits, fit
 from gpukmeans.algorithms.fitted import Callback, Fitted, labelled
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.sampling import Sampler
+from gpukmeans.algorithms.spherical import NoDirectionError
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
@@ -249,10 +250,24 @@ def fit_batch(
     algorithm: str, stream: Stream | None, source: MemorySource, settings: MiniBatchSettings
 ) -> Fitted:
     """One step on all of the source, which starts the stream if there is none."""
+    objective = settings.objective
+    if callable(init := settings.init):
+        settings = replace(settings, init=lambda: objective.to_view(init()))
+    try:
+        rows = objective.view(source)
+    except NoDirectionError:
+        if stream is None:
+            raise
+        return _fitted(algorithm, source, settings, stream, 1.0)
     if stream is None:
-        check_fits(source, settings.n_clusters)
-        stream = Stream.at(first_centres(source, settings), callable(settings.init))
-    return _fitted(algorithm, source, settings, *learn_in_order(stream, source, settings))
+        check_fits(rows, settings.n_clusters)
+        centres = objective.from_view(first_centres(rows, settings))
+        stream = Stream.at(centres, callable(settings.init))
+    stream, cost = learn_in_order(stream, rows, settings)
+    centres, counts = objective.running_centres(stream.centres, stream.counts)
+    return _fitted(
+        algorithm, source, settings, stream._replace(centres=centres, counts=counts), cost
+    )
 
 
 def _fitted(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Means, Step
+from gpukmeans.backends.protocol import Backend, Means, Step
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 
@@ -26,6 +26,10 @@ class Slab:
 
     def costs(self, labels: Array) -> Array:
         return self.source.block.distances(self.centres, labels, slice(0, self.source.n_rows))
+
+    def nearest(self, count: int) -> list[Array]:
+        """(rows, count) labels and costs, the nearest first."""
+        return [*self.source.block.nearest_centres(self.centres, count)]
 
     def table(self, dtype: Any) -> Array:
         """(rows, k) distances."""
@@ -60,6 +64,14 @@ class Objective:
     def update(self, source: Source, step: Step, centres: Array) -> Means:
         """Where (runs, k, d) centres go after a step over all rows, in memory or not."""
         return source.backend.means(step.sums, centres, source.is_float32)
+
+    def running_centres(self, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A stream's centres, and counts by which they give the same sums as its running means."""
+        return means, counts
+
+    def predict_few(self, backend: Backend, X: Array, model: Model) -> Array | None:
+        """The labels of a few unchecked rows if they are plain to see, without any setting up."""
+        return backend.clear_labels(X, model.centres, False) if type(self) is Objective else None
 
     def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:
         """The caller's rows, set against a fitted model."""

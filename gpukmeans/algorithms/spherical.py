@@ -13,12 +13,17 @@ import numpy as np
 
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.objective import Objective, Slab
-from gpukmeans.arrays import Array, to_host
+from gpukmeans.arrays import Array, slabs, to_host
 from gpukmeans.backends.exact import folded_sum
-from gpukmeans.backends.protocol import Means, Step
+from gpukmeans.backends.protocol import Backend, Means, Step
+from gpukmeans.backends.tasks import for_each
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 from gpukmeans.sources.scaling import inverse_lengths, scaled_slabs, unit_rows
+
+
+class NoDirectionError(ValueError):
+    """There is nothing to learn from these rows."""
 
 
 def directions(centres: np.ndarray) -> np.ndarray:
@@ -35,7 +40,9 @@ class Spherical(Objective):
     def view(self, source: MemorySource) -> MemorySource:
         rows, weights = unit_rows(source)
         if weights is not None and not source.backend.xp.any(weights > 0):
-            raise ValueError("Every row of X that has weight is zero, and so has no direction.")
+            raise NoDirectionError(
+                "Every row of X that has weight is zero, and so has no direction."
+            )
         return MemorySource(source.backend, rows, weights)
 
     def to_view(self, centres: np.ndarray) -> np.ndarray:
@@ -52,6 +59,12 @@ class Spherical(Objective):
         totals[..., -1] = xp.sqrt(folded_sum(xp, vectors * vectors))
         divided = source.backend.means(totals, centres, source.is_float32)
         return divided._replace(weights=weights, has_empty=xp.any(weights == 0, axis=1))
+
+    def running_centres(self, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+        return directions(means), counts * np.sqrt(np.einsum("kd,kd->k", means, means))
+
+    def predict_few(self, backend: Backend, X: Array, model: Model) -> Array | None:
+        return backend.clear_labels(X, model.centres, True)
 
     def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:
         backend, factors = source.backend, inverse_lengths(source)
@@ -73,8 +86,22 @@ class _CosineSlab(Slab):
     def costs(self, labels: Array) -> Array:
         return self.xp.where(self._is_zero, 1.0, super().costs(labels) / 2)
 
+    def nearest(self, count: int) -> list[Array]:
+        xp, (labels, squares) = self.xp, super().nearest(count)
+        in_order = xp.arange(count, dtype=xp.int32, device=self.source.backend.device)
+        is_zero = self._is_zero[:, None]
+        return [xp.where(is_zero, in_order, labels), xp.where(is_zero, 1.0, squares / 2)]
+
     def table(self, dtype: Any) -> Array:
-        return self.xp.where(self._is_zero[:, None], 1.0, super().table(dtype) ** 2 / 2)
+        table = super().table(dtype)
+
+        def convert(rows: slice) -> None:
+            part = table[rows, :]
+            table[rows, :] = self.xp.where(self._is_zero[rows, None], 1.0, part * part / 2)
+
+        (n, k), backend = table.shape, self.source.backend
+        for_each(backend, convert, slabs(n, backend.slab_cells // 16 // k), 2 * n * k)
+        return table
 
 
 SPHERICAL = Spherical()

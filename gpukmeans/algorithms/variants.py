@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpukmeans.algorithms import minibatch
 from gpukmeans.algorithms.bisect import BisectSettings, fit_bisecting
 from gpukmeans.algorithms.columns import UsedColumns
@@ -32,6 +34,8 @@ from gpukmeans.backends.select import select_backend
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.memory import MemorySource
+
+_FEW_ROWS = 16
 
 
 class Variant(NamedTuple):
@@ -88,22 +92,42 @@ def fit_variant(
 
 
 def _fit(algorithm: str, source: MemorySource, settings: Settings, callback: Callback) -> Fitted:
-    objective, backend = settings.objective, source.backend
+    objective = settings.objective
     if callable(init := settings.init):
         settings = replace(settings, init=lambda: objective.to_view(init()))
     callback = converting_centres(callback, objective.from_view)
     found = VARIANTS[algorithm].fit(objective.view(source), settings, callback)
-    if isinstance(found, Fitted):
-        return found
+    if isinstance(found, Clustering):
+        found = _as_fitted(algorithm, objective, source, found)
+    return _on_rows(source, found) if objective is KMEANS else found
+
+
+def _as_fitted(
+    algorithm: str, objective: Objective, source: MemorySource, found: Clustering
+) -> Fitted:
+    backend, n_iter = source.backend, len(found.history)
     if isinstance(objective, Weighted):
         return objective.finish(source, found)
-    n_iter = len(found.history)
     if not objective.has_exact_view:
         model = Model(algorithm, objective.from_view(backend.to_host(found.centres)))
         return labelled(objective, model, source, n_iter)
     model = Model(algorithm, backend.asarray(found.centres, source.dtype))
     scores = found.inertia, found.weights, n_iter, backend.name, found.history
     return Fitted(model, found.labels, *scores)
+
+
+def _on_rows(source: MemorySource, found: Fitted) -> Fitted:
+    """If every cluster is copies of one row, that row is its centre, however a mean rounds."""
+    noise = source.n_features * (2.0**-48 * source.value_range.largest) ** 2
+    if found.labels is None or not 0 < found.inertia <= noise * found.weights.sum():
+        return found
+    to_host, rows = source.backend.to_host, np.flatnonzero(source.host_weights())
+    clusters, firsts = np.unique(to_host(found.labels)[rows], return_index=True)
+    centres = to_host(found.model.centres).copy()
+    centres[clusters] = to_host(source.take(rows[firsts]))
+    exact = labelled(KMEANS, replace(found.model, centres=centres), source, found.n_iter)
+    history = None if found.history is None else np.append(found.history[:-1], 0.0)
+    return found if exact.inertia else exact._replace(history=history, stream=found.stream)
 
 
 def fit_batch(
@@ -122,9 +146,12 @@ def fit_batch(
 
 
 def measure(model: Model, source: MemorySource) -> Measured:
-    if model.feature_weights is not None:
-        return Measured(Weighted(model.feature_weights), model, source)
-    return Measured(VARIANTS[model.algorithm].objective, model, source)
+    return Measured(_objective(model), model, source)
+
+
+def _objective(model: Model) -> Objective:
+    weights = model.feature_weights
+    return VARIANTS[model.algorithm].objective if weights is None else Weighted(weights)
 
 
 @contextmanager
@@ -138,6 +165,16 @@ def measuring(
         raise ValueError(f"X has {X.shape[1]} features, but the model has {d}.")
     with _opened(model.algorithm, X, sample_weight, backend, X.shape[0] * d * k) as source:
         yield measure(model, source)
+
+
+def predict(model: Model, X: Array, backend: str | Backend = "auto") -> Array:
+    """The label of each row of a 2D array."""
+    if X.shape[0] <= _FEW_ROWS and X.shape[1:] == model.centres.shape[1:] and not is_sparse(X):
+        labels = _objective(model).predict_few(select_backend(backend, X, 0), X, model)
+        if labels is not None:
+            return like(labels, X)
+    with measuring(model, X, backend=backend) as measured:
+        return like(measured.labels(), X)
 
 
 def nearest(model: Model, X: Array, backend: str | Backend = "auto") -> tuple[Array, Array]:

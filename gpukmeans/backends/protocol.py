@@ -211,6 +211,8 @@ class Backend(Protocol):
     """Lloyd iterations between two looks from the host."""
     batch_rows: int
     """Restarts run together while runs * rows stays below this."""
+    slab_cells: int
+    """The most elements in a temporary array."""
 
     def activate(self) -> AbstractContextManager[Any]:
         """The context in which the backend's arrays may be computed on."""
@@ -234,6 +236,13 @@ class Backend(Protocol):
         """A block whose distances are sums of absolute differences, and whose steps give medians.
 
         Its labels are decided in feature order too.
+        """
+
+    def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
+        """A shortcut for a few unchecked rows, and centres of any library and dtype.
+
+        It gives the labels only if all values are ordinary and no rounding could change a label.
+        A backend may always answer None.
         """
 
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:

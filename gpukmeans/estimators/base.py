@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,26 +16,32 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.seeding import draw_seed
-from gpukmeans.algorithms.variants import VARIANTS, fit_variant, measuring, nearest
+from gpukmeans.algorithms.variants import VARIANTS, fit_variant, measuring, nearest, predict
 from gpukmeans.arrays import Array, is_foreign, like, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.select import BACKEND_NAMES
 from gpukmeans.estimators.inputs import as_rows, given_centres
+from gpukmeans.estimators.onnx import OnnxExport
 from gpukmeans.estimators.progress import progress_bar
+from gpukmeans.estimators.validation import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    RANDOM_STATE,
+    SEEDING,
+    Constraints,
+    check_parameters,
+    one_of,
+)
+from gpukmeans.model_file import Saved, write_model
 
-COUNT = Interval(Integral, 1, None, closed="left")
-NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-SEEDING = StrOptions({"k-means++", "k-means||", "random"})
-AUTO = StrOptions({"auto"})
-RANDOM_STATE = ["random_state", np.random.Generator]
-
+_SAVED = ("inertia_", "inertia_history_", "n_iter_", "n_steps_", "backend_", "_seed", "_weights")
 
 CLASSES: dict[str, type["Clusterer"]] = {}
 """The first class to name each algorithm, which is what its model files load as."""
@@ -53,13 +58,15 @@ def _chunked() -> Any:
     return chunked
 
 
-class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class Clusterer(
+    OnnxExport, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+):
     """A subclass names its algorithm, and the parameters that go to it as they are."""
 
     _algorithm: ClassVar[str]
     _passed_on: ClassVar[tuple[str, ...]] = ()
     _random_restarts: ClassVar[int] = 10
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "n_clusters": [COUNT],
         "init": [SEEDING, callable, "array-like"],
         "n_init": [AUTO, COUNT],
@@ -68,7 +75,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         "verbose": ["verbose"],
         "random_state": RANDOM_STATE,
         "refine": [AUTO, "boolean"],
-        "backend": [StrOptions(set(BACKEND_NAMES)), ArrayApiBackend],
+        "backend": [one_of(*BACKEND_NAMES), ArrayApiBackend],
     }
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -77,7 +84,26 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             CLASSES.setdefault(cls._algorithm, cls)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. `y` is ignored."""
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+            Of NumPy, CuPy, PyTorch or any array API library. It is never changed.
+        y : ignored
+        sample_weight : array of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+            If the fit is refused or interrupted, the estimator stays as it was.
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> KMeans(1).fit([[0], [4]], sample_weight=[3, 1]).cluster_centers_.tolist()
+        [[1.0]]
+        """
         with self._all_or_nothing():
             self._fit(X, sample_weight)
         return self
@@ -120,39 +146,189 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             )
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Cluster the rows of X and return their labels."""
+        """Cluster the rows of X and return their labels.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> KMeans(2, init=[[0], [9]]).fit_predict([[1], [8], [2]]).tolist()
+        [0, 1, 0]
+        """
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Cluster the rows of X and return their distances to the centres."""
+        """Cluster the rows of X and return their distances to the centres.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> KMeans(1).fit_transform([[0], [4]]).tolist()
+        [[2.0], [2.0]]
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Array:
-        """The index of each row's nearest centre."""
+        """The index of each row's nearest centre. The lowest index wins a tie.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> model = KMeans(2, init=[[0], [10]]).fit([[0], [10]])
+        >>> model.predict([[9], [5]]).tolist()
+        [1, 0]
+        """
         if _is_lazy(X):
             return _chunked().labels(self._model(), self._rows(X, reset=False), self.backend)
-        with self._measuring(X) as measured:
-            return like(measured.labels(), X)
+        return predict(self._model(), self._rows(X, reset=False), self.backend)
 
     def transform(self, X: Any) -> Array:
-        """The distance from each row to each centre, in the estimator's own measure."""
+        """The distance from each row to each centre, in the estimator's own measure.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> model = KMeans(2, init=[[0], [10]]).fit([[0], [10]])
+        >>> model.transform([[3]]).tolist()
+        [[3.0, 7.0]]
+        """
         if _is_lazy(X):
             return _chunked().table(self._model(), self._rows(X, reset=False), self.backend)
         with self._measuring(X) as measured:
             return like(measured.table(), X)
 
     def anomaly_scores(self, X: Any) -> Array:
-        """Each row's float64 distance to its nearest centre: the larger, the more unusual.
+        """Each row's distance to its nearest centre: the larger, the more unusual.
 
-        It is the least of the row's `transform`, without making that matrix.
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        scores : float64 array of shape (n_samples,)
+            The least of each row's `transform`, found without making that matrix.
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> model = KMeans(2, init=[[0], [10]]).fit([[0], [10]])
+        >>> model.anomaly_scores([[9], [50]]).tolist()
+        [1.0, 40.0]
         """
         if _is_lazy(X):
             return _chunked().distances(self._model(), self._rows(X, reset=False), self.backend)
         return nearest(self._model(), self._rows(X, reset=False), self.backend)[1]
 
+    def nearest_centers(self, X: Any, n: int = 1) -> tuple[Array, Array]:
+        """Each row's `n` nearest centres, exactly, without the matrix that `transform` makes.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+        n : int, default=1
+            At most `n_clusters`.
+
+        Returns
+        -------
+        distances : float64 array of shape (n_samples, n)
+            In the measure of `transform`, the nearest first.
+        labels : int32 array of shape (n_samples, n)
+            The first column is ``predict(X)``. The lower index comes first in a tie.
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> model = KMeans(3, init=[[0], [10], [20]]).fit([[0], [10], [20]])
+        >>> distances, labels = model.nearest_centers([[13]], 2)
+        >>> distances.tolist(), labels.tolist()
+        ([[3.0, 7.0]], [[1, 2]])
+        """
+        check_parameters({"n": [COUNT]}, {"n": n}, "nearest_centers")
+        if n > (k := self._model().centres.shape[0]):
+            raise ValueError(f"n={n} should be <= n_clusters={k}.")
+        with self._measuring(X) as measured:
+            labels, distances = measured.nearest(int(n))
+            return like(distances, X), like(labels, X)
+
+    def exemplars(self, X: Any, n: int = 5) -> Array:
+        """The most typical rows of each cluster: those of its own that are nearest to its centre.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+        n : int, default=5
+
+        Returns
+        -------
+        rows : int64 array of shape (n_clusters, n)
+            Positions in X, the nearest first. A cluster with fewer rows is filled up with -1.
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> X = [[0], [4], [5], [30]]
+        >>> KMeans(2, init=[[0], [30]]).fit(X).exemplars(X, 2).tolist()
+        [[1, 2], [3, -1]]
+        """
+        check_parameters({"n": [COUNT]}, {"n": n}, "exemplars")
+        with self._measuring(X) as measured:
+            return like(measured.exemplars(int(n)), X)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of the rows of X."""
+        """Minus the inertia of the rows of X, each at its nearest centre.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), default=None
+
+        Returns
+        -------
+        score : float
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> model = KMeans(2, init=[[0], [10]]).fit([[0], [10]])
+        >>> model.score([[3], [9]])
+        -10.0
+        """
         if _is_lazy(X):
             model, rows = self._model(), self._rows(X, reset=False)
             return -_chunked().inertia(model, rows, sample_weight, self.backend)
@@ -160,12 +336,48 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             return -measured.labels_and_inertia()[1]
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the fitted model for `gpukmeans.load`. The file holds no code, and no labels."""
-        from gpukmeans.estimators.saving import save
+        """Write the fitted model for `gpukmeans.load`. The file holds no code, and no labels.
 
-        save(self, path, overwrite)
+        Parameters
+        ----------
+        path : str or path
+        overwrite : bool, default=False
+            Whether to replace a file that exists.
+
+        Examples
+        --------
+        >>> from gpukmeans import KMeans
+        >>> KMeans(1).fit([[0], [4]]).save("model.npz")
+        """
+        columns = list(vars(self).get("feature_names_in_", ())) or None
+        write_model(path, Saved(self._model(), columns, None, self._record()), overwrite=overwrite)
+
+    def _record(self) -> dict[str, Any]:
+        """What a model file keeps beside the model."""
+        parameters: dict[str, Any] = {}
+        for name, value in self.get_params(deep=False).items():
+            if getattr(value, "shape", ()):
+                value = to_host(value).astype(np.float64)
+            # Code and generators cannot be kept, and the backend is the loading machine's business.
+            is_live = callable(value) or isinstance(
+                value, np.random.RandomState | np.random.Generator
+            )
+            if not is_live and name != "backend":
+                parameters[name] = value
+        attributes = {name: vars(self)[name] for name in _SAVED if name in vars(self)}
+        return {"parameters": parameters, "attributes": attributes, "stream": None}
+
+    def _restore(self, record: dict[str, Any]) -> None:
+        self.set_params(**record["parameters"])
+        self.__dict__.update(
+            {name: it for name, it in record["attributes"].items() if name in _SAVED}
+        )
 
     def _measuring(self, X: Any, weights: Any = None) -> AbstractContextManager[Measured]:
+        if _is_lazy(X):
+            raise TypeError(
+                "This method needs rows in memory. Pass X.compute(), or call it on each chunk."
+            )
         return measuring(self._model(), self._rows(X, reset=False), weights, self.backend)
 
     def _model(self) -> Model:
@@ -242,13 +454,13 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         """Defaults need no check, and checking them all would be an eighth of a small fit."""
         values = ((name, getattr(self, name), default) for name, default in self._defaults())
         chosen = {name: value for name, value, default in values if value is not default}
-        validate_parameter_constraints(self._parameter_constraints, chosen, type(self).__name__)
+        check_parameters(self._parameter_constraints, chosen, type(self).__name__)
 
     @classmethod
     @cache
     def _defaults(cls) -> list[tuple[str, Any]]:
-        parameters = inspect.signature(cls).parameters
-        return [(name, parameters[name].default) for name in cls._get_param_names()]
+        parameters = inspect.signature(cls).parameters.values()
+        return [(it.name, it.default) for it in parameters if it.kind is not it.VAR_KEYWORD]
 
     def __getstate__(self) -> dict[str, Any]:
         """Device arrays are saved as NumPy arrays, so that the model loads on any machine."""
@@ -256,6 +468,10 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if not isinstance(self.backend, str):
             state = state | {"backend": "auto"}
         return {name: to_host(item) if is_foreign(item) else item for name, item in state.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Parameters that are newer than the pickle get their defaults."""
+        super().__setstate__(dict(self._defaults()) | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,11 +3,15 @@
 from functools import partial
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import StrOptions
-
 from gpukmeans.algorithms.bisect import STRATEGIES
 from gpukmeans.arrays import Array
-from gpukmeans.estimators.base import COUNT, SEEDING, Clusterer
+from gpukmeans.estimators.base import Clusterer
+from gpukmeans.estimators.validation import (
+    COUNT,
+    SEEDING,
+    Constraints,
+    one_of,
+)
 
 
 class BisectingKMeans(Clusterer):
@@ -34,16 +38,23 @@ class BisectingKMeans(Clusterer):
         As for `KMeans`.
     n_iter_ : int
         Lloyd iterations over all rows, after the cuts.
+
+    Examples
+    --------
+    >>> from gpukmeans import BisectingKMeans
+    >>> model = BisectingKMeans(3, random_state=0).fit([[0], [2], [50], [99], [101]])
+    >>> sorted(model.cluster_centers_.tolist())
+    [[1.0], [50.0], [100.0]]
     """
 
     _algorithm = "bisecting"
     _passed_on = ("bisecting_strategy",)
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
+    _parameter_constraints: ClassVar[Constraints] = Clusterer._parameter_constraints | {
         "init": [SEEDING, callable],
         "n_init": [COUNT],
         "copy_x": ["boolean"],
-        "algorithm": [StrOptions({"lloyd", "elkan"})],
-        "bisecting_strategy": [StrOptions(set(STRATEGIES))],
+        "algorithm": [one_of("lloyd", "elkan")],
+        "bisecting_strategy": [one_of(*STRATEGIES)],
     }
 
     def __init__(

@@ -3,16 +3,19 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import validate_params
 
 from gpukmeans.algorithms.fit import check_fits
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
 from gpukmeans.arrays import Array, like
 from gpukmeans.backends.select import select_backend
-from gpukmeans.estimators.base import COUNT, RANDOM_STATE
 from gpukmeans.estimators.inputs import as_rows
 from gpukmeans.estimators.kmeans import KMeans
+from gpukmeans.estimators.validation import (
+    COUNT,
+    RANDOM_STATE,
+    check_parameters,
+)
 from gpukmeans.sources.memory import MemorySource
 
 
@@ -33,10 +36,6 @@ def k_means(
     return (*found, model.n_iter_) if return_n_iter else found
 
 
-@validate_params(
-    {"n_clusters": [COUNT], "random_state": RANDOM_STATE, "n_local_trials": [COUNT, None]},
-    prefer_skip_nested_validation=True,
-)
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -47,13 +46,41 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     backend: str = "auto",
 ) -> tuple[Array, Array]:
-    """Greedy k-means++: the chosen rows, and their indices.
+    """Choose rows as first centres, by greedy k-means++.
 
     Large input is seeded from a weighted sample that keeps small far clusters.
 
-    Each is the best of `n_local_trials` draws, by default 2 + log(n_clusters). `x_squared_norms`
-    is not needed, as distances come from differences.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+    n_clusters : int
+    sample_weight : array of shape (n_samples,), default=None
+    x_squared_norms : array of shape (n_samples,), default=None
+        Not needed, as distances come from differences.
+    random_state, backend
+        As for `KMeans`.
+    n_local_trials : int, default=None
+        Each centre is the best of this many draws. None is 2 + log(n_clusters).
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+    indices : array of shape (n_clusters,)
+        Where they are in X.
+
+    Examples
+    --------
+    >>> from gpukmeans import kmeans_plusplus
+    >>> centers, indices = kmeans_plusplus([[0], [0], [9]], 2, random_state=0)
+    >>> sorted(centers.tolist())
+    [[0.0], [9.0]]
     """
+    constraints = {
+        "n_clusters": [COUNT],
+        "random_state": RANDOM_STATE,
+        "n_local_trials": [COUNT, None],
+    }
+    check_parameters(constraints, locals(), "kmeans_plusplus")
     X = as_rows(X)
     if x_squared_norms is not None and len(x_squared_norms) != X.shape[0]:
         raise ValueError(

@@ -4,13 +4,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import StrOptions
-
 from gpukmeans.algorithms.empty import STRATEGIES
 from gpukmeans.algorithms.fit import Iteration
 from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.arrays import Array
 from gpukmeans.estimators.base import Clusterer
+from gpukmeans.estimators.validation import (
+    Constraints,
+    one_of,
+)
 
 
 class KMeans(Clusterer):
@@ -82,10 +84,10 @@ class KMeans(Clusterer):
 
     _algorithm = "kmeans"
     _passed_on = ("empty_clusters", "feature_weights")
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
+    _parameter_constraints: ClassVar[Constraints] = Clusterer._parameter_constraints | {
         "copy_x": ["boolean"],
-        "algorithm": [StrOptions({"lloyd", "elkan"})],
-        "empty_clusters": [StrOptions(set(STRATEGIES))],
+        "algorithm": [one_of("lloyd", "elkan")],
+        "empty_clusters": [one_of(*STRATEGIES)],
         "feature_weights": ["array-like", None],
         "callback": [callable, None],
     }

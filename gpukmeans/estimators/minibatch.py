@@ -2,19 +2,20 @@
 
 import warnings
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import numpy as np
-from sklearn.utils._param_validation import Interval
+from gpukmeans.arrays import Array
+from gpukmeans.estimators.base import Clusterer
+from gpukmeans.estimators.streaming import StreamClusterer
+from gpukmeans.estimators.validation import (
+    COUNT,
+    NOT_NEGATIVE,
+    Constraints,
+    at_least,
+)
 
-from gpukmeans.algorithms.fitted import Fitted
-from gpukmeans.algorithms.minibatch import MiniBatchSettings, Stream
-from gpukmeans.algorithms.variants import fit_batch
-from gpukmeans.arrays import Array, to_host
-from gpukmeans.estimators.base import COUNT, NOT_NEGATIVE, Clusterer
 
-
-class MiniBatchKMeans(Clusterer):
+class MiniBatchKMeans(StreamClusterer):
     """K-means that learns from small batches of rows, drawn by `fit` or given to `partial_fit`.
 
     Parameters
@@ -50,18 +51,19 @@ class MiniBatchKMeans(Clusterer):
     Examples
     --------
     >>> from gpukmeans import MiniBatchKMeans
-    >>> model = MiniBatchKMeans(2, init=[[0], [9]])
-    >>> model.partial_fit([[0], [9]]).partial_fit([[2], [11]]).cluster_centers_.tolist()
+    >>> model = MiniBatchKMeans(2, random_state=0).fit([[0], [2], [9], [11]])
+    >>> sorted(model.cluster_centers_.round(6).tolist())
     [[1.0], [10.0]]
     """
 
     _algorithm = "minibatch"
     _passed_on = ("batch_size", "compute_labels", "max_no_improvement", "reassignment_ratio")
+    _passed_to_steps = ("compute_labels", "reassignment_ratio")
     _random_restarts = 3
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
+    _parameter_constraints: ClassVar[Constraints] = Clusterer._parameter_constraints | {
         "batch_size": [COUNT],
         "compute_labels": ["boolean"],
-        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+        "max_no_improvement": [at_least(Integral, 0), None],
         "init_size": [COUNT, None],
         "reassignment_ratio": [NOT_NEGATIVE],
     }
@@ -99,46 +101,13 @@ class MiniBatchKMeans(Clusterer):
         self.refine = refine
         self.backend = backend
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from one batch. The first must have at least `n_clusters` rows."""
-        with self._all_or_nothing():
-            self._partial_fit(X, sample_weight)
-        return self
-
-    def _partial_fit(self, X: Any, sample_weight: Any) -> None:
-        stream = self._resume() if hasattr(self, "cluster_centers_") else None
-        if stream is None:
-            self._validate_params()
-        X = self._rows(X, reset=stream is None)
-        if stream is None:
-            options = self._options(X)
-        else:
-            options = {name: getattr(self, name) for name in self._passed_on}
-            options["seed"] = getattr(self, "_seed", 0)
-        settings = MiniBatchSettings(int(self.n_clusters), **options)
-        self._keep(fit_batch(self._algorithm, stream, X, settings, sample_weight, self.backend))
-
-    def _resume(self) -> Stream:
-        shown = to_host(self.cluster_centers_)
-        stream = getattr(self, "_stream", None) or Stream.at(shown.astype(np.float64))
-        # The stream keeps float64 centres, whose small steps float32 would swallow.
-        if np.array_equal(stream.centres.astype(shown.dtype, copy=False), shown):
-            return stream
-        return stream._replace(centres=shown.astype(np.float64))  # the caller has replaced them
-
     def _options(self, X: Array) -> dict[str, Any]:
         options, size = super()._options(X), self.init_size
         if size is not None and size < self.n_clusters:
             size = 3 * self.n_clusters
             message = f"init_size={self.init_size} should be larger than n_clusters: using {size}."
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        self._seed = options["seed"]
         return options | {"init_size": size}
-
-    def _keep(self, found: Fitted) -> None:
-        super()._keep(found)
-        assert found.stream
-        self._stream, self.n_steps_ = found.stream, found.stream.n_steps
 
     def _most_steps(self, X: Array) -> tuple[int, int]:
         return 1, self.max_iter * X.shape[0] // min(self.batch_size, X.shape[0])

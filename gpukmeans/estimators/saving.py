@@ -1,45 +1,41 @@
-"""Estimators to and from model files."""
+"""Estimators from model files."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukmeans.algorithms.minibatch import Stream
-from gpukmeans.arrays import to_host
 from gpukmeans.estimators.base import CLASSES, Clusterer
-from gpukmeans.estimators.minibatch import MiniBatchKMeans
-from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+from gpukmeans.model_file import ModelFileError, read_model
 
 if TYPE_CHECKING:
     from gpukmeans.tables.model import TableModel
 
-_ATTRIBUTES = ("inertia_", "inertia_history_", "n_iter_", "n_steps_", "backend_", "_seed")
-
-
-def save(estimator: Clusterer, path: str | os.PathLike[str], overwrite: bool) -> None:
-    model, state = estimator._model(), vars(estimator)
-    parameters: dict[str, Any] = {}
-    for name, value in estimator.get_params(deep=False).items():
-        if hasattr(value, "shape") and value.shape:
-            value = to_host(value).astype(np.float64)
-        # Code and generators cannot be kept, and the backend is the loading machine's business.
-        is_live = callable(value) or isinstance(value, np.random.RandomState | np.random.Generator)
-        if not is_live and name != "backend":
-            parameters[name] = value
-    record = {
-        "parameters": parameters,
-        "attributes": {name: state[name] for name in _ATTRIBUTES if name in state},
-        "stream": estimator._resume()._asdict() if isinstance(estimator, MiniBatchKMeans) else None,
-    }
-    columns = list(state["feature_names_in_"]) if "feature_names_in_" in state else None
-    write_model(path, Saved(model, columns, None, record), overwrite=overwrite)
-
 
 def load(path: str | os.PathLike[str]) -> "Clusterer | TableModel":
-    """The fitted estimator that `save` wrote. Its arrays are NumPy's.
+    """Read a model file. No code in it is run.
 
-    A file from `gpukmeans cluster` gives a `TableModel`, whose `predict` also prepares the table.
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    model : estimator or TableModel
+        The fitted estimator that `save` wrote, with NumPy arrays. A model of a table gives a
+        `TableModel`, whose `predict` also prepares the table.
+
+    Raises
+    ------
+    ModelFileError
+        If the file is no model, is damaged, or needs a newer gpukmeans.
+
+    Examples
+    --------
+    >>> import gpukmeans
+    >>> gpukmeans.KMeans(1).fit([[0], [4]]).save("model.npz")
+    >>> gpukmeans.load("model.npz").cluster_centers_.tolist()
+    [[2.0]]
     """
     model, columns, preprocessing, record = saved = read_model(path)
     if preprocessing is not None:
@@ -50,11 +46,7 @@ def load(path: str | os.PathLike[str]) -> "Clusterer | TableModel":
     estimator = CLASSES[model.algorithm](k)
     if record:
         try:
-            estimator.set_params(**record["parameters"])
-            known = record["attributes"].keys() & _ATTRIBUTES
-            estimator.__dict__.update({name: record["attributes"][name] for name in known})
-            if record["stream"]:
-                estimator._stream = Stream(**record["stream"])
+            estimator._restore(record)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ModelFileError(f"{path} is damaged ({error}).") from error
     estimator._set_model(model)

@@ -3,10 +3,17 @@
 from numbers import Real
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
 from gpukmeans.algorithms.model import KERNELS, Model
-from gpukmeans.estimators.base import COUNT, NOT_NEGATIVE, SEEDING, Clusterer
+from gpukmeans.estimators.base import Clusterer
+from gpukmeans.estimators.streaming import StreamClusterer
+from gpukmeans.estimators.validation import (
+    COUNT,
+    NOT_NEGATIVE,
+    SEEDING,
+    Constraints,
+    at_least,
+    one_of,
+)
 
 
 class _Variant(Clusterer):
@@ -61,7 +68,7 @@ class KMedians(_Variant):
     _algorithm = "kmedians"
 
 
-class SphericalKMeans(_Variant):
+class SphericalKMeans(_Variant, StreamClusterer):
     """Clustering by cosine distance, for embeddings and TF-IDF rows. Lengths do not matter.
 
     A row of zeros has no direction: it moves no centre, is at distance 1 from each, and gets
@@ -78,6 +85,8 @@ class SphericalKMeans(_Variant):
         Unit vectors.
     inertia_ : float
         The weighted sum of 1 - cosine from the rows to their centres.
+    n_steps_ : int
+        The batches that `partial_fit` has had since the last `fit`.
     labels_, n_iter_, backend_, n_features_in_, feature_names_in_
         As for `KMeans`.
 
@@ -120,14 +129,23 @@ class KernelKMeans(Clusterer):
     gamma_ : float
     labels_, inertia_, n_iter_, backend_, n_features_in_, feature_names_in_
         As for `KMeans`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> from gpukmeans import KernelKMeans
+    >>> X, ring = make_circles(200, noise=0.02, factor=0.4, random_state=0)
+    >>> labels = KernelKMeans(2, random_state=0).fit_predict(X)
+    >>> len(set(zip(ring, labels)))
+    2
     """
 
     _algorithm = "kernel"
     _passed_on = ("kernel", "gamma", "degree", "coef0", "n_components")
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Clusterer._parameter_constraints | {
+    _parameter_constraints: ClassVar[Constraints] = Clusterer._parameter_constraints | {
         "init": [SEEDING],
-        "kernel": [StrOptions(set(KERNELS))],
-        "gamma": [Interval(Real, 0, None, closed="neither"), None],
+        "kernel": [one_of(*KERNELS)],
+        "gamma": [at_least(Real, 0, "neither"), None],
         "degree": [COUNT],
         "coef0": [NOT_NEGATIVE],
         "n_components": [COUNT, None],

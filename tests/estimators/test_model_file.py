@@ -1,13 +1,16 @@
 import io
 import json
+import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.exceptions import NotFittedError
+from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning, NotFittedError
 
 from gpukmeans import KernelKMeans, KMeans, MiniBatchKMeans, load
 from gpukmeans.algorithms.model import Model
@@ -16,7 +19,9 @@ from tests import truth
 from tests.estimators.variants import VARIANTS
 
 X = truth.blobs(60, 2, 3, spread=4, dtype=np.float32)
-VERSION_1 = Path(__file__).with_name("model_version_1.npz")
+RELEASED = Path(__file__).with_name("released")
+"""Written by version 0.1.0."""
+VERSION_1 = RELEASED / "with_names.npz"
 
 
 @pytest.fixture
@@ -141,3 +146,18 @@ def test_no_flipped_bit_changes_the_centres(path):
             else:
                 np.testing.assert_array_equal(found, centres, strict=True)
     assert refused > 1000
+
+
+@pytest.mark.parametrize("kind", ["pickle", "npz"])
+def test_every_released_estimator_gives_its_old_answers(kind):
+    models = [*map(load, sorted(RELEASED.glob("?_*.npz")))]
+    if kind == "pickle":
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            models = pickle.loads((RELEASED / "estimators.pickle").read_bytes())
+    old = dict(np.load(RELEASED / "answers.npz"))
+    for model, labels, distances in zip(models, old["labels"], old["distances"], strict=True):
+        np.testing.assert_array_equal(model.predict(old["X"]), labels)
+        np.testing.assert_allclose(model.transform(old["X"]), distances, rtol=1e-9)
+        clone(model).fit(old["X"])
+    stream = models[1].set_params(reassignment_ratio=0).partial_fit(old["X"][:5])
+    np.testing.assert_allclose(stream.cluster_centers_, old["next_centres"])

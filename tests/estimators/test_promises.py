@@ -41,7 +41,7 @@ def test_every_backend_gives_true_and_equal_answers(cls, backend):
     assert to_host(model.cluster_centers_).dtype == np.float32
     labels, table = to_host(model.labels_), to_host(model.transform(given))
     np.testing.assert_array_equal(to_host(model.predict(given)), labels)
-    expected = table.astype(np.float64) if cls is KernelKMeans else true_distances(model, X)
+    expected = true_distances(model, X)
     np.testing.assert_array_equal(labels, expected.argmin(axis=1))
     np.testing.assert_allclose(table, expected, rtol=1e-6)
     np.testing.assert_allclose(to_host(model.anomaly_scores(given)), expected.min(axis=1), 1e-6)
@@ -171,3 +171,11 @@ def test_numpys_global_seed_repeats_a_fit(cls):
         np.random.seed(seed)
         found.append(cls(9).fit(X).labels_.tolist())
     assert found[0] == found[1] != found[2]
+
+
+@pytest.mark.parametrize("cls", [KMeans, MiniBatchKMeans])
+def test_a_centre_of_copies_is_that_row_whatever_a_mean_rounds_to(cls):
+    rows = 100 * np.random.default_rng(10).normal(size=(10, 5))
+    model = cls(10, init=rows + 0.1).fit(np.repeat(rows, 1999, axis=0))
+    np.testing.assert_array_equal(model.cluster_centers_, rows)
+    assert model.inertia_ == 0

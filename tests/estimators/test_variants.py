@@ -11,7 +11,7 @@ from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, SphericalKMeans
+from gpukmeans import BisectingKMeans, KernelKMeans, KMeans, KMedians, SphericalKMeans, load
 from gpukmeans.algorithms.variants import fit_variant, nearest
 from tests import truth
 
@@ -199,3 +199,32 @@ def test_the_kernel_finds_no_groups_in_noise_on_any_backend(k):
     cpu, generic = (KernelKMeans(k, random_state=1, backend=b).fit(X) for b in ("cpu", "array-api"))
     assert cpu.gamma_ == generic.gamma_ == pytest.approx(1 / np.median(pdist(X) ** 2), rel=1e-3)
     np.testing.assert_array_equal(cpu.labels_, generic.labels_)
+
+
+@pytest.mark.parametrize("offset", [0, 1e12])
+def test_feature_weights_give_exact_labels_at_ties_and_far_from_the_origin(offset, backend):
+    rng, weights = np.random.default_rng(0), [2, 3, 7]
+    X = offset + np.concatenate([rng.integers(9, size=(300, 3)), 8 * rng.random((300, 3))])
+    model = KMeans(9, feature_weights=weights, max_iter=1, refine=False, backend=backend).fit(X)
+    model.cluster_centers_ = X[:9]
+    expected = np.sum(weights * (X[:, None] - X[:9]) ** 2, axis=2)
+    np.testing.assert_array_equal(model.predict(X), expected.argmin(axis=1))
+    np.testing.assert_allclose(model.transform(X) ** 2, expected, rtol=1e-9)
+    np.testing.assert_allclose(model.anomaly_scores(X) ** 2, expected.min(axis=1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("container", [np.asarray, csr_array])
+def test_a_spherical_stream_keeps_mean_directions_and_goes_on_from_a_fit(container, tmp_path):
+    rng, groups = np.random.default_rng(0), np.arange(600) // 200
+    X = (np.eye(3, 5)[groups] + 0.1 * rng.normal(size=(600, 5))) * rng.lognormal(size=(600, 1))
+    sums = np.eye(3)[groups].T @ (X / np.linalg.norm(X, axis=1, keepdims=True))
+    expected = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    given, seeded = SphericalKMeans(3, init=9 * np.eye(3, 5)), SphericalKMeans(3, random_state=0)
+    for batch in [*np.split(X, 12), 0 * X[:4]]:
+        given.partial_fit(container(batch))
+        seeded.partial_fit(container(batch))
+    np.testing.assert_allclose(given.cluster_centers_, expected)
+    assert cdist(expected, seeded.cluster_centers_).min(axis=1).max() < 0.01
+    SphericalKMeans(3, init=expected).fit(container(X[1:])).save(tmp_path / "model.npz")
+    resumed = load(tmp_path / "model.npz").partial_fit(container(X[:1]))
+    np.testing.assert_allclose(resumed.cluster_centers_, expected, atol=1e-4)

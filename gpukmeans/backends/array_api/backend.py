@@ -18,7 +18,6 @@ class ArrayApiBackend:
     poll_interval = 1
     batch_rows = 1 << 20
     slab_cells = 1 << 19
-    """The most elements in a temporary array."""
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
@@ -50,6 +49,9 @@ class ArrayApiBackend:
 
     def open_manhattan(self, X: Array, weights: Array | None) -> Block:
         return ArrayApiManhattanBlock(self, self.open(X, weights), X.shape)
+
+    def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
+        return None
 
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         xp = self.xp

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.arrays import Array, slabs
+from gpukmeans.arrays import Array, least, slabs
 from gpukmeans.backends.array_api.block import ArrayApiBlock
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import Block, BlockState, Step
+from gpukmeans.backends.protocol import Block, BlockState, Neighbours, Shortlists, Step
 
 
 class ArrayApiManhattanBlock(ArrayApiBlock):
@@ -37,6 +37,14 @@ class ArrayApiManhattanBlock(ArrayApiBlock):
         xp, parts = self.xp, self.slabs(max(centres.shape))
         labels = [xp.argmin(self.to_points(centres, rows), axis=0) for rows in parts]
         return xp.astype(xp.concat(labels), xp.int32)
+
+    def nearest_centres(
+        self, centres: Array, count: int, shortlists: Shortlists | None = None
+    ) -> Neighbours:
+        assert shortlists is None
+        tables = (self.to_points(centres, rows).T for rows in self.slabs(max(centres.shape)))
+        found = zip(*(least(self.xp, table, count) for table in tables), strict=True)
+        return Neighbours(*map(self.xp.concat, found))
 
     def pairwise(self, centres: Array, dtype: Any) -> Array:
         result = self.empty((self.n_rows, centres.shape[0]), dtype)

@@ -8,6 +8,7 @@ from numpy import ndarray
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
+from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
@@ -31,6 +32,9 @@ class CpuBackend(ArrayApiBackend):
 
     def open_manhattan(self, X: Array, weights: ndarray | None) -> Block:
         return CpuManhattanBlock(self, self.open(X, weights))
+
+    def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> ndarray | None:
+        return clear_labels(to_host(X), to_host(centres), by_cosine)
 
     def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded, slabs
+from gpukmeans.arrays import least, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiPotentials
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.exact import LimbSplit
-from gpukmeans.backends.protocol import Memberships, Step
+from gpukmeans.backends.protocol import Memberships, Neighbours, Shortlists, Step
 from gpukmeans.backends.sparse import kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
 from gpukmeans.backends.sparse.pairs import Pairs, distance_sums, fill_lengths
@@ -19,7 +19,7 @@ from gpukmeans.backends.sparse.rows import Csr, checked
 from gpukmeans.lazy import cached_property
 from gpukmeans.parallel import Plan
 
-_SLAB_ROWS = 1 << 16
+_SLAB_ROWS, _TABLE_CELLS = 1 << 16, 1 << 21
 _NO_LISTS = Csr.of(np.empty(0), np.empty(0, np.int64), np.zeros(1))
 
 
@@ -91,14 +91,40 @@ class CpuSparseBlock(ArrayApiSparseBlock):
         return self._settled(fill, centres, slice(None), k / 16, np.empty(self.n_rows, np.int32))
 
     def pairwise(self, centres: ndarray, dtype: Any) -> ndarray:
-        prepared, k = _Centres(centres), len(centres)
+        return self._table(_Centres(centres), slice(None), dtype)
+
+    def _table(self, prepared: _Centres, some: slice | ndarray, dtype: Any) -> ndarray:
+        n, k = len(self.csr.starts[some]), len(prepared.rows)
         across = prepared.across(padded(k, NARROW), np.float64)
         norms = np.append(prepared.norms, np.zeros(NARROW))
 
         def fill(rows: Csr, _: Any, lists: Csr, out: ndarray) -> bool:
             return kernels.fill_table(rows, across, norms, lists, out)
 
-        return self._settled(fill, prepared, slice(None), k / 4, np.empty((self.n_rows, k), dtype))
+        return self._settled(fill, prepared, some, k / 4, np.empty((n, k), dtype))
+
+    def nearest_centres(
+        self, centres: ndarray, count: int, shortlists: Shortlists | None = None
+    ) -> Neighbours:
+        """From slabs of the table, in which near ties are replaced by deciding distances."""
+        if shortlists and shortlists.centres.shape != (1, len(centres)):
+            return super().nearest_centres(centres, count, shortlists)
+        indices = shortlists.rows if shortlists else np.arange(self.n_rows)
+        prepared, found = _Centres(centres), []
+        margin = 1 + 16 * (self.n_features + 4) * 2.0**-53 / kernels.TRUSTED
+        for some in slabs(len(indices), _TABLE_CELLS // len(centres)):
+            squares = self._table(prepared, indices[some], np.float64) ** 2
+            nearest = np.sort(squares)[:, : count + 1]
+            tied = np.flatnonzero((nearest[:, 1:] <= nearest[:, :-1] * margin).any(axis=1))
+            if len(tied):
+                rows, lines = (
+                    self.csr.pick(indices[some][tied]).sorted(self.n_features),
+                    squares[tied],
+                )
+                kernels.decide_below(rows, prepared.lists, nearest[tied, count - 1] * margin, lines)
+                squares[tied] = lines
+            found.append(least(np, squares, count))
+        return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
     def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
         return self.measure(_Centres(centres), labels, rows)

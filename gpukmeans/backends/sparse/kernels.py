@@ -271,6 +271,15 @@ def fill_distances(
 
 
 @kernel
+def decide_below(rows: Csr, lists: Csr, ceilings: ndarray, squares: ndarray) -> None:
+    """Replace the squares up to each row's ceiling by deciding distances."""
+    for row in range(len(squares)):
+        for centre in range(squares.shape[1]):
+            if squares[row, centre] <= ceilings[row]:
+                squares[row, centre] = _deciding_distance(rows, row, lists, centre)
+
+
+@kernel
 def add_rows(
     rows: Csr, weights: ndarray, labels: ndarray, rounders: ndarray, sums: ndarray
 ) -> None:
