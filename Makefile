@@ -9,7 +9,7 @@ INSTALL := PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) \
 IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PHOTO := import sklearn; print(sklearn.__path__[0] + '/datasets/images/china.jpg')
 
-.PHONY: demo test lint bench constraints test-versions test-newest test-oldest
+.PHONY: demo test lint bench constraints test-versions test-newest test-oldest test-arm test-windows
 
 demo: $(VENV)/with-base
 	mkdir -p build
@@ -43,6 +43,13 @@ test-newest test-oldest: test-%:
 PINS_newest := true
 PINS_oldest := grep -oE '"[][a-z0-9_-]+>=[0-9.]+' pyproject.toml \
 	| sed -E 's/"|\[.*\]//g; s/>=/==/'
+
+# The main tests under qemu or wine. PYTEST_ARGS may name others.
+test-arm test-windows: test-%: $(VENV)/with-tools
+	UV=$(BIN)/uv .ci/foreign $* $(or $(PYTEST_ARGS),$(MAIN_TESTS))
+
+MAIN_TESTS := tests/test_portable.py tests/test_parallel.py tests/test_files.py \
+	tests/test_cpu_backend.py::test_every_filter_is_exact
 
 # An environment that another Python left unusable is made again.
 $(VENV)/with-base: pyproject.toml $(CONSTRAINTS)

@@ -4,6 +4,7 @@ import array_api_strict
 import numpy as np
 import pytest
 
+from gpukmeans.backends import first_run
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.select import select_backend
 from tests.cuda.rig import EmulatedGpu, real_gpu, unchecked_backend
@@ -18,6 +19,11 @@ BACKENDS = {
     "cupy": lambda: ArrayApiBackend(real_gpu().xp, real_gpu().device),
 }
 MARKS = {"emulated": pytest.mark.emulated, "gpu": pytest.mark.gpu, "cupy": pytest.mark.gpu}
+
+
+def pytest_sessionstart():
+    """So that "auto" means the same in every test, and in the processes that tests start."""
+    first_run.use_kernels_from_now_on()
 
 
 def pytest_addoption(parser):

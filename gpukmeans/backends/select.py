@@ -7,6 +7,7 @@ import array_api_compat
 import numpy as np
 
 from gpukmeans.arrays import Array, foreign_stream, gpu_index, is_foreign, on_gpu, on_host
+from gpukmeans.backends import first_run
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
@@ -40,6 +41,8 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
         name = name if name == "array-api" else "cpu"
     elif name == "auto":
         name = _automatic(X, work)
+        if name == "cpu" and first_run.can_do_without_kernels(X.shape, work):
+            return first_run.FirstRunBackend()
     elif name == "cuda" and (reason := availability.unusable_reason()):
         raise RuntimeError(f"{setting} is 'cuda', but no GPU is usable. {reason}")
 
@@ -52,6 +55,7 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
     if name == "cpu":
         from gpukmeans.backends.cpu.backend import CpuBackend
 
+        first_run.use_kernels_from_now_on()
         return CpuBackend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")

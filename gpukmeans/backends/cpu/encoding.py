@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper
-from gpukmeans.backends.cpu.processor import HAS_INT16_DOT, TILE_ROWS
+from gpukmeans.backends.cpu.processor import HAS_INTEGER_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.simd import (
     convert,
     magnitude,
@@ -127,5 +127,5 @@ def encode(X: ndarray, rows: ndarray, frame: Frame, precision: int, to: Codes) -
         norms = multiply_add(values, values, norms)
         largest = maximum(magnitude(values), largest)
     store(to.norms, 0, norms)
-    if HAS_INT16_DOT and precision < 32:
+    if HAS_INTEGER_DOT and precision < 32:
         _round_to_integers(d, precision, largest, to)

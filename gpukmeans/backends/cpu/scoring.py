@@ -19,7 +19,13 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.encoding import BYTE_SIGNS, ROUNDING, Codes, Frame, encode, word_count
 from gpukmeans.backends.cpu.jit import helper, kernel
-from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
+from gpukmeans.backends.cpu.processor import (
+    HAS_ARM_DOT,
+    HAS_INT8_DOT,
+    HAS_INT16_DOT,
+    HAS_INTEGER_DOT,
+    TILE_ROWS,
+)
 from gpukmeans.backends.cpu.simd import (
     convert,
     maximum,
@@ -41,7 +47,7 @@ class Filter(NamedTuple):
 
     precision: int
     words: ndarray
-    """(k + 1, words): float codes times -2, signed 16-bit codes, or unsigned bytes."""
+    """(k + 1, words): float codes times -2, signed 16-bit codes, or bytes (unsigned on x86)."""
     units: ndarray
     """Times -2."""
     biases: ndarray
@@ -104,7 +110,7 @@ def prepare_filter(
                 for word in range(n_words):
                     target.words[centre, word] = codes.words[word, lane] * -2
             else:
-                signs = BYTE_SIGNS if precision == 8 else 0
+                signs = BYTE_SIGNS if precision == 8 and not HAS_ARM_DOT else 0
                 for word in range(n_words):
                     target_bits[centre, word] = source_bits[word, lane] ^ signs
     target.worst_ratio[0] = 1.01 * ratio
@@ -150,7 +156,7 @@ def _make_scorer(precision: int) -> Any:
         units = load(codes.units, 0, TILE_ROWS)
         first = second = splat(np.float32(np.inf), TILE_ROWS)
         label = offsets = splat(np.int32(0), TILE_ROWS)
-        if precision == 8:
+        if precision == 8 and not HAS_ARM_DOT:  # what the centres gained by being unsigned
             for word in range(n_words):
                 column = load(codes.words, word * TILE_ROWS, TILE_ROWS)
                 offsets = add(offsets, column, BYTE_SIGNS)
@@ -191,7 +197,7 @@ def score(codes: Codes, d: int, centres: Filter, order: ndarray, tile: Tile) -> 
     precision = centres.precision
     norms = load(codes.norms, 0, TILE_ROWS)
     blurs = splat(np.float32(0), TILE_ROWS)
-    if HAS_INT16_DOT and precision < 32:
+    if HAS_INTEGER_DOT and precision < 32:
         residuals = load(codes.residuals, 0, TILE_ROWS)
         blurs = multiply_add(sqrt(norms) + residuals, centres.worst_ratio[0], residuals)
     if HAS_INT8_DOT and precision == 8:

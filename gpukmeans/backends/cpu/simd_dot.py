@@ -1,14 +1,14 @@
-"""x86's integer dot products, on vectors of 32-bit words that each pack several small integers."""
+"""Integer dot products, on vectors of 32-bit words that each pack several small integers."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from gpukmeans.backends.cpu.processor import HAS_AVX512, HAS_INT8_DOT
+from gpukmeans.backends.cpu.processor import HAS_ARM_DOT, HAS_AVX512, HAS_INT8_DOT
 from gpukmeans.backends.cpu.simd import Vector, call, primitive, repeat, shuffle
 
-_REGISTER_WORDS = 16 if HAS_AVX512 else 8
+_REGISTER_WORDS = 16 if HAS_AVX512 else 4 if HAS_ARM_DOT else 8
 
 
 @primitive
@@ -16,10 +16,14 @@ def add_dot(_: Any, sums: Any, words: Any, word: Any, precision: Any) -> Any:
     """Add to each lane of `sums` the dot product of that lane of `words` with `word`.
 
     A word is two signed 16-bit integers or, at a precision of 8, four bytes: signed in `words`
-    and unsigned in `word`. Words travel in float32 containers.
+    and, on x86, unsigned in `word`. Words travel in float32 containers.
     """
 
     def one_register(builder: Any, sums: Any, words: Any, repeated: Any) -> Any:
+        if HAS_ARM_DOT:
+            as_bytes = ir.VectorType(ir.IntType(8), 16)
+            pair = builder.bitcast(words, as_bytes), builder.bitcast(repeated, as_bytes)
+            return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *pair)
         if HAS_INT8_DOT:
             operation = "vpdpbusd" if precision.literal_value == 8 else "vpdpwssd"
             name = f"llvm.x86.avx512.{operation}.{32 * _REGISTER_WORDS}"

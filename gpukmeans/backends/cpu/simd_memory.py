@@ -3,9 +3,11 @@
 Arrays are contiguous and a position counts elements from their start.
 """
 
+import ctypes
+import sys
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 
 from gpukmeans.backends.cpu.simd import (
@@ -126,3 +128,16 @@ def exchange(_: Any, array: Any, at: Any, value: Any) -> Any:
         return builder.atomic_rmw("xchg", pointer, args[2], "acq_rel")
 
     return types.int32(array, at, types.int32), generate
+
+
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("gpukmeans_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
+
+
+@primitive
+def yield_thread(_: Any) -> Any:
+    """Let another thread have this core."""
+    return types.int32(), lambda context, builder, *_: call(builder, "gpukmeans_yield", I32)

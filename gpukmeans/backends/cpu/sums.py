@@ -7,7 +7,14 @@ from numpy import ndarray
 
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits, convert, lane_numbers, magnitude, splat, total, where
-from gpukmeans.backends.cpu.simd_memory import exchange, item, load, store, store_first
+from gpukmeans.backends.cpu.simd_memory import (
+    exchange,
+    item,
+    load,
+    store,
+    store_first,
+    yield_thread,
+)
 from gpukmeans.backends.cpu.simd_rows import read_row
 from gpukmeans.backends.protocol import MEAN_NOISE
 
@@ -22,11 +29,14 @@ class Sums(NamedTuple):
 
 @helper
 def _set_locks(locks: ndarray, first: int, second: int, held: int) -> None:
-    """Take or release two locks, which may be the same. Taking the lower first avoids deadlock."""
+    """Take or release two locks, which may be the same. Taking the lower first avoids deadlock.
+
+    With more threads than cores the holder may be waiting for a core, so a waiter gives up its own.
+    """
     while exchange(locks, min(first, second), held) & held:
-        pass
+        yield_thread()
     while first != second and exchange(locks, max(first, second), held) & held:
-        pass
+        yield_thread()
 
 
 @helper
