@@ -45,7 +45,7 @@ def inertia_curve(history: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def elbow(choice: Choice, *, ax: Axes | None = None) -> Axes:
-    """The inertia against k, with the knee marked.
+    """The inertia against k, with the elbow marked.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ def elbow(choice: Choice, *, ax: Axes | None = None) -> Axes:
     # A linear axis would flatten everything after the first few k.
     if 0 < 20 * inertias.min() < inertias.max():
         ax.set_yscale("log")
-    return _finish(ax, choice, "inertia", "Elbow", "knee")
+    return _finish(ax, choice, "inertia", "Elbow", "elbow")
 
 
 def gap(choice: Choice, *, ax: Axes | None = None) -> Axes:
@@ -125,7 +125,7 @@ def silhouette_by_k(choice: Choice, *, ax: Axes | None = None) -> Axes:
     noise = choice.column("noise_silhouette")
     if not np.isnan(noise).all():
         ax.plot(choice.column("k"), noise, color=MUTED, linestyle="--", label="uniform noise")
-    return _finish(ax, choice, "silhouette", "Silhouette", "best")
+    return _finish(ax, choice, "silhouette", "Silhouette", "highest")
 
 
 def _curve(ax: Axes | None, x: np.ndarray, y: np.ndarray, x_title: str, y_title: str) -> Axes:
@@ -148,8 +148,9 @@ def _finish(ax: Axes, choice: Choice, column: str, title: str, pick_name: str) -
         value = choice.column(column)[choice.column("k") == k]
         ring: dict[str, Any] = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 2}
         ax.plot([k], value, "o", color=ACCENT, label=f"{pick_name}: k={k}", **ring)
-    if choice.has_clusters:
-        ax.axvline(choice.k, color=ACCENT, linestyle=":", label=f"recommended: k={choice.k}")
+    if (k := choice.best_split) > 1:
+        label = "recommended" if choice.has_clusters else "if they must be split"
+        ax.axvline(k, color=ACCENT, linestyle=":", label=f"{label}: k={k}")
     ax.set_title(title if choice.has_clusters else f"{title}: no clear clusters")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False)

@@ -43,6 +43,7 @@ _FORMATS = {
     "border": ("border", ".2f"),
     "noise_border": ("of noise", ".2f"),
     "stability": ("stability", ".2f"),
+    "smallest": ("smallest", ".1%"),
 }
 
 
@@ -56,13 +57,16 @@ class Choice:
         The recommendation: 1 if there are no clear clusters.
     reason : str
     best_split : int
-        `k` if there are clear clusters; otherwise the k to take if the rows must be split anyway.
+        The elbow of the inertia. It is `k` if there are clear clusters, and otherwise the k to
+        take if the rows must be split anyway.
     picks : dict
         The k that each criterion favours, by the name of its column; "inertia" gives the elbow.
     table : list of Scores
         A row for k=1 and for each k tried. `pandas.DataFrame(choice.table)` works.
     n_rows, n_sampled : int
         The rows of X, and those that the table was measured on.
+    n_outliers : int
+        The rows among those that were left out, as they would have taken clusters of their own.
 
     Examples
     --------
@@ -79,6 +83,7 @@ class Choice:
     table: list[Scores]
     n_rows: int
     n_sampled: int
+    n_outliers: int
 
     @property
     def has_clusters(self) -> bool:

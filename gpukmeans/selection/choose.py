@@ -42,6 +42,7 @@ def choose_k(
     n_seeds : int, default=4
         Repeated fits behind the stability of each k. With 0 it is not measured.
     random_state : int, RandomState, Generator or None, default=None
+        For the noise and the repeated fits. The elbow does not depend on it.
     backend : {"auto", "cuda", "cpu", "array-api"}, default="auto"
 
     Returns
@@ -70,8 +71,8 @@ def choose_k(
     rng = np.random.default_rng(draw_seed(random_state))
     work = 30 * min(size, X.shape[0]) * X.shape[1] * sum(tried)
     with opened(X, backend, work, sample_weight) as source:
-        table, n_sampled = measure(source, tried, size, n_references, n_seeds, rng)
-    return Choice(*recommend(table), table, source.n_rows, n_sampled)
+        sweep = measure(source, tried, size, n_references, n_seeds, rng)
+    return Choice(*recommend(sweep), sweep.table, source.n_rows, sweep.n_sampled, sweep.n_outliers)
 
 
 def _candidates(ks: Iterable[int]) -> list[int]:

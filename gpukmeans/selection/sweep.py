@@ -1,7 +1,7 @@
 """Measuring each k: fits of the rows, of noise shaped like them, and of reweighted rows."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import EncodedLabels
 from gpukmeans.selection.choice import Scores
 from gpukmeans.selection.descent import Fit, fit_each
+from gpukmeans.selection.elbow import Elbow, are_strays, find_elbow
 from gpukmeans.selection.reference import against_noise, mean_silhouettes
 from gpukmeans.sources.memory import MemorySource
 
@@ -17,6 +18,17 @@ _PROBE_ROWS = 1500
 """The gap and the stability take many fits, so they are measured on about this many rows."""
 _LEAST_WEIGHT = 1e-30
 """Of the largest. A lighter row would be weightless in a subset, whose weights are float32."""
+_TRIMMINGS = 4
+_MOST_OUTLIERS = 0.05
+_SEGMENT_SHARE = 0.01
+"""A smaller cluster is a skewed column's tail, unless it makes a sharp bend."""
+
+
+class Sweep(NamedTuple):
+    table: list[Scores]
+    elbow: Elbow
+    n_sampled: int
+    n_outliers: int
 
 
 def measure(
@@ -26,15 +38,16 @@ def measure(
     n_references: int,
     n_seeds: int,
     rng: np.random.Generator,
-) -> tuple[list[Scores], int]:
-    """The table for sorted `ks` that start with 1, and how many rows it was measured on."""
-    for_sample, for_probe, for_noise, for_seeds = rng.spawn(4)
+) -> Sweep:
+    """The table for sorted `ks` that start with 1."""
+    # Two neighbouring k can all but tie. The same rows should still get the same one every time.
+    for_sample, (for_probe, for_noise, for_seeds) = np.random.default_rng(0), rng.spawn(3)
     sample = _draw(source, size, ks[-1], for_sample)
     if sample.n_rows <= ks[1]:
         raise ValueError(f"k={ks[1]} needs more rows than that, but X has {sample.n_rows}.")
-    fits = _until_exact(fit_each(sample, [k for k in ks if k < sample.n_rows], for_sample))
-    ks = [found.k for found in fits]
-    mass = source.n_rows if source.weights is None else source.host_weights().sum()
+    n_sampled, mass = sample.n_rows, source.host_weights().sum() / sample.host_weights().sum()
+    sample, fits, elbow = _fit_without_outliers(sample, ks, for_sample)
+    ks, mass = [found.k for found in fits], mass * sample.host_weights().sum()
     columns: dict[str, Any] = {"inertia": [float(mass * found.variance) for found in fits]}
     if len(ks) > 1:
         columns |= _indices(
@@ -51,7 +64,43 @@ def measure(
         Scores(k, **{name: float(column[at]) for name, column in columns.items()})
         for at, k in enumerate(ks)
     ]
-    return table, sample.n_rows
+    return Sweep(table, elbow, n_sampled, n_sampled - sample.n_rows)
+
+
+def _fit_without_outliers(
+    rows: MemorySource, ks: list[int], rng: np.random.Generator
+) -> tuple[MemorySource, list[Fit], Elbow]:
+    """The rows that take a cluster of their own at the elbow are left out, and the rest refitted.
+
+    Where they are too many for that, the elbow is sought among the k that have no such cluster.
+    """
+    fewest = rows.n_rows - max(_MOST_OUTLIERS * rows.n_rows, rows.n_rows >= 10)
+    step = ks[-1] - ks[-2] if len(ks) > 2 else 1
+    wanted = [*ks, ks[-1] + step, ks[-1] + 2 * step]
+
+    def fit_all(rows: MemorySource) -> list[Fit]:
+        return _until_exact(fit_each(rows, [k for k in wanted if k < rows.n_rows], rng))
+
+    fits, elbow = fit_all(rows), Elbow(0, False)
+    for turn in range(_TRIMMINGS + 1 if len(fits) > 1 else 0):
+        fitted, weights = np.array([found.k for found in fits]), rows.host_weights()
+        masses = [found.encoded.masses(weights) for found in fits]
+        strays = [are_strays(it.encoded.sizes, mass) for it, mass in zip(fits, masses, strict=True)]
+        curve = fitted, np.array([found.variance for found in fits]), ks[-1]
+        is_tried = (fitted > 1) & (fitted <= ks[-1])
+        elbow = find_elbow(*curve, is_tried)
+        rest = np.flatnonzero(~strays[elbow.at][fits[elbow.at].encoded.codes])
+        if turn == _TRIMMINGS or not fewest <= len(rest) < rows.n_rows:
+            break
+        if len(again := fit_all(others := rows.subset(rest, weights[rest]))) == 1:
+            break
+        rows, fits = others, again
+    if len(fits) > 1:
+        is_clean = is_tried & [not stray.any() for stray in strays]
+        elbow = find_elbow(*curve, is_clean) if is_clean.any() else elbow
+        is_large = is_clean & [mass.min() >= _SEGMENT_SHARE * mass.sum() for mass in masses]
+        elbow = find_elbow(*curve, is_large) if is_large.any() and not elbow.is_sharp else elbow
+    return rows, [found for found in fits if found.k <= ks[-1]], elbow
 
 
 def _draw(source: MemorySource, size: int, k: int, rng: np.random.Generator) -> MemorySource:

@@ -90,8 +90,12 @@ def _plots(result: "Segmentation", n_present: int) -> dict[str, str]:
             partial(plots.silhouette, X, labels, sample_size=_SILHOUETTE_ROWS)
         )
     if result.choice and len(result.choice.table) > 1:
-        drawings["Inertia for each k"] = partial(plots.elbow, result.choice)
-        drawings["Silhouette for each k"] = partial(plots.silhouette_by_k, result.choice)
+        drawings["Inertia for each k. Its elbow chose the number of clusters"] = partial(
+            plots.elbow, result.choice
+        )
+        drawings["Silhouette for each k, for comparison"] = partial(
+            plots.silhouette_by_k, result.choice
+        )
     return {description: _png(draw) for description, draw in drawings.items()}
 
 

@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 from threadpoolctl import threadpool_limits
 
 from gpukmeans import choose_k
-from gpukmeans.selection.verdict import knee
+from gpukmeans.selection.elbow import find_elbow
 
 
 def planted(centres, sizes, spreads=1.0):
@@ -157,10 +157,37 @@ def test_same_seed_same_table_on_any_threads():
     np.testing.assert_array_equal(*tables)
 
 
-def test_the_knee_is_the_sharpest_bend_even_with_uneven_steps():
+def test_the_elbow_is_the_last_sharp_bend_or_else_the_deepest_point():
     ks = np.array([1, 2, 4, 6, 12, 13])
-    assert knee(ks, np.where(ks < 6, 36 / ks**2, (6 / ks) ** 0.3)) == 6
-    assert knee(ks, 100.0 - ks**1.5) is None
+    twice = np.select([ks == 1, ks < 6], [1e4, 36 / ks**2], (6 / ks) ** 0.3)
+    assert find_elbow(ks, twice, 13, ks > 1) == (3, True)
+    assert find_elbow(ks, twice, 13, ks != 6) == (1, True)
+    ks = np.arange(1, 17)
+    assert find_elbow(ks, 1 / ks, 16, ks > 1) == (
+        3,
+        False,
+    )  # where its slope is the chord's: sqrt(16)
+
+
+@pytest.mark.parametrize("far", [[[1e6] * 4], [[60, 0, 0, 0], [0, 0, -90, 0], [1, 0, -91, 0]]])
+def test_outliers_are_no_clusters(far):
+    X = planted(8 * np.eye(4), 50)[0]
+    choice = choose_k(np.vstack([X, far]), random_state=0)
+    assert (choice.k, choice.n_outliers) == (4, len(far))
+    assert choice.table[0].inertia == pytest.approx(200 * X.var(axis=0).sum())
+
+
+def test_skewed_rows_get_one_k_for_every_seed_and_the_table_stars_it():
+    rng = np.random.default_rng(0)
+    X = np.exp(0.7 * rng.normal(size=(1500, 3)) @ rng.normal(size=(3, 8)) / 2)
+    X = np.column_stack([X, rng.random((1500, 3)) < 0.1])
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    choices = [choose_k(X, n_seeds=0, random_state=seed) for seed in range(3)]
+    (k,) = {choice.best_split for choice in choices}
+    assert k < 10 and f"k={k}" in choices[0].reason and "elbow" in choices[0].reason
+    assert choices[0].cells()[k][1].endswith("*")
+    for _ in range(5):
+        assert abs(choose_k(rng.permutation(X), n_seeds=0, n_references=0).best_split - k) <= 1
 
 
 @pytest.mark.parametrize(
