@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.exact import folded_sum
+from gpukmeans.backends.protocol import Step, UpdateRule
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
 
@@ -189,3 +191,34 @@ def test_value_range_covers_every_value(backend, dtype):
     value_range = MemorySource(backend, X).value_range
     assert value_range.largest == np.abs(X).max()
     assert not np.any(X.astype(np.float64) % value_range.quantum)
+
+
+@pytest.mark.parametrize("d", [1, 33, 300])
+@pytest.mark.parametrize("centre", ["mean", "direction", "median"])
+def test_updates_follow_their_rule_and_pause_at_an_empty_cluster(backend, centre, d):
+    rng, host = np.random.default_rng(0), backend.to_host
+    sums, (first, medians) = rng.random((3, 2, 5, d + 1)), rng.random((2, 3, 5, d))
+    sums[1, :, 2] = 0
+    totals = sums.sum(axis=1)
+    vectors, weights = totals[..., :-1], totals[..., -1:]
+    lengths = np.sqrt(folded_sum(np, vectors**2))[..., None]
+    with np.errstate(invalid="ignore"):
+        expected = {"mean": vectors / weights, "direction": vectors / lengths, "median": medians}
+    expected = np.where(weights > 0, expected[centre], first)
+    given = weights[:, None] if centre == "median" else sums
+    step = Step(*(on_device(backend, part) for part in (given, np.arange(1.0, 4), medians)))
+    updates = backend.start_updates(on_device(backend, first), UpdateRule(centre, False))
+
+    updates.advance(step, np.array([True, True, False]), True)
+    report = updates.report()
+    assert_array_equal(host(updates.means), expected)
+    assert_array_equal(host(updates.centres), first)
+    assert_array_equal(host(updates.weights), weights[..., 0])
+    assert_allclose(report.shift, np.sum((expected - first) ** 2, axis=(1, 2)))
+    assert report.has_empty.tolist() == [False, True, False]
+    assert host(updates.active).tolist() == [True, False, False]
+
+    updates.advance(step, np.array([False, True, False]), True)
+    assert updates.report().step_gain.tolist() == [1, 0, 0]
+    assert_array_equal(host(updates.centres), [expected[0], *first[1:]])
+    assert host(updates.active).tolist() == [False, True, False]

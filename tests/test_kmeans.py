@@ -71,15 +71,21 @@ def test_history_is_the_inertia_after_each_iteration(backend, offset):
     assert model.inertia_history_[-1] == model.inertia_
 
 
-@pytest.mark.parametrize("poll_interval", [3, 7])
-def test_polling_less_often_changes_nothing(backend, poll_interval, monkeypatch):
+@pytest.mark.parametrize("max_iter", [1, 2, 5])
+def test_looking_ahead_changes_nothing(backend, max_iter, monkeypatch):
     X = np.rint(truth.blobs(300, 2, 4))  # duplicates make empty clusters
     model = KMeans(
-        12, init="random", refine=False, n_init=3, max_iter=5, random_state=0, backend=backend
+        12,
+        init="random",
+        refine=False,
+        n_init=3,
+        max_iter=max_iter,
+        random_state=0,
+        backend=backend,
     )
-    monkeypatch.setattr(backend, "poll_interval", 1)
+    monkeypatch.setattr(backend, "looks_ahead", False)
     expected = pickle.loads(pickle.dumps(model.fit(X)))
-    monkeypatch.setattr(backend, "poll_interval", poll_interval)
+    monkeypatch.setattr(backend, "looks_ahead", True)
     assert_array_equal(model.fit(X).cluster_centers_, expected.cluster_centers_)
     assert_array_equal(model.inertia_history_, expected.inertia_history_)
 

@@ -103,14 +103,12 @@ def best_of(restarts: Iterator[Clustering]) -> Clustering:
 def _restarts(
     source: Source, settings: Settings, callback: Callable[[Iteration], object] | None
 ) -> Iterator[Clustering]:
-    backend = source.backend
     tolerance = settings.tolerance(source)
     relocate = Relocation(settings.empty_clusters, settings.seed)
 
     def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:
         assert callback
-        centres, shifts = backend.to_host(centres), backend.to_host(shifts)
-        for run in np.flatnonzero(backend.to_host(moved)).tolist():
+        for run in np.flatnonzero(moved).tolist():
             callback(Iteration(first + run, number, centres[run].copy(), float(shifts[run])))
 
     for first, centres in starts(source, settings):
@@ -139,5 +137,5 @@ def results(source: Source, runs: Runs) -> Iterator[Clustering]:
             labels=runs.state.labels(run),
             weights=source.backend.to_host(runs.weights[run, :]),
             inertia=inertia,
-            history=inertia_history(source, runs, run, inertia),
+            history=inertia_history(runs, run, inertia),
         )

@@ -4,7 +4,7 @@ Lloyd, "Least squares quantization in PCM", 1982.
 """
 
 from collections.abc import Callable
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.objective import KMEANS, Objective
 from gpukmeans.arrays import Array
+from gpukmeans.backends.protocol import Means, Report
 from gpukmeans.sources.protocol import LloydState, Source
 
 
@@ -23,8 +24,8 @@ class Runs(NamedTuple):
     """Where one more iteration would take the centres."""
     weights: Array
     state: LloydState
-    log: list[tuple[Array, Array, Array]]
-    """For each pass of the loop: which runs moved, and the gains of assigning and of moving."""
+    log: list[tuple[np.ndarray, Report]]
+    """For each pass of the loop: which runs took a step, and what came of it."""
 
 
 def lloyd(
@@ -33,54 +34,58 @@ def lloyd(
     max_iter: int | Array,
     tolerance: float,
     relocate: Relocation,
-    watch: Callable[[int, Array, Array, Array], None] | None = None,
+    watch: Callable[[int, np.ndarray, np.ndarray, np.ndarray], None] | None = None,
     objective: Objective = KMEANS,
 ) -> Runs:
     """Improve (runs, k, d) centres until their squared shift is at most `tolerance`.
 
-    Sums are exact, so unchanged labels give a shift of exactly zero. The flags stay on the
-    device, and the host looks only now and then: a run with an empty cluster waits for that
-    look, so the result does not depend on how often it comes.
+    Sums are exact, so unchanged labels give a shift of exactly zero. Every move is followed by a
+    step, so a device can start on that step while the host reads the move's report. Only a run with
+    an empty cluster must pause for the host, and then it goes on one pass behind the others.
 
     `max_iter` is for all runs, or one for each. `watch` gets each iteration's number, the runs that
     moved, the centres and their shifts.
     """
-    backend, xp = source.backend, source.backend.xp
-    poll_interval = 1 if watch else backend.poll_interval
+    backend, to_host = source.backend, source.backend.to_host
+    looks_ahead = backend.looks_ahead and not watch
+    pause = looks_ahead and relocate.strategy != "keep"
     state = source.start_lloyd(centres)
-    moving = backend.asarray(np.ones(centres.shape[0], dtype=bool))
-    n_iter = xp.zeros_like(moving, dtype=xp.int64)
-    running = n_iter < max_iter
-    log = []
+    updates = backend.start_updates(centres, objective.update_rule(source))
+    moves_left = np.full(centres.shape[0], to_host(max_iter))
+    stepped, paused = np.ones(len(moves_left), bool), np.zeros(len(moves_left), bool)
+    step, log = state.step(updates.means, updates.active), []
     for tick in count(1):
-        step = state.step(centres, moving)
-        means = objective.update(source, step, centres)
-        if tick % poll_interval == 0:
-            live, has_empty = backend.to_host(xp.concat([running, means.has_empty])).reshape(2, -1)
-            if not live.any():
-                log.append((running, step.gain, means.gain))
-                break
-            for run in (live & has_empty).nonzero()[0].tolist():
-                relocate(source, state, run, centres, means, objective.has_means)
-            moving = running
-        else:
-            moving = running & ~means.has_empty
-        log.append((moving, step.gain, means.gain))
-        centres = xp.where(moving[:, None, None], means.centres, centres)
-        n_iter += xp.astype(moving, xp.int64)
-        running = running & ~(moving & ((means.shift <= tolerance) | (n_iter >= max_iter)))
+        moving = stepped & (moves_left > 0)
+        going = moving | paused
+        is_last = not np.count_nonzero(going)
+        updates.advance(step, going, pause)
+        if looks_ahead and not is_last:
+            step = state.step(updates.means, updates.active)
+        log.append((stepped, report := updates.report()))
+        if is_last:
+            break
+        has_empty = moving & report.has_empty
+        for run in has_empty.nonzero()[0].tolist():
+            means = Means(
+                updates.means, updates.weights, report.has_empty, report.shift, report.move_gain
+            )
+            relocate(source, state, run, updates.centres, means, objective.has_means)
+        moves_left -= moving
+        moves_left[moving & (report.shift <= tolerance)] = 0
+        paused = has_empty if pause else paused
+        stepped = going ^ paused
         if watch:
-            watch(tick, moving, centres, means.shift)
-    return Runs(centres, means.centres, means.weights, state, log)
+            moved = to_host(updates.centres).copy()
+            moved[moving] = to_host(updates.means)[moving]
+            watch(tick, moving, moved, report.shift)
+        if not looks_ahead:
+            step = state.step(updates.means, updates.active)
+    return Runs(updates.centres, updates.means, updates.weights, state, log)
 
 
-def inertia_history(source: Source, runs: Runs, run: int, inertia: float) -> np.ndarray:
+def inertia_history(runs: Runs, run: int, inertia: float) -> np.ndarray:
     """The inertia after each iteration, summed back from the last so that nothing cancels."""
-    backend = source.backend
-    moved, assigning, moving = (
-        backend.to_host(backend.xp.concat(column))[run :: runs.centres.shape[0]]
-        for column in zip(*runs.log, strict=True)
-    )
+    reports = [report for stepped, report in runs.log if stepped[run]]
     # An iteration is a move and the assignment that follows it.
-    gains = (moving[:-1] + assigning[1:])[moved[:-1]]
-    return np.cumsum(np.append(inertia, gains[:0:-1]))[::-1].copy()
+    gains = [move.move_gain[run] + after.step_gain[run] for move, after in pairwise(reports)]
+    return np.cumsum([inertia, *gains[:0:-1]])[::-1].copy()

@@ -17,7 +17,7 @@ from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import SEEDERS, TIE
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Means, Step
+from gpukmeans.backends.protocol import UpdateRule
 from gpukmeans.sources.memory import ManhattanSource, MemorySource, coarsen
 from gpukmeans.sources.protocol import Source
 
@@ -32,14 +32,8 @@ class Medians(Objective):
     def view(self, source: MemorySource) -> MemorySource:
         return ManhattanSource(source.backend, source.X, source.weights)
 
-    def update(self, source: Source, step: Step, centres: Array) -> Means:
-        xp, weights = source.backend.xp, step.sums[:, 0, :, 0]
-        medians = xp.astype(
-            xp.astype(step.medians, xp.float32 if source.is_float32 else xp.float64), xp.float64
-        )
-        moved = xp.where(weights[..., None] > 0, medians, centres)
-        shift = xp.sum((moved - centres) ** 2, axis=(1, 2))
-        return Means(moved, weights, xp.any(weights == 0, axis=1), shift, xp.zeros_like(shift))
+    def update_rule(self, source: Source) -> UpdateRule:
+        return UpdateRule("median", source.is_float32)
 
 
 MEDIANS = Medians()

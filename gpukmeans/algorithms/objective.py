@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Backend, Means, Step
+from gpukmeans.backends.protocol import Backend, UpdateRule
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 
@@ -61,9 +61,9 @@ class Objective:
         """The loop's (k, d) centres as a model keeps them."""
         return centres
 
-    def update(self, source: Source, step: Step, centres: Array) -> Means:
-        """Where (runs, k, d) centres go after a step over all rows, in memory or not."""
-        return source.backend.means(step.sums, centres, source.is_float32)
+    def update_rule(self, source: Source) -> UpdateRule:
+        """Where centres go after a step over all rows, in memory or not."""
+        return UpdateRule("mean", source.is_float32)
 
     def running_centres(self, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
         """A stream's centres, and counts by which they give the same sums as its running means."""

@@ -14,8 +14,7 @@ import numpy as np
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.objective import Objective, Slab
 from gpukmeans.arrays import Array, slabs, to_host
-from gpukmeans.backends.exact import folded_sum
-from gpukmeans.backends.protocol import Backend, Means, Step
+from gpukmeans.backends.protocol import Backend, UpdateRule
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
@@ -50,15 +49,8 @@ class Spherical(Objective):
 
     from_view = to_view
 
-    def update(self, source: Source, step: Step, centres: Array) -> Means:
-        xp = source.backend.xp
-        totals = xp.asarray(step.sums[:, :1, ...], copy=True)
-        for limb in range(1, step.sums.shape[1]):
-            totals += step.sums[:, limb : limb + 1, ...]
-        vectors, weights = totals[..., :-1], xp.asarray(totals[:, 0, :, -1], copy=True)
-        totals[..., -1] = xp.sqrt(folded_sum(xp, vectors * vectors))
-        divided = source.backend.means(totals, centres, source.is_float32)
-        return divided._replace(weights=weights, has_empty=xp.any(weights == 0, axis=1))
+    def update_rule(self, source: Source) -> UpdateRule:
+        return UpdateRule("direction", source.is_float32)
 
     def running_centres(self, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
         return directions(means), counts * np.sqrt(np.einsum("kd,kd->k", means, means))

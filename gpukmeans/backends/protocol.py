@@ -8,8 +8,11 @@ The *deciding distance* adds the squared differences in feature order, rounding 
 Other distances may add in any order, provided that it is the same order on every run.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from gpukmeans.arrays import Array
 from gpukmeans.backends.exact import LimbSplit, ValueRange
@@ -96,6 +99,45 @@ class Memberships(NamedTuple):
     weights: Array
     """(n,) float64"""
     n_clusters: int
+
+
+class UpdateRule(NamedTuple):
+    """How centres follow from a step."""
+
+    centre: Literal["mean", "direction", "median"]
+    """A direction is a cluster's sum over its length, whose squares add as in `folded_sum`."""
+    is_float32: bool
+    adjust: Callable[[Array, Means], Means] | None = None
+    """Changes the result, given the centres that the step used."""
+
+
+class Report(NamedTuple):
+    """One update of each run, as (runs,) arrays on the host. All are 0 for an inactive run."""
+
+    has_empty: np.ndarray
+    shift: np.ndarray
+    move_gain: np.ndarray
+    step_gain: np.ndarray
+
+
+class Updates(Protocol):
+    """The centres of a batch of Lloyd runs. Queuing work on them never waits for the device."""
+
+    centres: Array
+    """(runs, k, d), as each run's last step used them."""
+    means: Array
+    """Where they go next: the first argument of the next step. The caller may write to it."""
+    weights: Array
+    """(runs, k)"""
+    active: Array
+    """The second argument of the next step. It starts all true."""
+
+    def advance(self, step: Step, going: np.ndarray, pause: bool) -> None:
+        """Update the active runs. Then those in `going` are active, except, with `pause`, those in
+        which this update found an empty cluster."""
+
+    def report(self) -> Report:
+        """Waits for the last `advance`, and not for work that was queued after it."""
 
 
 class BlockState(Protocol):
@@ -207,8 +249,8 @@ class Backend(Protocol):
     name: str
     xp: Any
     device: Any
-    poll_interval: int
-    """Lloyd iterations between two looks from the host."""
+    looks_ahead: bool
+    """Whether a step should be queued before the host has the report of the one before."""
     batch_rows: int
     """Restarts run together while runs * rows stays below this."""
     slab_cells: int
@@ -250,3 +292,6 @@ class Backend(Protocol):
 
         Every backend gives the same bits for the centres and weights.
         """
+
+    def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
+        """For runs that start from (runs, k, d) centres, which are not written to."""

@@ -8,6 +8,7 @@ Many palettes have almost the same squared error. The cells lean a little toward
 sees, which picks a good-looking one. Lloyd's loop minimises the plain error.
 """
 
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -16,7 +17,7 @@ from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.objective import Objective
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Backend, Means, Step
+from gpukmeans.backends.protocol import Backend, Means, UpdateRule
 from gpukmeans.color.histogram import Histogram
 from gpukmeans.color.kernels import cells
 from gpukmeans.color.kernels.clusters import APART, LIGHTNESS
@@ -136,8 +137,10 @@ class _Rounding(Objective):
     def __init__(self, rows: _Rows) -> None:
         self._rows = rows
 
-    def update(self, source: Source, step: Step, centres: Array) -> Means:
-        backend, means = source.backend, super().update(source, step, centres)
+    def update_rule(self, source: Source) -> UpdateRule:
+        return UpdateRule("mean", source.is_float32, partial(self._round, source.backend))
+
+    def _round(self, backend: Backend, centres: Array, means: Means) -> Means:
         moved = backend.asarray(self._rows.rounded(backend.to_host(means.centres[0, ...]))[None])
         shift = backend.xp.sum((moved - centres) ** 2, axis=(1, 2))
         return means._replace(centres=moved, shift=shift)

@@ -1,7 +1,5 @@
 """Fixtures that run a test on the emulator and on a real device."""
 
-from contextlib import ExitStack
-
 import pytest
 
 from gpukmeans.backends.cuda import availability
@@ -13,28 +11,16 @@ DEVICES = [
 ]
 
 
-@pytest.fixture
-def use_backend(monkeypatch):
-    """Activates a backend for the rest of the test, and makes estimators use it."""
-    with ExitStack() as stack:
-
-        def use(chosen):
-            monkeypatch.setattr("gpukmeans.algorithms.variants.select_backend", lambda *_: chosen)
-            stack.enter_context(chosen.activate())
-            return chosen
-
-        yield use
-
-
 @pytest.fixture(params=DEVICES)
 def gpu(request):
     return request.param()
 
 
 @pytest.fixture
-def cuda(gpu, use_backend):
-    """The CUDA backend, which estimators made during the test use too."""
-    return use_backend(unchecked_backend(gpu))
+def cuda(gpu):
+    backend = unchecked_backend(gpu)
+    with backend.activate():
+        yield backend
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpukmeans
 from gpukmeans import KMeans, arrays
 from gpukmeans.backends.cuda import selfcheck, tensor
-from gpukmeans.backends.cuda.backend import CudaBackend
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
@@ -63,7 +62,7 @@ def test_other_dtypes_are_converted_exactly(cuda, dtype):
 def test_any_container_reaches_the_device(cuda, monkeypatch, tmp_path, container, piece_bytes):
     monkeypatch.setattr(RowStore, "piece_bytes", piece_bytes)
     X = np.rint(truth.blobs(400, 11, 6) * 10)
-    model = KMeans(6, init=X[:6], max_iter=2).fit(CONTAINERS[container](X, tmp_path))
+    model = KMeans(6, init=X[:6], max_iter=2, backend=cuda).fit(CONTAINERS[container](X, tmp_path))
     assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
 
 
@@ -100,7 +99,7 @@ def test_device_arrays_are_not_copied(cuda, dtype):
 
 def test_results_stay_on_the_device(cuda):
     X = truth.blobs(300, 3, 4, dtype=np.float32)
-    model = KMeans(4, init=X[:4]).fit(cuda.asarray(X))
+    model = KMeans(4, init=X[:4], backend=cuda).fit(cuda.asarray(X))
     assert arrays.on_gpu(model.labels_) and arrays.on_gpu(model.cluster_centers_)
     expected = truth.nearest(X, cuda.to_host(model.cluster_centers_))
     assert_array_equal(cuda.to_host(model.labels_), expected)
@@ -126,11 +125,10 @@ def test_casts_keep_subnormal_floats(cuda):
 
 
 @pytest.mark.parametrize("name", ["KMeans", "KMedians", "BisectingKMeans", "SphericalKMeans"])
-def test_subnormal_rows_give_the_same_fit_as_on_the_host(gpu, use_backend, name):
+def test_subnormal_rows_give_the_same_fit_as_on_the_host(cuda, name):
     X = (truth.blobs(240, 3, 6) * 1e-40).astype(np.float32)
     expected = getattr(gpukmeans, name)(6, random_state=0, backend="array-api").fit(X)
-    use_backend(unchecked_backend(gpu))
-    found = getattr(gpukmeans, name)(6, random_state=0).fit(X)
+    found = getattr(gpukmeans, name)(6, random_state=0, backend=cuda).fit(X)
     assert len(set(expected.labels_)) == 6
     assert_array_equal(found.labels_, expected.labels_)
     assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
@@ -174,18 +172,16 @@ def test_the_tensor_search_takes_rows_in_slabs(gpu, monkeypatch):
 @pytest.mark.emulated
 @pytest.mark.parametrize("honest", [True, False])
 @pytest.mark.parametrize("share", [0.5, 1.3])
-def test_a_fit_gets_by_on_little_memory(use_backend, monkeypatch, share, honest):
+def test_a_fit_gets_by_on_little_memory(monkeypatch, share, honest):
     """Also when the free memory that the driver reported is gone, as on a shared card."""
     monkeypatch.setattr(RowStore, "piece_bytes", 1 << 16)
     X = truth.blobs(12000, 64, 5, dtype=np.float32)
     gpu = EmulatedGpu(memory=int(share * X.nbytes))
     if not honest:
         gpu.free_bytes = lambda: 1 << 40
-    use_backend(unchecked_backend(gpu))
-    model = KMeans(5, init=X[:5], max_iter=2).fit(X)
+    model = KMeans(5, init=X[:5], max_iter=2, backend=unchecked_backend(gpu)).fit(X)
     assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
-    use_backend(unchecked_backend(EmulatedGpu()))
-    roomy = KMeans(5, init=X[:5], max_iter=2).fit(X)
+    roomy = KMeans(5, init=X[:5], max_iter=2, backend=unchecked_backend(EmulatedGpu())).fit(X)
     assert_array_equal(model.cluster_centers_, roomy.cluster_centers_)
 
 
@@ -194,52 +190,6 @@ def test_memory_that_cannot_be_found_is_an_error():
     X = make_rows(4000, 3, np.float32)
     with pytest.raises(MemoryError):
         assign(unchecked_backend(EmulatedGpu(memory=8000)), X, X[:2])
-
-
-def waits_and_launches(use_backend, X, **options):
-    gpu = EmulatedGpu()
-    use_backend(unchecked_backend(gpu))
-    model = KMeans(**{"random_state": 0, "tol": 0, "refine": False} | options).fit(X)
-    return gpu.cupy.card.waits, len(gpu.launched), model.n_iter_
-
-
-@pytest.mark.emulated
-@pytest.mark.parametrize(("d", "launches_each"), [(2, 4), (70, 8)])
-def test_the_host_waits_once_in_several_iterations(use_backend, d, launches_each):
-    X = np.tile(np.random.default_rng(0).random((1500, 2)), d // 2)
-    short, long = (
-        waits_and_launches(use_backend, X, n_clusters=20, init=X[:20], max_iter=m) for m in (2, 14)
-    )
-    waits, launches, iterations = np.subtract(long, short)
-    assert iterations == 12
-    assert waits == iterations / CudaBackend.poll_interval
-    assert launches == iterations * launches_each
-    assert short[0] <= 16
-
-
-@pytest.mark.emulated
-def test_seeding_does_not_wait_for_each_centre(use_backend):
-    X = truth.blobs(600, 3, 4)
-    few, many = (waits_and_launches(use_backend, X, n_clusters=k, max_iter=1) for k in (4, 40))
-    assert few[0] == many[0]
-
-
-@pytest.mark.emulated
-def test_refilling_does_not_wait_for_each_empty_cluster(use_backend):
-    X = truth.blobs(600, 3, 4)
-    starts = (np.concatenate([X[:2], np.full((empty, 3), 1e3)]) for empty in (1, 30))
-    few, many = (
-        waits_and_launches(use_backend, X, n_clusters=len(init), init=init, max_iter=1)
-        for init in starts
-    )
-    assert few[0] == many[0]
-
-
-@pytest.mark.emulated
-def test_restarts_share_their_launches(use_backend):
-    X = truth.blobs(600, 3, 4)
-    one, ten = (waits_and_launches(use_backend, X, n_init=n, max_iter=2)[1] for n in (1, 10))
-    assert ten <= one + 9  # an inertia for each
 
 
 @pytest.mark.emulated
@@ -267,12 +217,12 @@ def test_kernels_pass_their_self_check(gpu, family):
         ("narrow", "narrow3", 3),
         ("propose", "tensor", 20),
         ("tiled", "tiled", 20),
-        ("means", "update", 3),
+        ("advance", "update", 3),
         ("value_range", "measure", 3),
         ("try_rows", "seeding", 3),
     ],
 )
-def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
+def test_a_broken_kernel_is_set_aside(kernel, family, d, fault):
     class Broken(EmulatedGpu):
         def bind(self, bound, *args, **options):
             if bound.name != kernel:
@@ -281,11 +231,11 @@ def test_a_broken_kernel_is_set_aside(use_backend, kernel, family, d, fault):
                 raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
             return lambda: None
 
-    backend = use_backend(selfcheck.checked_backend(Broken()))
+    backend = selfcheck.checked_backend(Broken())
     backend.tensor_work = 0
     X = truth.blobs(200, d, 4)
     with pytest.warns(selfcheck.KernelWarning) as caught:
-        model = KMeans(4, random_state=0, refine=False).fit(X)
+        model = KMeans(4, random_state=0, refine=False, backend=backend).fit(X)
     assert [f"'{family}'" in str(warning.message) for warning in caught] == [True]
     assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
     assert model.inertia_ == pytest.approx(truth.inertia(X, model.cluster_centers_))

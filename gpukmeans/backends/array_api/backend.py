@@ -10,12 +10,13 @@ from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api.block import ArrayApiBlock
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
-from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock
+from gpukmeans.backends.array_api.updates import ArrayApiUpdates
+from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock, UpdateRule, Updates
 
 
 class ArrayApiBackend:
     name = "array-api"
-    poll_interval = 1
+    looks_ahead = False
     batch_rows = 1 << 20
     slab_cells = 1 << 19
 
@@ -52,6 +53,9 @@ class ArrayApiBackend:
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
         return None
+
+    def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
+        return ArrayApiUpdates(self, centres, rule)
 
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         xp = self.xp

@@ -10,13 +10,13 @@ from array_api_compat import is_torch_array
 
 from gpukmeans.arrays import Array, on_gpu
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.cuda import GPU_SLAB_CELLS
+from gpukmeans.backends.cuda import GPU_SLAB_CELLS, updates
 from gpukmeans.backends.cuda.block import CudaBlock
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Reducer, blocks_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
-from gpukmeans.backends.protocol import MEAN_NOISE, Means
+from gpukmeans.backends.cuda.search import MOST_FEATURES
+from gpukmeans.backends.protocol import Means, UpdateRule, Updates
 
-MEANS = Kernel("update.cu", "means")
 CASTS = {
     (np.dtype(np.float32), np.dtype(np.float64)): Kernel("update.cu", "widen_all"),
     (np.dtype(np.float64), np.dtype(np.float32)): Kernel("update.cu", "narrow_all"),
@@ -43,7 +43,7 @@ class CudaBackend(ArrayApiBackend):
     """
 
     name = "cuda"
-    poll_interval = 4
+    looks_ahead = True
     batch_rows = 1 << 24
     slab_cells = GPU_SLAB_CELLS
     tensor_work = 1 << 30
@@ -107,16 +107,10 @@ class CudaBackend(ArrayApiBackend):
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
             return super().means(sums, centres, is_float32)
-        gpu, (runs, k, d) = self.gpu, centres.shape
-        means = Means(
-            centres=gpu.empty(centres.shape, np.float64),
-            weights=gpu.empty((runs, k), np.float64),
-            has_empty=gpu.empty(runs, np.bool_),
-            shift=gpu.empty(runs, np.float64),
-            gain=gpu.empty(runs, np.float64),
-        )
-        inputs = gpu.dense(sums, np.float64), gpu.dense(centres, np.float64)
-        sizes = sums.shape[1], k, d, is_float32, MEAN_NOISE
-        grid = runs, blocks_for(k * d, 4 * THREADS)
-        self.reducer.launch(MEANS, grid, *inputs, means, *sizes, totals=3)
-        return means
+        return updates.means(self.gpu, self.reducer, sums, centres, is_float32)
+
+    @retry_on_out_of_memory
+    def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
+        if rule.adjust or centres.shape[2] > MOST_FEATURES or not self.trusts("update"):
+            return super().start_updates(centres, rule)
+        return updates.CudaUpdates(self.gpu, self.reducer, centres, rule)

@@ -67,3 +67,25 @@ template <class Visit>
 DEVICE void for_each_lane(bool flag, Visit visit) {
   for (u32 left = __ballot_sync(WHOLE_WARP, flag); left; left &= left - 1) visit(__ffs(left) - 1);
 }
+
+// The sum of value(f)^2 for f < count, by a whole warp, in the order of `exact.folded_sum`.
+// A lane meets its terms in bit-reversed order, in which that fold is pairwise addition.
+template <class Value>
+DEVICE double folded_squares(int count, Value value) {
+  constexpr int LEVELS = 16;  // enough for 2^20 terms
+  int terms = 1;
+  while (32 * terms < count) terms *= 2;
+  double waiting[LEVELS] = {}, sum = 0;
+  ROLLED for (int i = 0, reversed = 0; i < terms; i++) {
+    const int f = 32 * reversed + lane_id();
+    const double x = f < count ? value(f) : 0;
+    sum = __dmul_rn(x, x);
+    const int full = __ffs(~i) - 1;
+    UNROLL for (int level = 0; level < LEVELS; level++) {
+      if (level < full) sum = __dadd_rn(waiting[level], sum);
+      waiting[level] = level == full ? sum : waiting[level];
+    }
+    reversed ^= terms - (terms >> full >> 1);
+  }
+  return lane_sum(sum);
+}

@@ -8,7 +8,7 @@ import numpy as np
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.array_api import ArrayApiBlock
 from gpukmeans.backends.cuda import search, tensor
-from gpukmeans.backends.cuda.frame import Frame, stripe
+from gpukmeans.backends.cuda.frame import Frame, FramedRows, stripe
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, Launch, blocks_for, lanes_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.potentials import CudaPotentials
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from gpukmeans.backends.cuda.backend import CudaBackend
 
 DISTANCES = Kernel("measure.cu", "distances")
+GATHER = Kernel("measure.cu", "gather")
+SCALE = Kernel("measure.cu", "scale")
+SQUARED_LENGTHS = Kernel("measure.cu", "squared_lengths")
 MOMENTS = Kernel("measure.cu", "moments")
 PAIRWISE = Kernel("measure.cu", "pairwise")
 
@@ -75,7 +78,37 @@ class CudaBlock(ArrayApiBlock):
 
     @retry_on_out_of_memory
     def take(self, indices: Array) -> Array:
-        return self.store.take(indices)
+        gpu, store = self.gpu, self.store
+        if not (store.is_resident and self.backend.trusts("measure")):
+            return store.take(indices)
+        data, indices = store.spread(), gpu.dense(indices, np.int64)
+        taken = gpu.empty((len(indices), self.n_features), data.dtype)
+        rows = FramedRows(data, None, len(data), self.n_features, store.kind, 1.0)
+        gpu.launch(
+            GATHER, (1, blocks_for(taken.size, 4 * THREADS)), rows, indices, len(taken), taken
+        )
+        return store.as_numbers(taken)
+
+    @retry_on_out_of_memory
+    def squared_lengths(self) -> Array:
+        if not self.backend.trusts("measure") or self.n_features > search.MOST_FEATURES:
+            return super().squared_lengths()
+        result = self.gpu.empty(self.n_rows, np.float64)
+        for part, data in self.store.chunks():
+            grid = 1, blocks_for(len(data), THREADS // 32)
+            self.gpu.launch(SQUARED_LENGTHS, grid, self.frame.rows(data), result[part])
+        return result
+
+    @retry_on_out_of_memory
+    def scaled(self, factors: Array, axis: int, is_float32: bool) -> Array | None:
+        gpu, cells = self.gpu, self.n_rows * self.n_features
+        is_small = cells <= self.backend.slab_cells or (is_float32 and 8 * cells < gpu.free_bytes())
+        if not (is_small and self.store.is_resident and self.backend.trusts("measure")):
+            return None
+        result = gpu.empty(self.store.shape, np.float32 if is_float32 else np.float64)
+        args = self.frame.rows(self.store.spread()), gpu.dense(factors, np.float64), axis, result
+        gpu.launch(SCALE, (1, blocks_for(cells, 4 * THREADS)), *args, is_float32)
+        return result
 
     @retry_on_out_of_memory
     def moments(self, anchor: Array, reach: float) -> Array:

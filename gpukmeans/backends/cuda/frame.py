@@ -8,12 +8,12 @@ import numpy as np
 from gpukmeans import arrays
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
-from gpukmeans.backends.cuda.store import RowStore
+from gpukmeans.backends.cuda.store import FLOAT64, RowStore
 from gpukmeans.backends.exact import ValueRange
 
+FIND_ORIGIN = Kernel("measure.cu", "find_origin")
 VALUE_RANGE = Kernel("measure.cu", "value_range")
 
-_ORIGIN_ROWS = 255
 _ROW_BITS = 12
 """Framed rows are below 2**12, which leaves float16 room for centres eight times as far out."""
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
@@ -36,9 +36,14 @@ class Frame:
 
     def __init__(self, gpu: Gpu, store: RowStore) -> None:
         self._kind = store.kind
-        self._origin = _middle(gpu, store)
+        self._origin = gpu.empty(
+            padded(store.shape[1], 32), "f8" if store.kind == FLOAT64 else "f4"
+        )
         self.scale = 1.0
-        found = gpu.zeros(3, np.uint64)
+        found = gpu.empty(3, np.uint64)
+        # Errors grow with distance from the origin, so no far row may move it: it is a median.
+        grid = 1, blocks_for(len(self._origin), THREADS // 32)
+        gpu.launch(FIND_ORIGIN, grid, self.rows(store.spread()), self._origin, found)
         for _, data in store.chunks():
             stripes, grid = stripe(gpu, *data.shape)
             gpu.launch(VALUE_RANGE, grid, self.rows(data), stripes, found)
@@ -69,13 +74,3 @@ def stripe(gpu: Gpu, n: int, d: int) -> tuple[int, tuple[int, int]]:
     """The stripes and the grid for a kernel that uses `for_each_share` (measure.cu)."""
     stripes = max(1, min(blocks_for(n, 8), 8 * gpu.processors * THREADS // d))
     return stripes, (1, blocks_for(stripes * d, THREADS))
-
-
-def _middle(gpu: Gpu, store: RowStore) -> Array:
-    """The median of some rows. Errors grow with distance from it, so no far row may move it."""
-    n, d = store.shape
-    indices = np.linspace(0, n - 1, min(n, _ORIGIN_ROWS)).astype(np.int64)
-    some = arrays.to_host(store.take(gpu.adopt(indices)))
-    origin = np.zeros(padded(d, 32), np.promote_types(store.dtype, np.float32))
-    origin[:d] = np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
-    return gpu.adopt(origin)

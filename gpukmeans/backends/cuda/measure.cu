@@ -1,5 +1,17 @@
-// Passes over the rows in float64: their extent, distances and moments.
+// Passes over the rows in float64: their range of values, distances and moments.
 #include "rows.cuh"
+
+template <class T>
+DEVICE T same(T value) {
+  return value;
+}
+
+DEVICE void store_real(void* out, i64 at, double value, bool is_float32) {
+  if (is_float32)
+    ((float*)out)[at] = to_single(value);
+  else
+    ((double*)out)[at] = value;
+}
 
 // Calls `visit(first row, column)` for this thread's shares. A share is one column of every
 // `stripes`-th row, so that a warp reads consecutive addresses whatever d is.
@@ -11,6 +23,25 @@ DEVICE void for_each_share(const FramedRows& rows, i64 stripes, Visit visit) {
 
 // The bits of a magnitude order as it does, with NaN on top.
 DEVICE u64 magnitude(double value) { return (u64)__double_as_longlong(value) << 1 >> 1; }
+
+// The origin: for each column, the median of 31 evenly spaced rows. A warp takes a column. It also
+// clears what `value_range` raises.
+KERNEL(THREADS) find_origin(FramedRows rows, void* origin, u64* found) {
+  if (worker() < 3) found[worker()] = 0;
+  const i64 row = lesser(lane_id(), 30) * (rows.n - 1) / 30;
+  for (i64 f = worker() / 32; f < (rows.d + 31) / 32 * 32; f += workers() / 32) {
+    double own = 0;
+    if (f < rows.d) with_type(rows, [&](auto* data) { own = as_double(data[row * rows.d + f]); });
+    own = own == own ? own : 0;
+    int rank = 0;
+    ROLLED for (int lane = 0; lane < 31; lane++) {
+      const double other = __shfl_sync(WHOLE_WARP, own, lane);
+      rank += other < own || (other == own && lane < lane_id());
+    }
+    if (rank != 15 || lane_id() == 31) continue;
+    store_real(origin, f, own, rows.kind != FLOAT64);
+  }
+}
 
 // Raises `found` to the bits of the largest magnitude, minus those of the smallest that is not
 // zero, and the bits of the largest offset from the origin.
@@ -30,6 +61,35 @@ KERNEL(THREADS) value_range(FramedRows rows, i64 stripes, u64* found) {
   UNROLL for (int i = 0; i < 3; i++) {
     const u64 largest = warp_max(own[i]);
     if (lane_id() == 0) atomicMax(found + i, largest);
+  }
+}
+
+// Copies some rows as they are stored.
+KERNEL(THREADS) gather(FramedRows rows, const i64* indices, i64 count, void* out) {
+  with_type(rows, [&](auto* data) {
+    for (i64 at = worker(); at < count * rows.d; at += workers())
+      ((decltype(same(*data))*)out)[at] = data[indices[at / rows.d] * rows.d + at % rows.d];
+  });
+}
+
+// The rows times a factor for each row or, with `axis`, for each column, as float or double.
+KERNEL(THREADS) scale(FramedRows rows, const double* factors, i64 axis, void* out, i64 is_float32) {
+  for (i64 at = worker(); at < rows.n * rows.d; at += workers()) {
+    double value = factors[axis ? at % rows.d : at / rows.d];
+    with_type(rows, [&](auto* data) { value *= as_double(data[at]); });
+    store_real(out, at, value, is_float32);
+  }
+}
+
+// A warp takes a row.
+KERNEL(THREADS) squared_lengths(FramedRows rows, double* out) {
+  for (i64 row = worker() / 32; row < rows.n; row += workers() / 32) {
+    const double square = folded_squares(rows.d, [&](int f) {
+      double value;
+      with_type(rows, [&](auto* data) { value = as_double(data[row * rows.d + f]); });
+      return value;
+    });
+    if (lane_id() == 0) out[row] = square;
   }
 }
 
@@ -104,11 +164,7 @@ KERNEL(THREADS) pairwise(FramedRows rows, const double* centres, i64 k, void* ou
       UNROLL for (int j = 0; j < OWN; j++) {
         const i64 r = row + 16 * i, c = centre + across + 16 * j;
         if (r >= rows.n || c >= k) continue;
-        const double distance = sqrt(sums[i][j]);
-        if (single)
-          ((float*)out)[r * k + c] = to_single(distance);
-        else
-          ((double*)out)[r * k + c] = distance;
+        store_real(out, r * k + c, sqrt(sums[i][j]), single);
       }
   }
 }

@@ -18,7 +18,7 @@ from gpukmeans.backends.cuda.backend import CudaBackend
 from gpukmeans.backends.cuda.gpu import Gpu
 from gpukmeans.backends.cuda.search import NARROW_SHAPES
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.protocol import Backend, Step, UpdateRule
 
 
 class KernelWarning(RuntimeWarning):
@@ -67,21 +67,33 @@ def _rows(n: int, d: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _measure(backend: Backend) -> Iterator[tuple[Any, float]]:
     for dtype in _DTYPES:
-        X, weights = _rows(70, 19, dtype)
+        X, weights = _rows(70, 67, dtype)
         block = backend.open(X, backend.asarray(weights))
-        centres = backend.asarray(X[:5] + np.full(19, 0.5))
+        centres = backend.asarray(X[:5] + np.full(67, 0.5))
         yield np.array(block.value_range()), 0
         yield block.distances(centres, backend.asarray(np.arange(60) % 5), slice(10, 70)), 1e-12
+        yield block.take(backend.asarray(np.array([69, 3]))), 0
+        yield block.squared_lengths(), 0
+        scaled = block.scaled(backend.asarray(weights), 0, True)
+        yield (X * weights[:, None]).astype(np.float32) if scaled is None else scaled, 0
         yield block.pairwise(centres, np.float64), 1e-12
-        yield block.moments(backend.asarray(np.zeros(19)), 4e5), 1e-12
+        yield block.moments(backend.asarray(np.zeros(67)), 15e5), 1e-12
 
 
 def _update(backend: Backend) -> Iterator[tuple[Any, float]]:
     rng = np.random.default_rng(0)
-    sums, centres = rng.random((2, 2, 40, 31)), rng.random((2, 40, 30))
+    sums, centres = rng.random((2, 2, 9, 131)), rng.random((2, 9, 130)).astype("f4").astype("f8")
     sums[1, :, 7] = 0
     means = backend.means(backend.asarray(sums), backend.asarray(centres), True)
     yield from zip(means, (0, 0, 0, 1e-12, 1e-9), strict=True)
+    gain, medians = backend.asarray(np.ones(2)), backend.asarray(centres[::-1].copy())
+    for rule in UpdateRule("direction", False), UpdateRule("median", True):
+        updates = backend.start_updates(backend.asarray(centres), rule)
+        some = sums if rule.centre == "direction" else sums[:, :1, :, -1:].copy()
+        for going in np.array([[True, True], [False, True]]):
+            updates.advance(Step(backend.asarray(some), gain, medians), going, True)
+            yield from ((updates.means, 0), (updates.centres, 0), (updates.active, 0))
+            yield np.array(updates.report()), 1e-9
     yield backend.asarray(backend.asarray(centres * 1e-38, np.float32), np.float64), 0
 
 

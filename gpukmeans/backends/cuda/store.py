@@ -13,6 +13,8 @@ from gpukmeans.backends.cuda.gpu import Gpu
 KINDS = ("uint8", "float16", "bfloat16", "float32", "float64")
 """The dtypes that are read as they are, in the order of `Kind` in rows.cuh."""
 
+FLOAT64 = KINDS.index("float64")
+
 _CONVERTED = {"bool": "uint8", "int8": "float16", "int16": "float32", "uint16": "float32"}
 _OTHER_BYTES_A_ROW = 32
 """Labels, weights and the like, which must fit beside the rows."""
@@ -68,13 +70,18 @@ class RowStore:
 
     def __getitem__(self, key: tuple[slice, slice]) -> Array:
         """Whole rows as numbers on the device, which is all that the generic code asks of X."""
-        return self._as_numbers(self._convert(self._nearest_copy()[key]))
+        return self.as_numbers(self._convert(self._nearest_copy()[key]))
+
+    def spread(self) -> Array:
+        """As a chunk: all rows if they are resident, and otherwise a few from all over."""
+        step = max(1, self.shape[0] // 31)
+        return self._load() if self.is_resident else self._convert(self._source[::step])
 
     def take(self, indices: Array) -> Array:
         rows = self._nearest_copy()
         if not arrays.on_gpu(rows):
             indices = arrays.to_host(indices)
-        return self._as_numbers(self._convert(rows[indices]))
+        return self.as_numbers(self._convert(rows[indices]))
 
     def shrink(self) -> bool:
         """Use less device memory from now on, if that is possible."""
@@ -127,7 +134,7 @@ class RowStore:
             return rows if self._is_readable(rows) else rows.astype(self._stored, order="C")
         return self._gpu.adopt(np.ascontiguousarray(rows, dtype=self._stored))
 
-    def _as_numbers(self, rows: Array) -> Array:
+    def as_numbers(self, rows: Array) -> Array:
         if self._bits:
             return (rows.astype(np.int32) << 16).view(np.float32)
         # Integers must not come back as float32, whose centres are rounded to float32.

@@ -49,6 +49,64 @@ apply_change(double* sums, double* change, const double* centres, const bool* ac
   steps[run]++;
 }
 
+// What a step found. With `lengths` a centre is a direction, and with `medians` a median.
+struct Clusters {
+  const double* sums;     // (runs, limbs, k, d + 1); with medians, only the last column
+  double* lengths;        // (runs, k), of the sums
+  const double* medians;  // (runs, k, d)
+  i64 limbs;
+  i64 k;
+  i64 d;
+  i64 is_float32;
+  double noise;
+
+  DEVICE double total(i64 cluster, i64 column) const {
+    const i64 columns = medians ? 1 : d + 1;
+    const double* cell = sums + (blockIdx.x * limbs * k + cluster) * columns;
+    if (!medians) cell += column;
+    double sum = 0;
+    ROLLED for (int limb = 0; limb < limbs; limb++) sum += cell[limb * k * columns];
+    return sum;
+  }
+};
+
+// A warp takes a cluster.
+KERNEL(THREADS) sum_lengths(Clusters clusters) {
+  for (i64 j = worker() / 32; j < clusters.k; j += workers() / 32) {
+    const double square = folded_squares(clusters.d, [&](int f) { return clusters.total(j, f); });
+    if (lane_id() == 0) clusters.lengths[blockIdx.x * clusters.k + j] = sqrt(square);
+  }
+}
+
+// Moves this run's centres, which may be in place, and keeps the old ones unless `kept` is null.
+// True in the one thread that then holds the totals: empty clusters, shift and gain.
+DEVICE bool move_centres(const Clusters& clusters, const double* from, double* to, double* kept,
+                         double* weights, DoubleDouble (&totals)[3], const Reduction& reduction) {
+  const i64 k = clusters.k, d = clusters.d, run = blockIdx.x;
+  double empties = 0, shift = 0, gain = 0;
+  for (i64 at = worker(); at < k * d; at += workers()) {
+    const i64 j = at / d, f = at % d, cell = run * k * d + at;
+    const double old = from[cell], weight = clusters.total(j, d);
+    const double divisor = clusters.lengths ? clusters.lengths[run * k + j] : weight;
+    double mean = old;
+    if (divisor != 0 && clusters.medians) {
+      mean = clusters.medians[cell];
+    } else if (divisor != 0) {
+      mean = clusters.total(j, f) / divisor;
+      if (fabs(mean - old) <= clusters.noise * fabs(old)) mean = old;
+    }
+    const double moved = clusters.is_float32 ? widen(to_single(mean)) : mean;
+    to[cell] = moved;
+    if (kept) kept[cell] = old;
+    if (f == 0) weights[run * k + j] = weight;
+    empties += weight == 0;
+    shift += (moved - old) * (moved - old);
+    gain += divisor * (__dmul_rn(old - mean, old - mean) - __dmul_rn(moved - mean, moved - mean));
+  }
+  totals[0] = {empties}, totals[1] = {shift}, totals[2] = {clusters.medians ? 0 : gain};
+  return run_totals(totals, reduction);
+}
+
 struct Means {
   double* centres;
   double* weights;
@@ -57,35 +115,29 @@ struct Means {
   double* gain;
 };
 
-// `Backend.means`. A thread takes one feature of one cluster.
+// `Backend.means`.
+KERNEL(THREADS, 3) means(Clusters clusters, const double* centres, Means out, Reduction reduction) {
+  DoubleDouble totals[3];
+  if (!move_centres(clusters, centres, out.centres, nullptr, out.weights, totals, reduction))
+    return;
+  out.has_empty[blockIdx.x] = totals[0].high != 0;
+  out.shift[blockIdx.x] = totals[1].rounded();
+  out.gain[blockIdx.x] = totals[2].rounded();
+}
+
+// `Updates.advance`. `report` is (4, runs). The flags change only once every block has read them.
 KERNEL(THREADS, 3)
-means(const double* sums, const double* centres, Means out, i64 limbs, i64 k, i64 d, i64 single,
-      double noise, Reduction reduction) {
-  const i64 run = blockIdx.x;
-  double empties = 0, shift = 0, gain = 0;
-  for (i64 at = worker(); at < k * d; at += workers()) {
-    const i64 j = at / d, f = at % d;
-    double total = 0, weight = 0;
-    ROLLED for (int limb = 0; limb < limbs; limb++) {
-      const double* cluster = sums + ((run * limbs + limb) * k + j) * (d + 1);
-      total += cluster[f];
-      weight += cluster[d];
-    }
-    const double old = centres[run * k * d + at];
-    double mean = weight == 0 ? old : total / weight;
-    if (fabs(mean - old) <= noise * fabs(old)) mean = old;
-    const double moved = single ? widen(to_single(mean)) : mean;
-    out.centres[run * k * d + at] = moved;
-    if (f == 0) out.weights[run * k + j] = weight;
-    empties += weight == 0;
-    shift += (moved - old) * (moved - old);
-    gain += weight * (__dmul_rn(old - mean, old - mean) - __dmul_rn(moved - mean, moved - mean));
-  }
-  DoubleDouble totals[3] = {{empties}, {shift}, {gain}};
-  if (!run_totals(totals, reduction)) return;
-  out.has_empty[run] = totals[0].high != 0;
-  out.shift[run] = totals[1].rounded();
-  out.gain[run] = totals[2].rounded();
+advance(Clusters clusters, const double* step_gain, double* centres, double* means, double* weights,
+        bool* active, const bool* going, i64 pause, double* report, Reduction reduction) {
+  const int run = blockIdx.x, runs = gridDim.x;
+  const bool stepped = active[run];
+  DoubleDouble totals[3];
+  if (!(stepped ? move_centres(clusters, means, means, centres, weights, totals, reduction)
+                : run_totals(totals, reduction)))
+    return;
+  UNROLL for (int i = 0; i < 3; i++) report[i * runs + run] = totals[i].rounded();
+  report[3 * runs + run] = stepped ? step_gain[run] : 0;
+  active[run] = going[run] && !(pause && totals[0].high != 0);
 }
 
 // Casts that keep subnormal float32 values, which CuPy's own flush to zero.

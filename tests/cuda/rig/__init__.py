@@ -28,9 +28,11 @@ class EmulatedGpu(Gpu):
         # Small inputs must still make blocks loop over their work.
         self.most_blocks = 3
         self.launched = cupy.launched
+        self.packed = 0
 
     def bind(self, kernel, grid, *args, **options):
         signatures.check(kernel, args)
+        self.packed += 1
         return super().bind(kernel, grid, *args, **options)
 
 

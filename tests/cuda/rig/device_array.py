@@ -1,8 +1,9 @@
 """NumPy arrays that behave as if they were on a GPU."""
 
+import ctypes
 import math
 import weakref
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ _METHODS = "astype view reshape copy fill any all sum max min ravel __abs__ __ne
 _METHODS += " __lt__ __le__ __gt__ __ge__ __eq__ __ne__"
 _WAITING_METHODS = "__bool__ __float__ __int__ item tolist"
 _FLUSHING = "add sub mul truediv radd rsub rmul rtruediv pow lt le gt ge eq ne sum max min"
+_VIEWS = ("view", "reshape", "broadcast_to", "expand_dims", "squeeze", "isdtype", "finfo")
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
@@ -55,7 +57,7 @@ class Card:
         self.used -= size
 
     def call(self, function, *args, **kwargs):
-        self.operations += 1
+        self.operations += function.__name__ not in _VIEWS
         kwargs = {name: unwrap(value) for name, value in kwargs.items() if name != "device"}
         args = unwrap(args)
         with np.errstate(all="ignore"):
@@ -91,6 +93,31 @@ def unwrap(value):
     return type(value)(map(unwrap, value)) if type(value) in (tuple, list) else value
 
 
+class Pointer:
+    """To a whole C-ordered array."""
+
+    def __init__(self, array):
+        self._array, self._card = array, array.card
+        self.ptr = array.memory.ctypes.data
+
+    def _bytes(self, size):
+        assert size == self._array.nbytes and self._array.flags.c_contiguous
+        return self._array.memory.reshape(-1).view(np.uint8)
+
+    def memset_async(self, byte, size):
+        self._card.operations += 1
+        self._bytes(size)[:] = byte
+
+    def copy_from_device_async(self, other, size):
+        self._card.operations += 1
+        self._bytes(size)[:] = other._bytes(size)
+
+    def copy_to_host_async(self, address, size):
+        """It lands only when the host waits for it."""
+        copy = partial(ctypes.memmove, address, self._bytes(size).tobytes(), size)
+        self._card.cupy.streams[-1].queue.append(copy)
+
+
 class DeviceArray:
     __array_ufunc__ = None
     __hash__ = None
@@ -106,12 +133,7 @@ class DeviceArray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.memory.ctypes.data, memset_async=self._memset)
-
-    def _memset(self, byte, size):
-        assert size == self.nbytes and self.flags.c_contiguous
-        self.card.operations += 1
-        self.memory.view(np.uint8)[...] = byte
+        return Pointer(self)
 
     @property
     def device(self):

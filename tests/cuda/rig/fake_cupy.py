@@ -38,7 +38,7 @@ class FakeCupy:
             Stream=stream,
             Event=partial(Event, card),
             get_current_stream=lambda: self.streams[-1],
-            alloc_pinned_memory=bytearray,
+            alloc_pinned_memory=Pinned,
             runtime=SimpleNamespace(memGetInfo=lambda: (min(card.memory - card.used, 1 << 40), 0)),
         )
 
@@ -75,6 +75,12 @@ class FakeCupy:
     def from_dlpack(self, array):
         assert array.__dlpack_device__() == (2, 0)
         return self.card.wrap(array.memory)
+
+
+class Pinned(bytearray):
+    @property
+    def ptr(self):
+        return np.frombuffer(self, np.uint8).ctypes.data
 
 
 class Device(AbstractContextManager):
@@ -138,15 +144,17 @@ class Event:
         self._card = card
         self._stream = None
 
-    def record(self, stream):
-        self._stream, self.time = stream, next(self.clock)
+    def record(self, stream=None):
+        self._stream, self.time = stream or self._card.cupy.streams[-1], next(self.clock)
+        self._operations = self._card.operations
 
     def finish(self):
         if self._stream:
             self._stream.finish()
 
     def synchronize(self):
-        self._card.waits += 1
+        # Nothing is lost by a wait if the device has later work to go on with.
+        self._card.waits += self._stream is not None and self._operations == self._card.operations
         self.finish()
         if self._stream:
             self._stream.seen_by_host = self.time
