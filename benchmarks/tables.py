@@ -57,7 +57,7 @@ class Case(NamedTuple):
     features: int
     k: int
     is_messy: bool = False
-    """Semicolons, decimal commas, gaps, and columns of text and dates."""
+    """Semicolons, decimal commas, missing values, and columns of text and dates."""
     target: float | None = None
 
 
