@@ -11,6 +11,7 @@ SUITES = (
     "default_fit",
     "optima",
     "scaling",
+    "startup",
     "sweep",
     "evaluation",
     "color",

@@ -57,7 +57,7 @@ ours = partial(estimator, gpukmeans.KMeans)
 
 def installed(X: np.ndarray, k: int) -> dict:
     peers = {"scikit-learn": partial(estimator, sklearn.cluster.KMeans)}
-    if len(X) * k <= 2**28:  # Elkan's algorithm keeps an n x k matrix
+    if len(X) * k <= 2**23:  # on more, Elkan's n x k bounds make it the slowest by far
         peers["Elkan"] = partial(estimator, sklearn.cluster.KMeans, algorithm="elkan")
     if find_spec("sklearnex"):
         peers["intelex"] = intelex

@@ -1,25 +1,11 @@
-"""Time and memory as the rows grow, and what a new process pays before its first result."""
+"""Time and memory as the rows grow."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import tracemalloc
 from functools import partial
-from pathlib import Path
 
 from benchmarks import datasets
 from benchmarks.harness import Table, best_time, milliseconds
 from gpukmeans import KMeans
-
-FIRST_CALL = """
-import time, numpy, sklearn.base
-from gpukmeans import KMeans
-X = numpy.random.default_rng(0).random((20_000, 8))
-start = time.perf_counter()
-KMeans(16).fit(X).predict(X)
-print(time.perf_counter() - start)
-"""
 
 
 def run(options) -> None:
@@ -36,14 +22,3 @@ def run(options) -> None:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         table.add(f"{n:,}", milliseconds(seconds / model.n_iter_), f"{peak / 1e6:.0f}")
-    if options.quick:
-        return
-    table = Table("The first fit and predict in a process", "kernel cache", "seconds", "target")
-    with tempfile.TemporaryDirectory() as cache:
-        for state, target in ("empty", 15), ("filled", 1):
-            printed = subprocess.check_output(
-                [sys.executable, "-c", FIRST_CALL],
-                cwd=Path(__file__).parent.parent,
-                env=os.environ | {"NUMBA_CACHE_DIR": cache},
-            )
-            table.add(state, f"{float(printed):.2f}", target)

@@ -15,6 +15,7 @@ import pytest
         ("evaluation", "Lowest ratio for the sweep"),
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),
+        ("startup", "| a script that fits 300"),
         ("sweep", "`choose_k`"),
         ("variants", "sparse BisectingKMeans"),
     ],
