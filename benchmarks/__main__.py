@@ -10,6 +10,7 @@ SUITES = (
     "lloyd",
     "default_fit",
     "optima",
+    "families",
     "scaling",
     "startup",
     "sweep",

@@ -4,16 +4,19 @@ import itertools
 
 import numpy as np
 import pytest
+import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
 
-from gpukmeans import KMeans
-from gpukmeans.algorithms.hartigan.search import search
-from gpukmeans.algorithms.merging import merge_cheapest
+from benchmarks.families import FAMILIES, excess
+from gpukmeans import BisectingKMeans, KMeans, SphericalKMeans
+from gpukmeans.algorithms.descent import Problems
+from gpukmeans.algorithms.merging import merge
+from gpukmeans.algorithms.progress import listener
+from gpukmeans.algorithms.refinement import are_clear
 from gpukmeans.algorithms.tolerance import shift_tolerance
-from gpukmeans.algorithms.trial import Trial
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import RoughFit
@@ -31,7 +34,7 @@ def finds_the_grid(side, **settings):
     return len(set(truth.nearest(found, means))) == side**2
 
 
-@pytest.mark.parametrize("side", [4, 8], ids=["condensing", "splitting"])
+@pytest.mark.parametrize("side", [4, 8])
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
 def test_refinement_finds_every_cluster(init, side):
     assert all(finds_the_grid(side, init=init, random_state=seed) for seed in range(20))
@@ -42,8 +45,8 @@ def test_refinement_finds_every_cluster(init, side):
 
 def test_clusters_are_clear_only_when_each_has_one_centre():
     def is_clear(X, centres):
-        sample = MemorySource(ArrayApiBackend(np, "cpu"), X)
-        return Trial.of(sample, centres, truth.nearest(X, centres)).is_clear()
+        problems = Problems(MemorySource(ArrayApiBackend(np, "cpu"), X))
+        return are_clear(problems, problems.start(np.arange(len(X)), centres[None], 1))
 
     rng, means = np.random.default_rng(0), grid(3)
     X = np.repeat(means, 500, axis=0) + rng.normal(size=(4500, 2))
@@ -53,16 +56,65 @@ def test_clusters_are_clear_only_when_each_has_one_centre():
     assert not is_clear(rng.uniform(-4, 20, X.shape), means)
 
 
-def test_the_tiny_search_ends_where_no_single_move_pays():
-    rng = np.random.default_rng(0)
-    for n, d, k in [(40, 1, 3), (37, 9, 6), (150, 3, 17)]:
-        X, weights = rng.normal(size=(n, d)) + 1e6, rng.exponential(size=n) + 0.01
-        centres = search(X, weights, X[:k], rng)
-        labels, distances = truth.nearest(X, centres), cdist(X, centres, "sqeuclidean")
-        masses, own = np.bincount(labels, weights), np.eye(k, dtype=bool)[labels]
-        joining = np.where(own, np.inf, distances * masses / (masses + weights[:, None]))
-        left = masses[labels] - weights
-        assert np.all(distances[own] * masses[labels] <= joining.min(axis=1) * left * 1.001 + 1e-12)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_family_of_data_ends_worse_than_plain_kmeans(family):
+    shapes = [(20_000, 1, 16), (9000, 2, 33), (150, 4, 8), (2000, 5, 129), (500, 200, 12)]
+    found = [excess(family, shape, range(1)) for shape in shapes]
+    assert np.mean(found) < 0.001
+    assert max(found) < 0.02
+
+
+@pytest.mark.parametrize("k", [10, 16, 24, 100])
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_heavy_tail_is_not_lumped_together(d, k):
+    X = np.random.default_rng(1).pareto(1.2, (100_000, d))
+    ours, plain = (
+        np.mean([cls(k, random_state=seed).fit(X).inertia_ for seed in range(3)])
+        for cls in (KMeans, sklearn.cluster.KMeans)
+    )
+    assert ours < 1.01 * plain
+
+
+@pytest.mark.parametrize("cls", [KMeans, SphericalKMeans])
+@pytest.mark.parametrize("settings", [{"effort": "quick"}, {"max_samples": 3000}], ids=str)
+def test_a_cheaper_fit_labels_every_row_exactly(cls, settings):
+    X = truth.blobs(12_000, 6, 300, spread=3, dtype=np.float32)
+    model = cls(150, random_state=0, **settings).fit(X)
+    assert_array_equal(model.labels_, truth.nearest(X, model.cluster_centers_))
+    assert len(np.unique(model.labels_)) == 150
+    assert model.inertia_ == pytest.approx(-model.score(X))
+    assert 1 < model.inertia_ / cls(150, random_state=0).fit(X).inertia_ < 1.25
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"refine": False}, {"effort": "quick"}, {"max_samples": 2000}], ids=str
+)
+@pytest.mark.parametrize("k", [5, 200])
+def test_a_few_far_rows_get_a_centre_however_cheap_the_fit(settings, k):
+    X = np.random.default_rng(0).normal(size=(100_000, 20)).astype(np.float32)
+    X[50_000:50_005] += 1000
+    labels = KMeans(k, random_state=0, max_iter=2, **settings).fit(X).labels_
+    assert np.isin(labels, labels[50_000:50_005]).sum() == 5
+
+
+def test_max_samples_must_allow_a_row_for_each_cluster():
+    X = truth.blobs(500, 2, 3)
+    assert len(np.unique(KMeans(20, max_samples=20, random_state=0).fit(X).labels_)) == 20
+    with pytest.raises(ValueError, match="max_samples=19 should be >= n_clusters=20"):
+        KMeans(20, max_samples=19).fit(X)
+
+
+def test_every_stage_reports_its_progress():
+    stages = []
+    token = listener.set(stages.append)
+    KMeans(400, random_state=0).fit(truth.blobs(3000, 8, 5))
+    listener.reset(token)
+    assert {stage.split()[0] for stage in stages} == {"Seeding", "Splitting", "Refining,"}
+
+
+def test_bisecting_finds_thousands_of_clusters_among_repeated_rows():
+    X = np.random.default_rng(0).integers(40, size=(9000, 3)) ** 3.0
+    assert len(np.unique(BisectingKMeans(4096, random_state=0).fit(X).labels_)) == 4096
 
 
 def test_a_few_rows_estimate_the_tolerance():
@@ -128,8 +180,12 @@ def test_a_guided_sample_stands_for_all_rows():
 
 @pytest.mark.parametrize(("n", "d", "k"), [(60, 4, 13), (203, 70, 9), (17, 1, 1)])
 def test_merging_agrees_with_ward_linkage(n, d, k):
-    X = truth.blobs(n, d, 5)
+    X, backend = truth.blobs(n, d, 5), ArrayApiBackend(np, "cpu")
     groups = cut_tree(ward(X), n_clusters=k).ravel()
-    expected = [X[groups == group].mean(axis=0) for group in range(k)]
-    found = merge_cheapest(X, np.ones(n), n - k)
-    assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0))
+    expected = np.array([X[groups == group].mean(axis=0) for group in range(k)])
+    centres, weights = merge(backend, X[None], np.ones((1, n)), k)
+    assert_allclose(weights[0] @ centres[0], X.sum(axis=0))
+    assert truth.inertia(X, centres[0]) < 1.1 * truth.inertia(X, expected)
+    once = merge(backend, X[None], np.ones((1, n)), n - 1)[0][0]
+    pair = ward(X)[0, :2].astype(int)
+    assert cdist(once, X[pair].mean(axis=0)[None]).min() < 1e-12

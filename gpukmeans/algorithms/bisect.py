@@ -1,48 +1,53 @@
-"""Bisecting k-means: cut one cluster in two until there are k.
+"""Bisecting k-means: cut the leaf of the highest priority in two, until there are k.
 
-The cuts are made on a sample. One Lloyd iteration over all rows then turns the leaves into means,
-and gives each row its nearest.
+Steinbach, Karypis and Kumar, "A comparison of document clustering techniques", 2000. A half never
+has a higher priority than its whole, so the tree is the k - 1 highest cuts, in whatever order they
+are made. Each round therefore cuts all the likely leaves at once, on a sample. One Lloyd iteration
+over all rows then turns the leaves into means, and gives each row its nearest.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
+from gpukmeans.algorithms.descent import descend, order_by
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.sampling import Sampler
-from gpukmeans.algorithms.seeding import SEEDERS, TIE
+from gpukmeans.algorithms.seeding import Init
+from gpukmeans.algorithms.splitting import draw_within, in_units
 from gpukmeans.arrays import Array
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.backends.exact import coarsen
+from gpukmeans.backends.protocol import Descent, Shortlists
+from gpukmeans.parallel import parallel_map
 from gpukmeans.sources.memory import MemorySource
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
-_FEW_CELLS = 1 << 20
-"""A sparse sample with no more cells than this is cut as a dense one."""
-_FEW_ROWS = 512
-"""A larger dense leaf is first cut on about this many of its rows."""
-_GAIN_PER_TOL = 20
-"""A dense cut ends when a pass saves this many times `tol` of its inertia."""
-_MOST_AT_ONCE = 8
-"""Leaves cut side by side. It orders the random draws, so it cannot follow the thread count."""
+_RIVAL = 0.25
+"""A leaf with this share of the highest priority is likely to have its turn."""
 
 
 @dataclass(frozen=True)
 class BisectSettings(Settings):
-    init: str | Callable[[], np.ndarray] = "random"
+    init: Init = "random"
     bisecting_strategy: str = "biggest_inertia"
-    seed_cut: Callable[[Array], np.ndarray] | None = None
+    seed_cut: Callable[[Array], ndarray] | None = None
     """In place of `init`: two centres for the given rows."""
 
 
-class _Leaf(NamedTuple):
-    rows: np.ndarray
-    centre: np.ndarray
-    priority: float
+class _Nodes(NamedTuple):
+    """Of the tree, parents before their halves. Each holds a run of the rows."""
+
+    starts: ndarray
+    sizes: ndarray
+    parents: ndarray
+    priorities: ndarray
     """Zero if it cannot be cut."""
-    halves: list[Any]
-    """The leaves that will take its place, once they are known."""
+    is_cut: ndarray
+    centres: ndarray
 
 
 def fit_bisecting(
@@ -50,101 +55,124 @@ def fit_bisecting(
 ) -> Clustering:
     k, rng = settings.n_clusters, np.random.default_rng(settings.seed)
     # A mean of sparse rows needs many of them to see each feature.
-    size = max(8192, 128 * k, source.n_features * source.is_wide)
-    sample = Sampler(source, k, rng).summary(size)
-    cutter = _Cutter(sample, settings, rng)
-    leaves = [cutter.root()]
-    while len(leaves) < k:
-        at = max(range(len(leaves)), key=lambda at: leaves[at].priority)
-        if not leaves[at].priority:
-            break
-        if not leaves[at].halves:
-            # Close rivals are almost sure to have their turn, so threads can cut them now.
-            bar = leaves[at].priority / 2
-            waiting = [leaf for leaf in leaves if leaf.priority > bar and not leaf.halves]
-            waiting.sort(key=lambda leaf: -leaf.priority)
-            cutter.cut(waiting[: min(_MOST_AT_ONCE, (k - len(leaves) + 1) // 2)])
-        leaves[at : at + 1] = leaves[at].halves
+    sample = Sampler(source, k, rng).summary(max(4096, 128 * k, source.n_features * source.is_wide))
+    cutter = _Cutter(sample if sample.is_wide else sample.dense(), settings, rng)
+    nodes = cutter.root()
+    while len(due := _highest(nodes, k - 1, ~nodes.is_cut)):
+        priorities = nodes.priorities[due]
+        # Halves of the first may yet push out the last, so only half of the due go at once.
+        due = due[priorities >= _RIVAL * priorities[0]][
+            : 1 + (k - nodes.is_cut.sum()) // 2 + k // 16
+        ]
+        nodes = cutter.cut(nodes, due)
         if callback:
-            callback(Iteration(0, len(leaves), np.stack([leaf.centre for leaf in leaves]), np.inf))
+            centres = _leaves(nodes, k)
+            callback(Iteration(0, len(centres), centres, np.inf))
+    centres = _leaves(nodes, k)
     # With fewer distinct rows than clusters, some centres repeat.
-    leaves += leaves[-1:] * (k - len(leaves))
-    centres = np.array([leaf.centre for leaf in leaves], np.float64)
-    # Copies of one row must get that row for a centre, whatever the moves have rounded.
-    firsts = source.backend.to_host(sample.take(np.array([leaf.rows[0] for leaf in leaves])))
-    stored = np.flatnonzero(firsts != 0)
-    found, exact = centres.take(stored), firsts.take(stored)
-    centres.put(stored, np.where(np.abs(found - exact) <= 1e-13 * np.abs(exact), exact, found))
+    centres = centres[np.minimum(np.arange(k), len(centres) - 1)]
     return fit(source, Settings(k, centres.copy, max_iter=1, tol=0, refine=False))
 
 
+def _highest(nodes: _Nodes, count: int, is_wanted: ndarray) -> ndarray:
+    """The wanted among the `count` nodes of the highest priority, the highest first."""
+    best = np.argsort(-nodes.priorities, kind="stable")[:count]
+    return best[is_wanted[best] & (nodes.priorities[best] > 0)]
+
+
+def _leaves(nodes: _Nodes, k: int) -> ndarray:
+    """The centres of the tree with at most k leaves, from left to right."""
+    is_inner = np.zeros(len(nodes.starts) + 1, bool)
+    is_inner[_highest(nodes, k - 1, nodes.is_cut)] = is_inner[-1] = True  # -1 is above the root
+    leaves = np.flatnonzero(is_inner[nodes.parents] & ~is_inner[:-1])
+    return nodes.centres[leaves[nodes.starts[leaves].argsort()]]
+
+
 class _Cutter:
-    """Works on the host, so that every backend cuts alike."""
+    """Keeps the rows in the order of the tree, with each one's distance to its leaf's centre."""
 
     def __init__(
         self, sample: MemorySource, settings: BisectSettings, rng: np.random.Generator
     ) -> None:
         self._sample, self._settings, self._rng = sample, settings, rng
-        self._weights = np.array(sample.host_weights())
-        self._dense = None
-        if sample.sparse is None or sample.n_rows * sample.n_features <= _FEW_CELLS:
-            backend = sample.backend
-            rows = sample.block.take(backend.asarray(np.arange(sample.n_rows)))
-            self._dense = np.require(
-                backend.to_host(backend.asarray(rows, sample.dtype)), None, ["C", "W"]
-            )
+        self._weights = sample.host_weights()
+        self._rows = np.flatnonzero(self._weights)
+        self._distances = np.ones(len(self._rows))
+        # A cut's gains fall with about the fourth power of its steps.
+        self._steps = min(math.ceil(max(settings.tol, 1e-40) ** -0.25), settings.max_iter)
 
-    def root(self) -> _Leaf:
-        rows = np.flatnonzero(self._weights)
-        return _Leaf(rows, self._sample.backend.to_host(self._sample.take(rows[:1]))[0], 1.0, [])
+    def root(self) -> _Nodes:
+        sample, n = self._sample, len(self._rows)
+        centre = sample.backend.to_host(sample.take(self._rows[:1]))
+        if not sample.is_wide:
+            lists = Shortlists(self._rows, np.zeros(n, np.int32), np.zeros((1, 1), np.int32))
+            _, self._distances, centre, _ = descend(sample, centre, lists, 1)
+        return _Nodes._make([*map(np.array, ([0], [n], [-1], [np.inf], [False])), centre])
 
-    def cut(self, leaves: list[_Leaf]) -> None:
-        """Fill in the leaves' halves."""
-        tries = range(self._settings.n_init)
-        starts = [[self._start(leaf.rows) for _ in tries] for leaf in leaves]
+    def cut(self, nodes: _Nodes, due: ndarray) -> _Nodes:
+        count, sizes = len(due), nodes.sizes[due]
+        edges, leaf = np.append(0, sizes.cumsum()), np.arange(count, dtype=np.int32).repeat(sizes)
+        places = np.arange(len(leaf)) + (nodes.starts[due] - edges[:-1]).repeat(sizes)
+        lists = Shortlists(
+            self._rows[places], leaf, np.arange(2 * count, dtype=np.int32).reshape(-1, 2)
+        )
+        weights, least = self._weights[lists.rows], np.full(count, np.inf)
+        for attempt in range(self._settings.n_init):
+            starts = self._starts(lists, edges, nodes.centres[due], self._distances[places])
+            found = self._descend(lists, edges, starts)
+            inertia = coarsen(np.bincount(leaf, weights * found.distances, count))
+            if not attempt:
+                labels, distances, centres, masses = found
+            else:
+                rows, halves = (inertia < least)[leaf], (inertia < least).repeat(2)
+                labels[rows], distances[rows] = found.labels[rows], found.distances[rows]
+                centres[halves], masses[halves] = found.centres[halves], found.weights[halves]
+            least = np.minimum(inertia, least)
 
-        def task(_: int, first: int, stop: int) -> None:
-            for at in range(first, stop):
-                leaves[at].halves.extend(self._halves(leaves[at], starts[at]))
-
-        plan = Plan.of(len(leaves), 4 * len(leaves[-1].rows) * (self._sample.row_cells + 16))
-        (plan._replace(items_per_task=1) if plan.workers > 1 else plan).run(task)
-
-    def _halves(self, leaf: _Leaf, starts: list[np.ndarray]) -> list[_Leaf]:
-        """Two leaves; or the same one, marked, if its rows are all alike."""
-        centres, sides, errors = self._attempt(leaf.rows, starts[0])
-        for start in starts[1:]:
-            if (other := self._attempt(leaf.rows, start))[2].sum() < errors.sum() * (1 - TIE):
-                centres, sides, errors = other
-        sizes = np.bincount(sides, self._weights[leaf.rows], 2)
-        if not sizes.all():
-            return [leaf._replace(priority=0.0, halves=[])]
+        order = order_by(labels, 2 * count)
+        self._rows[places], self._distances[places] = lists.rows[order], distances[order]
+        sizes, errors = (np.bincount(labels, by, 2 * count) for by in (None, weights * distances))
+        is_cut = sizes.reshape(-1, 2).all(axis=1)
+        nodes.is_cut[due] = is_cut
+        nodes.priorities[due[~is_cut]] = 0.0
+        parents, starts = due.repeat(2), nodes.starts[due].repeat(2)
+        starts[1::2] += sizes[::2]
         by_size = self._settings.bisecting_strategy == "largest_cluster"
-        scores = sizes * (errors > 0) if by_size else errors
-        return [_Leaf(leaf.rows[sides == side], centres[side], scores[side], []) for side in (0, 1)]
+        scores = coarsen(masses * (errors > 0) if by_size else errors) * (sizes > 1)
+        priorities, are_kept = np.minimum(scores, nodes.priorities[parents]), is_cut.repeat(2)
+        new = _Nodes(starts, sizes, parents, priorities, np.zeros(2 * count, bool), centres)
+        return _Nodes(*(np.concatenate([a, b[are_kept]]) for a, b in zip(nodes, new, strict=True)))
 
-    def _attempt(self, rows: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Two centres, each row's side, and each side's inertia."""
-        from gpukmeans.algorithms.hartigan import settling, wide  # these import Numba
-
-        settings = self._settings
-        if self._dense is None:
-            block = self._sample.block
-            return wide.descend(block, self._weights, rows, start, settings.max_iter, settings.tol)
-        tol = _GAIN_PER_TOL * settings.tol
-        for step in sorted({max(len(rows) // _FEW_ROWS, 1), 1}, reverse=True):
-            some = np.ascontiguousarray(rows[::step])
-            found = settling.settle(self._dense, self._weights, some, start, settings.max_iter, tol)
-            start = found[0]
-        return found
-
-    def _start(self, rows: np.ndarray) -> np.ndarray:
-        settings, sample, weights = self._settings, self._sample, self._weights[rows]
+    def _starts(
+        self, lists: Shortlists, edges: ndarray, means: ndarray, distances: ndarray
+    ) -> ndarray:
+        """(leaves, 2, d): a drawn row and its mirror image in the mean, so no side is empty."""
+        sample, settings, leaves = self._sample, self._settings, np.arange(len(means))
         if settings.seed_cut:
-            return settings.seed_cut(sample.rows(rows))
-        if settings.init == "random":
-            running = np.cumsum(weights)
-            drawn = rows[running.searchsorted(self._rng.random(2) * running[-1])]
-            return sample.take(drawn) if self._dense is None else self._dense[drawn]
-        part = sample.subset(rows, weights)
-        return sample.backend.to_host(SEEDERS[str(settings.init)](part, 2, [self._rng]))[0]
+            parts = np.split(lists.rows, edges[1:-1])
+            return np.stack([settings.seed_cut(sample.rows(rows)) for rows in parts])
+        odds = self._weights[lists.rows] * (
+            distances > 0 if settings.init == "random" else distances
+        )
+        masses = in_units(odds, np.bincount(lists.groups, odds)[lists.groups])
+        drawn = draw_within(masses, edges, leaves.repeat(1 + sample.is_wide), self._rng)
+        rows = sample.backend.to_host(sample.take(lists.rows[drawn]))
+        if sample.is_wide:  # a sparse row's words would hold it to any centre made from it
+            return rows.reshape(len(means), 2, -1)
+        return np.stack([rows, 2 * means - rows], axis=1)
+
+    def _descend(self, lists: Shortlists, edges: ndarray, starts: ndarray) -> Descent:
+        sample, settings = self._sample, self._settings
+        if not (block := sample.sparse_block):
+            return descend(sample, starts, lists, self._steps)
+
+        def cut(leaf: int) -> tuple[ndarray, ndarray, ndarray]:
+            rows = lists.rows[edges[leaf] : edges[leaf + 1]]
+            return block.hartigan(rows, starts[leaf], settings.max_iter, settings.tol)
+
+        cycles = 4 * len(lists.rows) / len(starts) * (sample.row_cells + 16)
+        cuts = parallel_map(cut, range(len(starts)), cycles)
+        centres, sides, errors = map(np.concatenate, zip(*cuts, strict=True))
+        labels = 2 * lists.groups + sides
+        masses = np.bincount(labels, self._weights[lists.rows], len(centres))
+        return Descent(labels, errors[labels] / masses[labels], centres, masses)

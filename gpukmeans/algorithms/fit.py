@@ -1,7 +1,7 @@
 """A whole k-means fit: start, run Lloyd's algorithm, keep the best restart."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,19 +10,22 @@ import numpy as np
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import Runs, inertia_history, lloyd
 from gpukmeans.algorithms.objective import KMEANS, Objective
-from gpukmeans.algorithms.seeding import TIE
-from gpukmeans.algorithms.start import Starter
-from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.algorithms.sampling import Sampler
+from gpukmeans.algorithms.seeding import Init
+from gpukmeans.algorithms.start import MOST_ROUNDS, Starter
+from gpukmeans.algorithms.tolerance import noise_tolerance, shift_tolerance
 from gpukmeans.arrays import Array, slabs
+from gpukmeans.backends.protocol import TIE
 from gpukmeans.sources.checks import SMALLEST_SCALE
 from gpukmeans.sources.protocol import Source
+
+EFFORTS = ("normal", "quick")
 
 
 @dataclass(frozen=True)
 class Settings:
     n_clusters: int
-    init: str | Callable[[], np.ndarray] = "k-means++"
-    """The name of a seeding method, or a function that gives the next restart's centres."""
+    init: Init = "k-means++"
     n_init: int = 1
     max_iter: int = 300
     tol: float = 1e-4
@@ -30,10 +33,16 @@ class Settings:
     empty_clusters: str = "farthest"
     seed: int = 0
     objective: Objective = KMEANS
+    effort: str = "normal"
+    max_samples: int | None = None
 
-    def tolerance(self, source: Source) -> float:
-        """Given centres promise scikit-learn's result, so their tolerance is exact."""
-        return shift_tolerance(source, self.tol, is_exact=callable(self.init))
+    def is_sampled(self, source: Source) -> bool:
+        return self.max_samples is not None and self.max_samples < source.n_rows
+
+    def iterations(self, source: Source) -> int:
+        """The most Lloyd iterations over all rows. With none, they are only labelled."""
+        is_quick = self.effort == "quick" and not callable(self.init)
+        return 0 if is_quick or self.is_sampled(source) else self.max_iter
 
 
 class Clustering(NamedTuple):
@@ -103,7 +112,6 @@ def best_of(restarts: Iterator[Clustering]) -> Clustering:
 def _restarts(
     source: Source, settings: Settings, callback: Callable[[Iteration], object] | None
 ) -> Iterator[Clustering]:
-    tolerance = settings.tolerance(source)
     relocate = Relocation(settings.empty_clusters, settings.seed)
 
     def watch(first: int, number: int, moved: Array, centres: Array, shifts: Array) -> None:
@@ -111,25 +119,59 @@ def _restarts(
         for run in np.flatnonzero(moved).tolist():
             callback(Iteration(first + run, number, centres[run].copy(), float(shifts[run])))
 
-    for first, centres in starts(source, settings):
+    for first, centres, tolerance in starts(source, settings, callback):
         watcher = partial(watch, first) if callback else None
-        limits = settings.max_iter, tolerance
+        limits = settings.iterations(source), tolerance
         runs = lloyd(source, centres, *limits, relocate, watcher, settings.objective)
-        yield from results(source, runs)
+        yield from results(source, runs, settings)
 
 
-def starts(source: Source, settings: Settings) -> Iterator[tuple[int, Array]]:
-    """For each batch of restarts, the number of the first, and their (runs, k, d) centres."""
-    rng = np.random.default_rng(settings.seed)
-    rngs = rng.spawn(settings.n_init)
-    starter = Starter(source, settings.n_clusters, settings.init, settings.refine, rng)
+class Start(NamedTuple):
+    """A batch of restarts."""
+
+    first: int
+    centres: Array
+    """(runs, k, d)"""
+    tolerance: float
+    """The squared shift of the centres at which a run ends. It is the same for every batch."""
+
+
+def starts(
+    source: Source, settings: Settings, callback: Callable[[Iteration], object] | None = None
+) -> Iterator[Start]:
+    """With `max_samples` there is one: a whole fit of the sample, which `callback` watches."""
+    rng, k, backend = np.random.default_rng(settings.seed), settings.n_clusters, source.backend
+    if settings.is_sampled(source):
+        assert settings.max_samples
+        if settings.max_samples < k:
+            raise ValueError(f"max_samples={settings.max_samples} should be >= n_clusters={k}.")
+        rows, weights = Sampler(source, k, rng).summary_rows(settings.max_samples)
+        spare = np.arange(k - len(rows))  # a row that was drawn twice counts once
+        sample = source.subset(np.append(rows, spare), np.append(weights, 0 * spare))
+        found = best_of(_restarts(sample, replace(settings, max_samples=None), callback))
+        yield Start(0, found.centres[None, ...], 0.0)
+        return
+    rngs, is_quick = rng.spawn(settings.n_init), settings.effort == "quick"
+    rounds = MOST_ROUNDS if settings.refine and not is_quick else 0
+    starter, tolerance = Starter(source, k, settings.init, rng, rounds, is_quick), None
     # A run's state grows with the rows and with the centres.
-    size = max(source.n_rows, settings.n_clusters * source.n_features)
-    for batch in slabs(settings.n_init, source.backend.batch_rows // size):
-        yield batch.start, starter.centres(rngs[batch])
+    size = max(source.n_rows, k * source.n_features)
+    for batch in slabs(settings.n_init, backend.batch_rows // size):
+        centres = [starter.centres(rngs[batch.start])]
+        if tolerance is None:
+            # Given centres promise scikit-learn's result, so their tolerance is exact.
+            tolerance = max(
+                shift_tolerance(source, settings.tol, is_exact=callable(settings.init)),
+                noise_tolerance(source.n_rows, k, starter.mean_distance, settings.tol),
+            )
+        centres += map(starter.centres, rngs[batch][1:])
+        yield Start(batch.start, backend.asarray(np.stack(centres)), tolerance)
 
 
-def results(source: Source, runs: Runs) -> Iterator[Clustering]:
+def results(source: Source, runs: Runs, settings: Settings) -> Iterator[Clustering]:
+    if not settings.iterations(source) and not source.backend.to_host(runs.weights).all():
+        relocate = Relocation(settings.empty_clusters, settings.seed)  # labelling left some empty
+        runs = lloyd(source, runs.centres, 1, 0.0, relocate, None, settings.objective)
     for run in range(runs.centres.shape[0]):
         inertia = runs.state.inertia(run, runs.centres[run, ...])
         yield Clustering(

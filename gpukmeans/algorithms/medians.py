@@ -14,10 +14,10 @@ from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.objective import Objective
 from gpukmeans.algorithms.sampling import Sampler
-from gpukmeans.algorithms.seeding import SEEDERS, TIE
+from gpukmeans.algorithms.seeding import seed_rows
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import UpdateRule
+from gpukmeans.backends.protocol import TIE, UpdateRule
 from gpukmeans.sources.memory import ManhattanSource, MemorySource, coarsen
 from gpukmeans.sources.protocol import Source
 
@@ -44,13 +44,16 @@ def fit_medians(
 ) -> Clustering:
     """The usual refinement minimises squares, which outliers rule; this one swaps centres."""
     k, init, rng = settings.n_clusters, settings.init, np.random.default_rng([settings.seed, 1])
-    if not settings.refine or k == 1:
+    refines = settings.refine and k > 1
+    if callable(init) and not refines:
         return fit(source, replace(settings, refine=False), callback)
     size = max(min(max(2048, 32 * k), _SWAP_CELLS // k), 2 * k)
-    sample = Sampler(source, k, rng, init).summary(size)
+    sample = Sampler(source, k, rng).summary(size)
 
     def next_centres() -> np.ndarray:
-        seeds = init() if callable(init) else SEEDERS[init](sample, k, [rng])[0, ...]
+        seeds = init() if callable(init) else seed_rows(sample, k, init, 1, rng)[0]
+        if not refines:
+            return seeds
         centres = _swap(sample, sample.backend.asarray(seeds), rng)
         is_large = source.weights is None and source.n_rows >= 64 * size
         return _approach(source, centres, settings, rng) if is_large else centres

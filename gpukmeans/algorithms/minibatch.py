@@ -16,6 +16,7 @@ from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.spherical import NoDirectionError
 from gpukmeans.algorithms.start import Starter
+from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
 from gpukmeans.sources.protocol import RoughFit
@@ -68,14 +69,13 @@ def first_centres(source: MemorySource, settings: MiniBatchSettings) -> np.ndarr
         seeding = source.subset(*source.draw(settings.init_size, rng))
     # Refinement gets few rounds, or it would outlast the batches.
     rounds = 4 if k * source.n_features <= 1024 < source.n_rows // 32 else 1
-    starter = Starter(seeding, k, settings.init, settings.refine, rng, rounds)
-    starts, best = starter.centres(rng.spawn(settings.n_init)), 0
+    starter = Starter(seeding, k, settings.init, rng, rounds * settings.refine, is_quick=True)
+    starts, best = list(map(starter.centres, rng.spawn(settings.n_init))), 0
     if settings.n_init > 1:
-        probe = _probe(source, settings)
-        each = (starts[run, ...] for run in range(settings.n_init))
+        probe, each = _probe(source, settings), map(source.backend.asarray, starts)
         inertias = [probe.inertia(centres, probe.block.assign(centres)) for centres in each]
         best = int(np.argmin(coarsen(np.array(inertias))))
-    return source.backend.to_host(starts[best, ...]).copy()
+    return starts[best].copy()
 
 
 def _probe(source: MemorySource, settings: MiniBatchSettings) -> MemorySource:
@@ -221,7 +221,10 @@ def _reassign(
 
 def fit_minibatch(source: MemorySource, settings: MiniBatchSettings, callback: Callback) -> Fitted:
     stream, size = _begin(source, settings), min(settings.batch_size, source.n_rows)
-    tolerance, mean_weight = settings.tolerance(source), source.total_weight() / source.n_rows
+    tolerance, mean_weight = (
+        shift_tolerance(source, settings.tol),
+        source.total_weight() / source.n_rows,
+    )
     batches, patience, progress = None, settings.max_no_improvement, 1e-4
     if size < source.n_rows:
         batches, progress = _batches(source, size, settings.seed), 1e-6

@@ -1,14 +1,20 @@
-"""Weighted samples that stand for all rows, and whose size does not grow with them."""
+"""Weighted samples that stand for all rows, and whose size does not grow with them.
+
+They are coresets, after Bachem, Lucic and Krause, "Practical coreset constructions for machine
+learning", 2017: a row is drawn more often, and weighs less, the further it is from rough centres.
+"""
 
 import numpy as np
 
-from gpukmeans.algorithms.seeding import SEEDERS
+from gpukmeans.algorithms.seeding import seed_rows
 from gpukmeans.arrays import Array
 from gpukmeans.lazy import cached_property
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import RoughFit, Source
 
+_ROUGH_CENTRES = 64
+_FAR = 32
 _RARE_ROWS = 3.5
 """A cluster with more of the pilot's rows than this is all but sure to be in a larger sample."""
 
@@ -21,11 +27,8 @@ def seeding_size(k: int) -> int:
 class Sampler:
     """Samples for finding k clusters. Each is all the rows, if they are at most twice its size."""
 
-    def __init__(
-        self, source: Source, k: int, rng: np.random.Generator, init: object = None
-    ) -> None:
+    def __init__(self, source: Source, k: int, rng: np.random.Generator) -> None:
         self._source, self._k, self._rng = source, k, rng
-        self._seeder = SEEDERS["k-means||" if init == "k-means||" else "k-means++"]
 
     @cached_property
     def pilot(self) -> MemorySource:
@@ -49,16 +52,27 @@ class Sampler:
 
     def summary_rows(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices and weights of a `summary` of many rows."""
-        rough = self._seeder(self.pilot, self._k, [self._rng])[0, ...]
-        return self._source.draw(size, self._rng, self._rough_fit(rough))
+        if self._k > _ROUGH_CENTRES:
+            return Sampler(self._source, _ROUGH_CENTRES, self._rng).summary_rows(size)
+        rough = seed_rows(self.pilot, self._k, "k-means++", 1, self._rng)[0]
+        return self._source.draw(
+            size, self._rng, self._rough_fit(self._source.backend.asarray(rough))
+        )
 
     def _rough_fit(self, rough: Array) -> RoughFit:
         rough = self._without_rare(rough)
         # Not the pilot: its own rows are among the centres.
         probe = self.draw(max(512, self._k))
-        return RoughFit(
-            rough, probe.inertia(rough, probe.block.assign(rough)) / probe.total_weight()
+        distances, weights = (
+            probe.host_distances(rough, probe.block.assign(rough)),
+            probe.host_weights(),
         )
+        # One outlier in the probe would raise a plain mean until all the others looked near.
+        positive = np.sort(distances[distances > 0])
+        mean = float(positive[len(positive) * 7 // 8]) if len(positive) else 0.0
+        for _ in range(3):
+            mean = float(weights @ np.minimum(distances, _FAR * mean) / weights.sum())
+        return RoughFit(rough, mean)
 
     def _without_rare(self, rough: Array) -> Array:
         """A small far cluster that the pilot met by luck has a centre, so its rows look near."""

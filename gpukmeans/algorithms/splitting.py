@@ -1,82 +1,75 @@
-"""Escaping Lloyd's local optima when the centres are many.
+"""More centres for the clusters with the most error, all at once.
 
-A round splits the clusters with the most error, lets the extra centres settle, and merges as many
-of the cheapest pairs. Centres thus move from where they help least to where they help most. The
-round is kept if it lowers the inertia.
+Linde, Buzo and Gray, "An algorithm for vector quantizer design", 1980.
 """
 
+import math
+
 import numpy as np
+from numpy import ndarray
 
-from gpukmeans.algorithms.merging import merge_cheapest, most_candidates
-from gpukmeans.algorithms.seeding import TIE
-from gpukmeans.algorithms.trial import Trial, clusters_after, iterate
-from gpukmeans.sources.memory import MemorySource, coarsen
+from gpukmeans.algorithms.descent import Clusters, Problems
+from gpukmeans.algorithms.progress import report
 
-_WORTHWHILE = 2e-3
-"""A round that gains less than this share of the inertia has failed. Two such end the search."""
-_SHORT_RUN, _LONG_RUN = 3, 5
-"""Lloyd iterations after a split, and after a merge."""
-
-
-def refine(
-    sample: MemorySource, centres: np.ndarray, rounds: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Centres with no more inertia on the sample, after at most `rounds` rounds."""
-    k, best = len(centres), _settle(sample, centres, _SHORT_RUN, 0.0)
-    if best.is_clear():
-        return best.centres
-    count = min(max(k // 2, 2), most_candidates(sample.n_features) // 4 + 1)
-    failures = 0
-    for _ in range(rounds):
-        if best.inertia == 0 or failures >= 2:
-            break
-        tolerance = 1e-3 * best.inertia / float(best.weights.sum())
-        grown = _split(sample, best, count, rng)
-        means, weights = clusters_after(sample, grown, _SHORT_RUN, tolerance)
-        merged = merge_cheapest(means, weights, len(grown) - k)
-        trial = _settle(sample, merged, _LONG_RUN, tolerance)
-        if trial.inertia > best.inertia * (1 - _WORTHWHILE):
-            # A round that found its way back to the same clusters shows that none are better.
-            failures += 2 if np.mean(trial.labels == best.labels) > 0.995 else 1
-            count = max(count // 2, 1)
-        if trial.inertia < best.inertia * (1 - TIE):
-            best = trial
-    return best.centres
+_GROWTH = 4
+"""The most by which one split multiplies the centres."""
+_MOST_CHILDREN = 8
+"""Of one cluster, so that its shortlist holds them all."""
+_LUCK = 0.9
+"""Up to this share of a cluster's error goes uncounted, so that each split tries other places."""
+_UNITS = 2.0**40
 
 
-def _settle(sample: MemorySource, centres: np.ndarray, n_iter: int, tolerance: float) -> Trial:
-    runs = iterate(sample, centres, n_iter, tolerance)
-    return Trial.of(sample, runs.centres[0, ...], runs.state.labels(0))
+def grow(
+    problems: Problems, clusters: Clusters, k: int, steps: int, rng: np.random.Generator
+) -> Clusters:
+    """Split until there are k, with that many steps of descent after each time."""
+    while (have := clusters.k) < k:
+        splits = math.ceil(math.log(k / have, _GROWTH) - 1e-9)
+        count = min(math.ceil(have * (k / have) ** (1 / splits)), k) - have
+        report(f"Splitting {have} clusters into {have + count}")
+        clusters = _split(problems, clusters, count, steps, rng)
+    return clusters
 
 
-def _split(sample: MemorySource, trial: Trial, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The centres, and after them one more for each of `count` clusters and each far group."""
-    centres, labels, _, _, costs, inertia = trial
-    k, errors = len(centres), coarsen(trial.totals(costs))
-    lots = costs / rng.standard_exponential(len(costs))
-
-    # Two centres a hair apart cut a cluster through its mean, across the way to one of its rows.
-    worst = np.argsort(-errors * rng.uniform(0.7, 1.0, k), kind="stable")[:count]
-    # A far group would only tag along with one half, so it gets a centre on one of its rows.
-    is_far = trial.far()
-    far = np.flatnonzero(is_far)
-    far_errors = coarsen(np.bincount(labels[far], costs[far], k))
-    remote = np.argsort(-far_errors, kind="stable")[:count]
-    remote = remote[far_errors[remote] > 0.1 * inertia / k]
-    picks = _winners(np.where(is_far, 0.0, lots), labels, k)[worst]
-    if len(remote):
-        picks = np.append(picks, far[_winners(lots[far], labels[far], k)[remote]])
-    rows = sample.backend.to_host(sample.take(picks))
-    nudges = 0.01 * (rows[:count] - centres[worst])
-    grown = np.concatenate([centres, centres[worst] + nudges, rows[count:]])
-    grown[worst] -= nudges
-    return grown
+def draw_within(
+    masses: ndarray, edges: ndarray, runs: ndarray, rng: np.random.Generator
+) -> ndarray:
+    """A position in each of some runs between `edges`, drawn by whole-number mass."""
+    running = np.concatenate([[0], masses.cumsum()])
+    low, high = running[edges[runs]], running[edges[runs + 1]]
+    drawn = low + (rng.random(runs.shape) * (high - low)).astype(np.int64)
+    return np.minimum(running.searchsorted(drawn, side="right") - 1, len(masses) - 1)
 
 
-def _winners(lots: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """For each label, the position of its highest lot."""
-    highest, winners = np.zeros(k), np.zeros(k, np.int64)
-    np.maximum.at(highest, labels, lots)
-    positions = np.flatnonzero(lots == highest[labels])
-    winners[labels[positions]] = positions
-    return winners
+def in_units(values: ndarray, totals: ndarray) -> ndarray:
+    """Shares of their totals as whole numbers, which add up alike wherever they were measured."""
+    return np.ceil(values / np.maximum(totals, 1e-300) * _UNITS).astype(np.int64)
+
+
+def _split(
+    problems: Problems, clusters: Clusters, count: int, steps: int, rng: np.random.Generator
+) -> Clusters:
+    (batch, k, d), sample, inertia = clusters.centres.shape, problems.sample, clusters.inertia
+    masses = in_units(clusters.costs, inertia[:, None]).ravel()
+    errors = np.bincount(clusters.labels, masses, batch * k)
+    # Children are shared out like seats among parties, by highest averages.
+    claims = (errors * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -np.arange(
+        1, _MOST_CHILDREN + 1
+    )
+    seats = claims.reshape(batch, -1).argsort(kind="stable")[:, :count]
+    parents = seats // _MOST_CHILDREN + k * np.arange(batch)[:, None]
+    edges = clusters.labels.searchsorted(np.arange(batch * k + 1, dtype=np.int32))
+    drawn = clusters.rows[draw_within(masses, edges, parents, rng)]
+
+    homes = clusters.centres.reshape(-1, d)[parents]
+    ways = sample.backend.to_host(sample.take(drawn.ravel())).reshape(homes.shape) - homes
+    # With many features a mean is nearer to every row than another row is, so a child that started
+    # on a row would stay that row alone. It goes a third of the way, and further for a far row.
+    squares = np.einsum("bkd,bkd->bk", ways, ways)
+    weights = np.maximum(clusters.weights.ravel()[parents], 1e-300)
+    variances = errors[parents] * (inertia[:, None] / _UNITS) / weights
+    shares = np.ceil(16 * squares / np.maximum(squares + 2.01 * variances, 1e-300)) / 16
+    centres = np.concatenate([clusters.centres, homes + shares[..., None] * ways], axis=1)
+    anchors = np.concatenate([clusters.centres, homes + 2.0**-20 * ways], axis=1)
+    return problems.improve(clusters, centres, steps, anchors)

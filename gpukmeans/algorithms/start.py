@@ -1,109 +1,150 @@
-"""First centres: which sample they are seeded on, and which method refines them."""
-
-from collections.abc import Callable
+"""First centres: the samples that they are seeded and refined on, and how much work that gets."""
 
 import numpy as np
+from numpy import ndarray
 
+from gpukmeans.algorithms.descent import Clusters, Problems
+from gpukmeans.algorithms.progress import report
+from gpukmeans.algorithms.refinement import refine
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
-from gpukmeans.algorithms.seeding import SEEDERS
-from gpukmeans.arrays import Array
+from gpukmeans.algorithms.seeding import Init, seed_rows
+from gpukmeans.algorithms.splitting import grow
+from gpukmeans.backends.exact import coarsen
 from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 
-_TINY_CELLS = 1 << 13
-"""Problems with no more rows * clusters than this are searched whole."""
-_FEW_CENTRES = 24
-_SAMPLE_CELLS = 1 << 23
-_MOST_ROUNDS = 8
-_CHEAP_WORK = 1e9
-_SETTLING_PASSES = 20
-"""On a small share of the rows, these cost less than the passes over all rows that they save."""
+MOST_ROUNDS = 6
+_FIRST_CENTRES = 32
+"""k-means++ takes a step for each centre, so where that is slow it gives only these."""
+_SAMPLE_CELLS = 1 << 26
+_ROW_CELLS = 60
+"""A step takes as long over a row as over this many more features."""
+_CHEAP_CELLS = 1 << 22
+"""A round on so few cells takes a few milliseconds."""
+_TINY_CELLS = 1 << 17
+"""A smaller problem is solved several times at once, for little more than the price of one."""
 
 
 class Starter:
-    """Gives the first centres of each batch of restarts. They share its samples.
+    """Gives each restart its first centres. Restarts share the samples.
 
-    The refining methods are imported late, as they import Numba.
+    With no `rounds`, centres are seeded and given one descent, but never split and merged.
     """
 
     def __init__(
         self,
         source: Source,
         k: int,
-        init: str | Callable[[], np.ndarray],
-        refine: bool,
+        init: Init,
         rng: np.random.Generator,
-        most_rounds: int = _MOST_ROUNDS,
+        rounds: int = MOST_ROUNDS,
+        is_quick: bool = False,
     ) -> None:
-        self._source, self._k, self._init, self._most_rounds = source, k, init, most_rounds
-        self._sampler = Sampler(source, k, rng, init)
-        self._refines = refine and k > 1
-        self._is_wide = isinstance(source, MemorySource) and source.is_wide
-        self._sample: MemorySource | None = None
+        self._source, self._k, self._init, self._is_quick = source, k, init, is_quick
+        self._most_rounds = rounds if k > 1 else 0
+        self._sampler = Sampler(source, k, rng)
+        self._problems: Problems | None = None
+        self.mean_distance = 0.0
+        """The squared distance of a typical row to its centre, as the last start found it."""
 
-    def centres(self, rngs: list[np.random.Generator]) -> Array:
-        """(runs, k, d), a run for each generator."""
-        source, backend = self._source, self._source.backend
+    def centres(self, rng: np.random.Generator) -> ndarray:
+        """(k, d), on the host."""
+        if callable(self._init) and not self._most_rounds:
+            return self._init()
+        report("Seeding")
+        if isinstance(self._source, MemorySource) and self._source.is_wide:
+            centres = self._start_wide(rng)
+        else:
+            found = self._refined(rng) if self._most_rounds else self._seeded(rng)
+            best = coarsen(found.inertia).argmin()
+            centres = found.centres[best]
+            self.mean_distance = float(found.inertia[best] / found.weights[best].sum())
+        return centres.astype(np.float32).astype(np.float64) if self._source.is_float32 else centres
+
+    def _seeded(self, rng: np.random.Generator) -> Clusters:
+        """Nothing later finds a small far cluster, so the seeds come from a sample that has it."""
+        problems = self._problems = self._problems or Problems(
+            self._sampler.summary(self._sample_size).dense()
+        )
+        few = Sampler(problems.sample, _FIRST_CENTRES, rng).summary(seeding_size(_FIRST_CENTRES))
+        seeds = self._seed(problems.sample, few, 1, rng)
+        clusters = grow(problems, self._begin(problems, seeds, 2), self._k, 2, rng)
+        if self._is_quick:
+            return problems.improve(clusters, clusters.centres, 2)
+        return problems.settle(clusters, 4 * self._steps)
+
+    def _refined(self, rng: np.random.Generator) -> Clusters:
+        copies = min(max(_TINY_CELLS // self._cells(self._source.n_rows), 1), 8)
         if callable(self._init):
-            centres = backend.asarray(np.stack([self._init() for _ in rngs]))
+            seeds = self._init()[None].repeat(copies, axis=0)
         else:
-            centres = SEEDERS[self._init](self._seeding_sample, self._k, rngs)
-        if not self._refines:
+            pilot = self._sampler.pilot.dense()
+            seeds = self._seed(pilot, None, copies, rng)
+            if seeds.shape[1] < self._k:
+                problems = Problems(pilot)
+                seeds = grow(problems, self._begin(problems, seeds, 2), self._k, 2, rng).centres
+        problems = self._problems = self._problems or Problems(
+            self._sampler.draw(self._sample_size, self._source.backend.asarray(seeds[0])).dense()
+        )
+        clusters = self._begin(problems, seeds, 1 if self._steps == 2 else self._steps)
+        return refine(problems, clusters, self._rounds, self._steps, rng)
+
+    def _seed(
+        self, sample: MemorySource, few: MemorySource | None, copies: int, rng: np.random.Generator
+    ) -> ndarray:
+        """(copies, k or fewer, d). Fewer come from `few` of the sample's rows."""
+        assert not callable(self._init)
+        k = self._k
+        if self._init == "random":
+            return seed_rows(sample, k, self._init, copies, rng)
+        if k * k * (sample.n_features + 6) > 1000 * _FIRST_CENTRES**2 or self._is_quick:
+            k = min(k, _FIRST_CENTRES)
+            sample = Sampler(sample, k, rng).pilot if few is None else sample
+        return seed_rows(few or sample, k, self._init, copies, rng)
+
+    def _begin(self, problems: Problems, seeds: ndarray, steps: int) -> Clusters:
+        return problems.start(np.tile(np.arange(problems.sample.n_rows), len(seeds)), seeds, steps)
+
+    def _start_wide(self, rng: np.random.Generator) -> ndarray:
+        """Splitting and merging dense centres would cost more than a fit of such sparse rows."""
+        source, k, init = self._source, self._k, self._init
+        if callable(init):
+            centres = init()
+        else:
+            centres = seed_rows(self._sampler.summary(seeding_size(k)), k, init, 1, rng)[0]
+        if not self._most_rounds:
             return centres
-        if source.n_rows * self._k * (1 + source.n_features // 32) <= _TINY_CELLS:
-            refine = self._search_whole
-        else:
-            refine = self._refine_wide if self._is_wide else self._refine_on_sample
-        return backend.asarray(np.stack([*map(refine, backend.to_host(centres), rngs)]))
+        sample = self._sampler.draw(
+            max(64 * k, 4096, min(source.n_rows // 4, 4 * source.n_features))
+        )
+        assert sample.sparse_block
+        rows = rng.permutation(np.flatnonzero(sample.host_weights()))
+        return sample.sparse_block.hartigan(rows, centres, min(self._most_rounds - 1, 4), 1e-4)[0]
 
     @cached_property
-    def _seeding_sample(self) -> MemorySource:
-        """The pilot misses small far clusters. Refinement finds them; without it, seeding must."""
-        if (self._refines and not self._is_wide) or self._init == "random":
-            return self._sampler.pilot
-        return self._sampler.summary(seeding_size(self._k))
-
-    def _search_whole(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms.hartigan.search import search
-
-        weights = self._source.in_memory().host_weights()
-        rows = np.flatnonzero(weights)
-        X = np.ascontiguousarray(self._source.backend.to_host(self._source.take(rows)))
-        return search(X, weights[rows], centres, rng)
-
-    def _refine_wide(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Splitting and merging dense centres would cost more than a fit of such sparse rows."""
-        from gpukmeans.algorithms.hartigan.wide import descend
-
-        source = self._source
-        size = max(64 * self._k, 4096, min(source.n_rows // 4, 4 * source.n_features))
-        sample = self._sampler.draw(size)
-        weights = np.array(sample.host_weights())
-        rows = rng.permutation(np.flatnonzero(weights))
-        return descend(sample.block, weights, rows, centres, self._most_rounds // 2, 1e-4)[0]
-
-    def _refine_on_sample(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        from gpukmeans.algorithms import condensing, splitting, trial
-
-        source, k = self._source, self._k
-        if self._sample is None:
-            self._sample = self._sampler.draw(self._sample_size(), source.backend.asarray(centres))
-        sample = self._sample
-        if k <= _FEW_CENTRES:
-            centres = condensing.refine(sample, centres, rng)
-        else:
-            # Rounds on a large share of costly data soon take longer than the fit that they serve.
-            budget = max(4 * source.n_rows, _CHEAP_WORK / (k * source.n_features))
-            rounds = min(int(budget / sample.n_rows), self._most_rounds)
-            centres = splitting.refine(sample, centres, rounds, rng)
-        if source.n_rows < 12 * sample.n_rows:
-            return centres
-        return trial.clusters_after(sample, centres, _SETTLING_PASSES)[0]
-
     def _sample_size(self) -> int:
         source, k = self._source, self._k
         # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
-        needed = max(8 * k, min(64 * k, 2 * _SAMPLE_CELLS // source.row_cells))
-        wanted = max(4096, min(source.n_rows // 16, 1024 * k, 1 << 16))
-        return max(needed, min(wanted, _SAMPLE_CELLS // source.row_cells))
+        wanted = max(4096, 64 * k, min(source.n_rows // 16, 256 * k, 1 << 16))
+        wanted = max(2048, 24 * k) if self._is_quick else wanted
+        return max(8 * k, min(wanted, _SAMPLE_CELLS // source.n_features))
+
+    def _cells(self, n_rows: int) -> int:
+        return n_rows * (self._source.n_features + _ROW_CELLS)
+
+    @cached_property
+    def _share(self) -> float:
+        """The rounds that would take about as long as the passes over all rows."""
+        assert self._problems
+        source = self._source
+        passes = self._cells(source.n_rows) / 4 + source.n_rows * source.n_features * self._k / 2048
+        return (_CHEAP_CELLS + passes) / self._cells(self._problems.sample.n_rows)
+
+    @property
+    def _rounds(self) -> int:
+        return min(int(self._share), self._most_rounds)
+
+    @property
+    def _steps(self) -> int:
+        return 2 if self._share < 3 else 4

@@ -33,3 +33,12 @@ def shift_tolerance(source: Source, tol: float, is_exact: bool = False) -> float
         moments = np.einsum("n,nd->d", shares * (distances <= reach), terms)
     mean_offset, mean_square = moments[:-2] / moments[-1], moments[-2] / moments[-1]
     return tol * max(float(mean_square - np.sum(mean_offset**2)), 0.0) / source.n_features
+
+
+def noise_tolerance(n_rows: int, k: int, mean_distance: float, tol: float) -> float:
+    """100 * `tol` times the sum of the centres' squared standard errors.
+
+    A shift is a sum over centres, so with thousands of them `shift_tolerance` would wait for the
+    last row to settle. By default this ends a run when centres move a tenth of their own noise.
+    """
+    return 100 * tol * k * mean_distance / (n_rows / k)

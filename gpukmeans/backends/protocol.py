@@ -244,6 +244,15 @@ class SparseBlock(Block, Protocol):
     def add_to(self, centres: Array, labels: Array, factors: Array) -> None:
         """Add factor * row to each row's centre, in row order."""
 
+    def hartigan(
+        self, rows: Array, start: Array, max_iter: int, tol: float
+    ) -> tuple[Array, Array, Array]:
+        """Centres, labels and each cluster's inertia, for some rows of positive weight.
+
+        Rows join the cheapest cluster one at a time, each of the (k, d) `start` counting as one
+        more row. Passes of single moves follow, until one saves at most `tol` of the inertia.
+        """
+
 
 class Backend(Protocol):
     name: str

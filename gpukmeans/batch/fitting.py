@@ -18,9 +18,10 @@ CHECKPOINT_SECONDS = 60.0
 
 def begin(source: PartitionedSource, settings: Settings) -> Progress:
     check_fits(source, settings.n_clusters)
-    centres = [source.backend.to_host(batch) for _, batch in starts(source, settings)]
-    none, tolerance = np.zeros(settings.n_init, np.int64), settings.tolerance(source)
-    return Progress(np.concatenate(centres), none, none.astype(bool), tolerance)
+    _, batches, tolerances = zip(*starts(source, settings), strict=True)
+    centres = np.concatenate([source.backend.to_host(batch) for batch in batches])
+    none = np.zeros(len(centres), np.int64)
+    return Progress(centres, none, none.astype(bool), tolerances[0])
 
 
 class Fitting:
@@ -45,7 +46,7 @@ class Fitting:
         """The number of the best restart, and its result."""
         source, backend = self._source, self._source.backend
         centres, n_iter, converged, tolerance = self.progress
-        left = backend.asarray(np.where(converged, 0, settings.max_iter - n_iter))
+        left = backend.asarray(np.where(converged, 0, settings.iterations(source) - n_iter))
         relocate = Relocation(settings.empty_clusters, settings.seed)
         try:
             runs = lloyd(
@@ -57,7 +58,7 @@ class Fitting:
                 self._watch,
                 settings.objective,
             )
-            found = list(results(source, runs))
+            found = list(results(source, runs, settings))
         except (KeyboardInterrupt, SystemExit):
             self._save(self.progress)
             raise

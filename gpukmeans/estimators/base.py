@@ -18,6 +18,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpukmeans.algorithms.fit import EFFORTS
 from gpukmeans.algorithms.fitted import Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
@@ -75,6 +76,8 @@ class Clusterer(
         "verbose": ["verbose"],
         "random_state": RANDOM_STATE,
         "refine": [AUTO, "boolean"],
+        "effort": [one_of(*EFFORTS)],
+        "max_samples": [COUNT, None],
         "backend": [one_of(*BACKEND_NAMES), ArrayApiBackend],
     }
 

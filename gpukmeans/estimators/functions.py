@@ -96,7 +96,7 @@ def kmeans_plusplus(
         if source.n_rows > 2 * size:
             rows, weights = Sampler(source, n_clusters, rng).summary_rows(size)
             sample = source.subset(rows, weights)
-        indices = plusplus_rows(sample, n_clusters, [rng], n_local_trials)[0, :]
+        indices = plusplus_rows(sample, n_clusters, 1, rng, n_local_trials)[0, :]
         if rows is not None:
             indices = chosen.xp.take(chosen.asarray(rows), indices)
         return like(chosen.asarray(source.block.take(indices), source.dtype), X), like(indices, X)

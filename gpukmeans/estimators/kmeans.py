@@ -22,9 +22,9 @@ class KMeans(Clusterer):
     ----------
     n_clusters : int, default=8
     init : {"k-means++", "k-means||", "random"}, array or callable, default="k-means++"
-        How to choose the first centres. "k-means||" is quicker for thousands of clusters. An
-        array has shape (n_clusters, n_features). A callable is called as
-        ``init(X, n_clusters, random_state=...)`` for each restart.
+        How to choose the first centres. Where k-means++ would be slow, it chooses 32 and splitting
+        gives the rest; "k-means||" is the same. An array has shape (n_clusters, n_features). A
+        callable is called as ``init(X, n_clusters, random_state=...)`` for each restart.
     n_init : int or "auto", default="auto"
         Restarts; the one with the least inertia wins. "auto" is 10 for "random" and callables,
         and otherwise 1.
@@ -32,7 +32,8 @@ class KMeans(Clusterer):
         The most Lloyd iterations over all rows in one restart.
     tol : float, default=1e-4
         Stop when the centres' squared moves add up to at most `tol` times the mean variance of
-        the features, far outliers aside. With 0, run until no label changes.
+        the features, far outliers aside; or, unless `init` gives the centres, to 100 * `tol` times
+        their squared standard errors. With 0, run until no label changes.
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
@@ -44,6 +45,11 @@ class KMeans(Clusterer):
     refine : bool or "auto", default="auto"
         Search for better first centres on a sample. "auto" does so unless `init` is an array or
         a callable.
+    effort : {"normal", "quick"}, default="normal"
+        "quick" is for building indexes: it seeds on a small sample, does not refine, and only
+        labels the rows. Centres are then near their clusters' means, but not at them.
+    max_samples : int, default=None
+        Fit on at most this many rows, drawn so as to keep small far clusters, and then label all.
     empty_clusters : {"farthest", "random", "split", "keep"}, default="farthest"
         Where the centre of an empty cluster goes: to the row farthest from its own centre, to a
         random row, to the farthest row of the cluster with the most error, or nowhere.
@@ -83,7 +89,7 @@ class KMeans(Clusterer):
     """
 
     _algorithm = "kmeans"
-    _passed_on = ("empty_clusters", "feature_weights")
+    _passed_on = ("effort", "max_samples", "empty_clusters", "feature_weights")
     _parameter_constraints: ClassVar[Constraints] = Clusterer._parameter_constraints | {
         "copy_x": ["boolean"],
         "algorithm": [one_of("lloyd", "elkan")],
@@ -105,6 +111,8 @@ class KMeans(Clusterer):
         copy_x: bool = True,
         algorithm: str = "lloyd",
         refine: bool | str = "auto",
+        effort: str = "normal",
+        max_samples: int | None = None,
         empty_clusters: str = "farthest",
         feature_weights: Any = None,
         backend: str = "auto",
@@ -120,6 +128,8 @@ class KMeans(Clusterer):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.refine = refine
+        self.effort = effort
+        self.max_samples = max_samples
         self.empty_clusters = empty_clusters
         self.feature_weights = feature_weights
         self.backend = backend

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gpukmeans.algorithms.fit import Iteration
+from gpukmeans.algorithms.progress import listener
 
 
 @contextmanager
@@ -29,5 +30,9 @@ def progress_bar(
             if callback:
                 callback(iteration)
 
-        yield report
+        token = listener.set(lambda stage: bar.update(task, description=stage, refresh=True))
+        try:
+            yield report
+        finally:
+            listener.reset(token)
         bar.update(task, completed=total)

@@ -78,6 +78,8 @@ class SphericalKMeans(_Variant, StreamClusterer):
     ----------
     n_clusters, init, n_init, max_iter, tol, verbose, random_state, refine, backend
         As for `KMeans`.
+    effort, max_samples
+        As for `KMeans`.
 
     Attributes
     ----------
@@ -98,6 +100,36 @@ class SphericalKMeans(_Variant, StreamClusterer):
     """
 
     _algorithm = "spherical"
+    _passed_on = ("effort", "max_samples")
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        refine: bool | str = "auto",
+        effort: str = "normal",
+        max_samples: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(
+            n_clusters,
+            init=init,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            verbose=verbose,
+            random_state=random_state,
+            refine=refine,
+            backend=backend,
+        )
+        self.effort = effort
+        self.max_samples = max_samples
 
 
 class KernelKMeans(Clusterer):

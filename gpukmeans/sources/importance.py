@@ -20,10 +20,12 @@ _MASS_PER_NEED = 10 * np.pi
 def quantize(xp: Any, needs: Array, rows_per_draw: float) -> Array:
     """Masses for rows whose `needs` average about 1.
 
-    A few draws' worth makes a row certain to be drawn; more would crowd the other rows out.
+    A few draws' worth makes a row certain to be drawn, and far more would crowd the others out.
+    Past that, masses grow slowly, so that the furthest rows stay certain even when many are far.
     """
-    most = min(4 * max(rows_per_draw, 1.0) * _MASS_PER_NEED, 2.0**30)
-    return xp.astype(xp.ceil(xp.clip(needs * _MASS_PER_NEED, None, most)), xp.int32)
+    enough = min(2 * max(rows_per_draw, 1.0) * _MASS_PER_NEED, 2.0**26)
+    masses = xp.clip(needs * _MASS_PER_NEED, None, 256 * enough)
+    return xp.astype(xp.ceil(xp.minimum(masses, xp.sqrt(masses * enough))), xp.int32)
 
 
 def count(backend: Backend, masses: list[Array]) -> np.ndarray:

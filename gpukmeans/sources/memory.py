@@ -77,6 +77,12 @@ class MemorySource:
     def in_memory(self) -> Self:
         return self
 
+    def dense(self) -> "MemorySource":
+        """The same rows, not sparse. Meant for a sample."""
+        if self.sparse is None:
+            return self
+        return MemorySource(self.backend, self.sparse.toarray(), self.weights)
+
     def subset(self, indices: np.ndarray, weights: np.ndarray) -> Self:
         return type(self)(self.backend, self.rows(indices), ratios(weights))
 

@@ -24,8 +24,8 @@ def planted(centres, sizes, spreads=1.0):
 
 @pytest.mark.parametrize("shortcuts", [True, False])
 def test_the_table_holds_the_true_scores(backend, shortcuts, monkeypatch):
-    for limit in () if shortcuts else ("_WARD_WORK", "_HOST_WORK"):
-        monkeypatch.setattr(f"gpukmeans.selection.descent.{limit}", 0)
+    if not shortcuts:
+        monkeypatch.setattr("gpukmeans.selection.descent._HARTIGAN_WORK", 0)
     X, labels = planted(12 * np.eye(3), 40)
     choice = choose_k(
         backend.asarray(X), [2, 3, 4], n_references=2, n_seeds=1, random_state=0, backend=backend

@@ -31,7 +31,7 @@ class ArrayApiBlock:
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return self.xp.empty(shape, dtype=dtype, device=self.backend.device)
 
-    def weigh(self, values: Array, rows: slice) -> Array:
+    def weigh(self, values: Array, rows: slice | Array) -> Array:
         """`values`, whose last axis runs over `rows`, times those rows' weights."""
         return values if self.weights is None else values * self.weights[rows]
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.backends.array_api.block import ArrayApiBlock
-from gpukmeans.backends.exact import ValueRange
+from gpukmeans.backends.exact import ValueRange, coarsen
+from gpukmeans.backends.protocol import MOVE_MARGIN
 
 
 def as_floats(X: Any, has_repeats: bool) -> Any:
@@ -18,6 +19,15 @@ def as_floats(X: Any, has_repeats: bool) -> Any:
     if has_repeats:
         X.sum_duplicates()
     return X
+
+
+def move_gain(weight: float, own: float, other: float, old_mass: float, new_mass: float) -> float:
+    """The inertia saved if a row moves and both means follow; 0 unless clearly positive."""
+    left, joined = old_mass - weight, new_mass + weight
+    leaving, joining = own * old_mass * joined, other * new_mass * left
+    if joining < (1 - MOVE_MARGIN) * leaving and left > MOVE_MARGIN * old_mass:
+        return weight * ((leaving - joining) / (left * joined))
+    return 0.0
 
 
 class ArrayApiSparseBlock(ArrayApiBlock):
@@ -53,3 +63,35 @@ class ArrayApiSparseBlock(ArrayApiBlock):
     def add_to(self, centres: ndarray, labels: ndarray, factors: ndarray) -> None:
         cells = self.X.tocoo()
         np.add.at(centres, (labels[cells.row], cells.col), factors[cells.row] * cells.data)
+
+    def hartigan(
+        self, rows: ndarray, start: ndarray, max_iter: int, tol: float
+    ) -> tuple[ndarray, ndarray, ndarray]:
+        weights = self.weigh(np.ones(len(rows)), rows)
+        scale, k, labels = weights.max(), len(start), np.full(len(rows), -1)
+        weights, unit = weights / scale, np.mean(weights / scale)
+        sums, masses = unit * start, np.full(k, unit)
+        for number in range(max_iter + 1):
+            saved, errors = 0.0, np.zeros(k)
+            for at, (weight, old) in enumerate(zip(weights, labels, strict=True)):
+                x = self.take(rows[at : at + 1])[0].astype(np.float64)
+                distances = np.sum((x - sums / masses[:, None]) ** 2, axis=1)
+                costs = np.where(
+                    np.arange(k) == old, np.inf, distances * masses / (masses + weight)
+                )
+                new = int(np.argmin(coarsen(np.minimum(costs, 1e290))))
+                if old >= 0:
+                    gain = move_gain(
+                        weight, distances[old], distances[new], masses[old], masses[new]
+                    )
+                    saved, new = saved + gain, new if gain else old
+                for cluster, sign in ((old, -1), (new, 1))[int(old < 0) :] if new != old else ():
+                    sums[cluster] += sign * weight * x
+                    masses[cluster] += sign * weight
+                labels[at] = new
+                errors[new] += weight * distances[new]
+            if number and saved <= tol * errors.sum():
+                break
+        masses = np.bincount(labels, weights, k)[:, None]
+        means = (sums - unit * start) / np.maximum(masses, MOVE_MARGIN * unit)
+        return np.where(masses > MOVE_MARGIN * unit, means, start), labels, errors * scale

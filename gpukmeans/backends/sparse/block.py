@@ -12,7 +12,7 @@ from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Memberships, Neighbours, Shortlists, Step
-from gpukmeans.backends.sparse import kernels
+from gpukmeans.backends.sparse import hartigan, kernels
 from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
 from gpukmeans.backends.sparse.pairs import Pairs, distance_sums, fill_lengths
 from gpukmeans.backends.sparse.rows import Csr, checked
@@ -181,6 +181,8 @@ class CpuSparseBlock(ArrayApiSparseBlock):
 
     def distance_sums(self, members: Memberships, rows: slice) -> ndarray:
         return distance_sums(self.X, members, rows)
+
+    hartigan = hartigan.hartigan
 
     def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> "SparseBlockState":
         return SparseBlockState(self, limb_split, centres)

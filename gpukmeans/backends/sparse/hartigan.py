@@ -1,4 +1,4 @@
-"""Descents on a sample of wide sparse rows.
+"""`SparseBlock.hartigan` on the CPU.
 
 A document's own words pull its centre towards it, which holds Lloyd's algorithm where it stands.
 Hartigan's rule discounts that pull. Centres are kept as sums, so a move touches only the row's
@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.hartigan.moves import MARGIN, move_gain
+from gpukmeans.backends.array_api.sparse import move_gain
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.backends.cpu.simd_rows import prefetch
+from gpukmeans.backends.exact import coarsen
+from gpukmeans.backends.protocol import MOVE_MARGIN
 
 _MOST_LANES = 32
+_move_gain, _coarsen = helper(move_gain), helper(coarsen)
 
 
 @helper
@@ -91,12 +94,12 @@ def _pass_over(X: tuple, weights: ndarray, rows: ndarray, work: tuple) -> tuple[
         new, least = old, np.inf
         for cluster in range(len(masses)):
             cost = _distance(length, work, cluster) * masses[cluster] / (masses[cluster] + weight)
-            if cost < least and cluster != old:
-                new, least = cluster, cost
+            if _coarsen(cost) < least and cluster != old:
+                new, least = cluster, _coarsen(cost)
         distance = _distance(length, work, new)
         if old >= 0:
             own = _distance(length, work, old)
-            gain = move_gain(weight, own, distance, masses[old], masses[new])
+            gain = _move_gain(weight, own, distance, masses[old], masses[new])
             if gain:
                 saved += gain
                 _add(X, row, -weight, length, work, old)
@@ -137,26 +140,21 @@ def _descend(
     for tile in range(0, d, 256):
         for cluster in range(k):
             mass = masses[cluster]  # if slight beside the start's, the sum is mostly rounding
-            for feature in range(tile, min(tile + 256, d) if mass > MARGIN * unit else 0):
+            for feature in range(tile, min(tile + 256, d) if mass > MOVE_MARGIN * unit else 0):
                 own = item(sums, feature * k + cluster) - unit * item(
                     centres, cluster * d + feature
                 )
                 centres[cluster, np.uint64(feature)] = own * (1 / mass)
 
 
-def descend(
-    block: Any, weights: ndarray, rows: ndarray, start: ndarray, max_iter: int, tol: float
+def hartigan(
+    block: Any, rows: ndarray, start: ndarray, max_iter: int, tol: float
 ) -> tuple[ndarray, ndarray, ndarray]:
-    """For a sparse block's `rows` of positive weight: centres, labels and each cluster's inertia.
-
-    Rows join one at a time, each start counting as one more row, and are then passed over until
-    that saves at most `tol` of the inertia.
-    """
     (k, d), centres = start.shape, np.array(start, np.float64, order="C")
     sums = np.zeros(k * d + _MOST_LANES)[: k * d].reshape(d, k)  # with room to read past the end
-    # Squared sums of extreme weights would leave float64.
-    scale, ratios = weights[rows].max(), np.zeros(len(weights))
-    ratios[rows] = weights[rows] / scale
+    weights = block.weigh(np.ones(len(rows)), rows)
+    scale, ratios = weights.max(), np.zeros(block.n_rows)
+    ratios[rows] = weights / scale  # squared sums of extreme weights would leave float64
     labels, masses, errors = np.full(len(rows), -1), np.full(k, ratios[rows].mean()), np.zeros(k)
     squares = np.einsum("kd,kd->k", centres, centres) * masses**2
     work = labels, sums, masses, squares, np.empty(k + _MOST_LANES), errors
