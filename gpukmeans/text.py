@@ -10,16 +10,22 @@ Each gives its bytes back after a wrong guess. cp932 does not: it has two codes 
 """
 
 
-def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text and its encoding, which is guessed unless given."""
+def guess_encoding(data: bytes, source: str) -> str:
     import chardet
 
-    if encoding is None:
-        guess = chardet.detect(
-            data, max_bytes=len(data) + 1, include_encodings=_USUAL_ENCODINGS, compat_names=False
-        )
-        if not (encoding := guess["encoding"]):
-            raise ValueError(f"{source}: this is not a text file.")
+    # An accent can come in the last line. If none does, the first lines tell as much as all.
+    examined = 100_000 if data.isascii() else len(data) + 1
+    guess = chardet.detect(
+        data, max_bytes=examined, include_encodings=_USUAL_ENCODINGS, compat_names=False
+    )
+    if not guess["encoding"]:
+        raise ValueError(f"{source}: this is not a text file.")
+    return guess["encoding"]
+
+
+def decode_text(data: bytes, source: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text and its encoding, which is guessed unless given."""
+    encoding = encoding or guess_encoding(data, source)
     try:
         return data.decode(encoding), encoding
     except UnicodeDecodeError as error:

@@ -14,7 +14,7 @@ from gpukmeans.tables.header import Header, LineError
 from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.table import Dialect, Table, placeholder
 from gpukmeans.tables.wording import counted, shorten
-from gpukmeans.text import decode_text
+from gpukmeans.text import decode_text, guess_encoding
 
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -22,10 +22,13 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Dialect]:
     """The text as UTF-8, and how it was stored."""
-    text, encoding = decode_text(data, source, encoding)
-    encoding = "utf-8" if encoding == "ascii" else encoding
-    if (bom := text.startswith("\ufeff")) or encoding != "utf-8":
-        data = text.removeprefix("\ufeff").encode()
+    bom, encoding = False, encoding or guess_encoding(data, source)
+    if encoding == "ascii" and data.isascii():
+        encoding = "utf-8"
+    else:
+        text = decode_text(data, source, encoding)[0]
+        if (bom := text.startswith("\ufeff")) or encoding != "utf-8":
+            data = text.removeprefix("\ufeff").encode()
     end = _LINE_END.search(data)
     return data, Dialect(",", encoding, bom, "\r\n" if end and end[0] == b"\r\n" else "\n")
 

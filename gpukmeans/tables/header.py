@@ -198,7 +198,7 @@ def _chance_of_data(found: list[Record], rows: list[list[str]], missing: frozens
     doses or wavelengths. Those are in order, rounder than the data, and on another scale.
     """
     first, *below = [row for row in rows if len(row) == len(rows[0])]
-    units = {unit_of(cell) for row in below for cell in row}
+    units = {unit_of(cell) for row in below[:5] for cell in row}
 
     def is_word(cell: str) -> bool:
         """Also 6h, above plain numbers."""

@@ -136,7 +136,8 @@ class NumberReader:
 
     def _read_plain(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
         """The quick way, for bare numbers and empty cells whose first rows settle the mark."""
-        mark = self._given_mark(column) or _evidence(cells[:8].to_pylist())
+        first = (notation.possible_marks(cell) for cell in cells[:8].to_pylist() if cell)
+        mark = self._given_mark(column) or next((it[0] for it in first if len(it) == 1), None)
         if mark != "." and arrow.occurring(cells, "."):
             return None
         mark = "" if not mark or (mark == "," and not arrow.occurring(cells, ",")) else mark
@@ -146,6 +147,9 @@ class NumberReader:
         return Numbers(values, mark=mark, is_plain=bool(is_finite))
 
     def _read_text(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
+        # Trimming every cell of a long column of words would be wasted.
+        if len(words := self.sample(column)) > _SAMPLE / 2 and not any(map(_may_be_number, words)):
+            return None
         # After ", " a quote is not the cell's first character, and so stays in the cell.
         cells = self.trimmed(pc.ascii_trim(cells, ' "') if arrow.occurring(cells, '"') else cells)
         sample = arrow.sample(cells, _SAMPLE)
@@ -186,6 +190,11 @@ class NumberReader:
         return None if values is None else Numbers(values)
 
 
+def _may_be_number(cell: str) -> bool:
+    is_numeral = notation.is_number(cell := cell.strip('"')) or cell.lower() in notation.TRUTHS
+    return is_numeral or vectors.is_written_vector(cell)
+
+
 def _float(word: str) -> float:
     try:
         return float(word)
@@ -207,9 +216,9 @@ def _cast(cells: pa.ChunkedArray, mark: str) -> np.ndarray | None:
     return values
 
 
-def _evidence(cells: Iterable[str | None]) -> str | None:
+def _evidence(cells: list[str]) -> str | None:
     """The decimal mark that most of the cells insist on, if any does."""
-    marks = (notation.possible_marks(cell) for cell in cells if cell and not cell.isdigit())
+    marks = (notation.possible_marks(cell) for cell in cells if not cell.isdigit())
     votes = Counter(possible[0] for possible in marks if len(possible) == 1)
     return max(votes, key=votes.__getitem__, default=None)
 
