@@ -37,9 +37,11 @@ def assert_block_is_right(backend, given, X, k=70):
     assert_allclose(host(source.block.pairwise(centres, np.float32)), np.sqrt(table), rtol=1e-6)
     assert_array_equal(host(source.take(np.array([5, len(X) - 1]))), X[[5, -1]])
     assert host(source.moments(centres[0], np.inf))[-2] == pytest.approx(weights @ table[:, 0])
-    potentials = source.block.potentials(backend.asarray(np.array([0])))
-    remaining = weights @ truth.squared_distances(X, X[:2]).min(axis=1)
-    assert host(potentials.try_rows(backend.asarray(np.array([[1]])))) == pytest.approx(remaining)
+    drawn = source.block.plusplus(*map(backend.asarray, (np.array([0]), np.full((1, 1, 1), 0.4))))
+    running = np.cumsum(weights * truth.squared_distances(X, X[:1])[:, 0])
+    assert host(drawn).tolist() == [[0, running.searchsorted(0.4 * running[-1])]]
+    nearest = source.block.nearest_centres(centres, 3).labels
+    assert_array_equal(host(nearest), np.argsort(table, kind="stable")[:, :3])
     state = source.start_lloyd(backend.asarray(path[0]))
     for step_centres in path:
         step = state.step(backend.asarray(step_centres), backend.asarray(np.ones(2, bool)))
@@ -219,7 +221,7 @@ def test_kernels_pass_their_self_check(gpu, family):
         ("tiled", "tiled", 20),
         ("advance", "update", 3),
         ("value_range", "measure", 3),
-        ("try_rows", "seeding", 3),
+        ("plusplus", "seeding", 3),
     ],
 )
 def test_a_broken_kernel_is_set_aside(kernel, family, d, fault):

@@ -19,7 +19,7 @@ def test_a_quick_run_on_the_emulator(usable, monkeypatch, capsys):
     monkeypatch.setattr(harness, "SETTLE_SECONDS", 0)
     gpu.run(SimpleNamespace(quick=True, only=""))
     report = capsys.readouterr().out
-    for expected in ("| narrow3 |", "| try_rows | 8 x", "| pairwise |", "our inertia: -", "failed"):
+    for expected in ("| narrow3 |", "| advance |", "| pairwise |", "our inertia: -", "failed"):
         assert expected in report
 
 

@@ -22,7 +22,11 @@ BARRIER = re.compile(r"__sync(threads|warp)\(\);")
 
 # For each file with barriers, a check in tests/cuda/checks.py that runs it.
 WITH_BARRIERS = {
+    "descent.cu": "descent",
     "measure.cu": "measure",
+    "neighbours.cu": "neighbours",
+    "phases.cuh": "descent",
+    "shortlists.cuh": "descent",
     "narrow.cu": "narrow3",
     "relabel.cuh": "narrow3",
     "seeding.cu": "seeding",
@@ -88,12 +92,23 @@ FAULTS = {
         *("tensor.cu", "centre_offset(__ffs(found) - 1)", "centre_offset(__ffs(found) - 1) + 63"),
         *("tensor", "address", "WRONG"),
     ),
+    "a phase starts before the last is done": (
+        *("phases.cuh", "peek(&counters.done) >= ticket - task", "true"),
+        *("descent", ""),
+    ),
+    "a phase's results are not fenced": (
+        "phases.cuh",
+        "__threadfence();",
+        ";",
+        "descent",
+        "thread",
+    ),
     "a barrier that only some threads reach": (
         *("seeding.cu", "    __syncthreads();\n  }", "    if (threadIdx.x) __syncthreads();\n  }"),
         *("seeding", ""),
     ),
     "a read past the last row": (
-        *("seeding.cu", "read = lesser(row, rows.n - 1)", "read = row"),
+        *("seeding.cu", "read = lesser(row, stop - 1)", "read = row"),
         *("seeding", "address"),
     ),
     "an addition between blocks is not atomic": (
@@ -129,6 +144,7 @@ def run_edited(folder, file, edit, check, sanitizer=""):
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_kernels_are_clean_under(sanitizer):
     files = "tests/test_backend_contract.py", "tests/cuda/test_searches.py"
+    files += ("tests/test_shortlists.py",)
     options = "-xq", "-m", "emulated", "--capture=no", "-p", "no:cacheprovider"
     done = run_python("-m", "pytest", *options, *files, sanitizer=sanitizer)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]
@@ -148,9 +164,11 @@ def test_every_file_with_barriers_is_listed():
 
 @pytest.mark.parametrize(("file", "check"), WITH_BARRIERS.items())
 def test_removing_barriers_is_noticed(tmp_path, file, check):
-    done = run_edited(tmp_path, file, lambda text: BARRIER.sub(";", text), check)
+    # Some barriers only order a warp's memory, which the emulated shuffles do anyway.
+    sanitizer = "thread" if file == "neighbours.cu" else ""
+    done = run_edited(tmp_path, file, lambda text: BARRIER.sub(";", text), check, sanitizer)
     crashed = done.returncode < 0
-    assert crashed or "WRONG" in done.stdout, done.stderr
+    assert crashed or SYMPTOMS[sanitizer] in done.stdout + done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("name", FAULTS)

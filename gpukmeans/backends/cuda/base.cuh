@@ -16,7 +16,7 @@ typedef long long i64;
 #define UNROLL_4 _Pragma("unroll 4")
 #define ROLLED _Pragma("unroll 1")
 
-constexpr int THREADS = 256;
+[[maybe_unused]] constexpr int THREADS = 256;
 constexpr u32 WHOLE_WARP = 0xffffffffu;
 
 struct alignas(8) Single {
@@ -59,6 +59,11 @@ DEVICE T lane_sum(T value, int lanes = 32) {
 template <class T>
 DEVICE T warp_max(T value) {
   for (int gap = 16; gap; gap /= 2) value = greater(value, __shfl_xor_sync(WHOLE_WARP, value, gap));
+  return value;
+}
+
+DEVICE float warp_min(float value) {
+  for (int gap = 16; gap; gap /= 2) value = least(value, __shfl_xor_sync(WHOLE_WARP, value, gap));
   return value;
 }
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.array_api import ArrayApiBlock
-from gpukmeans.backends.cuda import search, tensor
+from gpukmeans.backends.cuda import search, seeding, tensor
 from gpukmeans.backends.cuda.frame import Frame, FramedRows, stripe
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, Launch, blocks_for, lanes_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
-from gpukmeans.backends.cuda.potentials import CudaPotentials
 from gpukmeans.backends.cuda.search import (
     NARROW_SHAPES,
     Labelling,
@@ -19,11 +18,12 @@ from gpukmeans.backends.cuda.search import (
     Search,
     TiledSearch,
 )
+from gpukmeans.backends.cuda.shortlists import Lists, descend, nearest_centres
 from gpukmeans.backends.cuda.state import CudaBlockState
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import BlockState
+from gpukmeans.backends.protocol import BlockState, Descent, Neighbours, Shortlists
 from gpukmeans.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -169,11 +169,49 @@ class CudaBlock(ArrayApiBlock):
         return super().start_lloyd(limb_split, centres)
 
     @retry_on_out_of_memory
-    def potentials(self, first: Array) -> Any:
-        if self.store.is_resident and self.backend.trusts("seeding"):
-            [(_, data)] = self.store.chunks()
-            return CudaPotentials(self.backend, self.frame.rows(data), self.weights, first)
-        return super().potentials(first)
+    def plusplus(self, first: Array, uniforms: Array) -> Array:
+        if not (self.store.is_resident and self.backend.trusts("seeding")):
+            return super().plusplus(first, uniforms)
+        rows = self.frame.rows(self.store.spread())
+        return seeding.plusplus(self.gpu, self.backend.reducer, rows, self.weights, first, uniforms)
+
+    @retry_on_out_of_memory
+    def nearest_centres(
+        self, centres: Array, count: int, shortlists: Shortlists | None = None
+    ) -> Neighbours:
+        if not self._filters("neighbours", shortlists):
+            return super().nearest_centres(centres, count, shortlists)
+        gpu, centres = self.gpu, self.gpu.dense(centres, np.float64)
+        shape = len(shortlists.rows) if shortlists else self.n_rows, count
+        found = Neighbours(gpu.empty(shape, np.int32), gpu.empty(shape, np.float64))
+        for part, data in self.store.chunks():
+            if shortlists:
+                lists, out = Lists.of(gpu, shortlists), found
+            else:
+                lists = Lists(None, None, None, len(data), len(centres))
+                out = Neighbours(found.labels[part], found.distances[part])
+            nearest_centres(gpu, self.frame, self.frame.rows(data), centres, lists, out)
+        return found
+
+    @retry_on_out_of_memory
+    def descend(
+        self,
+        limb_split: LimbSplit,
+        centres: Array,
+        shortlists: Shortlists,
+        steps: int,
+        hartigan: bool,
+    ) -> Descent:
+        if not self._filters("descent", shortlists):
+            return super().descend(limb_split, centres, shortlists, steps, hartigan)
+        centres, lists = self.gpu.dense(centres, np.float64), Lists.of(self.gpu, shortlists)
+        return descend(self, limb_split, centres, lists, steps, hartigan)
+
+    def _filters(self, family: str, shortlists: Shortlists | None) -> bool:
+        fits = self.n_features <= search.MOST_FEATURES and (
+            self.store.is_resident or not shortlists
+        )
+        return fits and self.backend.trusts(family)
 
     @retry_on_out_of_memory
     def relabel(self, centres: Array, active: Array | None, labelling: Labelling) -> list[Launch]:

@@ -18,6 +18,9 @@ from gpukmeans.arrays import Array
 THREADS = 256
 """In a block, as in base.cuh."""
 
+PHASES_BYTES = 16
+"""The shared memory of phases.cuh."""
+
 SOURCES = Path(__file__).parent
 CUBINS = SOURCES / "cubins"
 """Filled by precompile.py, if at all."""
@@ -176,6 +179,10 @@ class Reducer:
         if self._tickets.size < tickets:
             self._tickets = self._gpu.zeros(max(tickets, 1024), np.int32)
         return Reduction(self._partials, self._tickets)
+
+    def counters(self) -> Array:
+        """For a kernel that uses phases.cuh."""
+        return self.scratch(0, 4).tickets
 
     def bind(self, kernel: Kernel, grid: tuple[int, int], *args: Any, totals: int = 1) -> Launch:
         """For a kernel that ends in `run_totals` (reduce.cuh), and takes a Reduction last."""

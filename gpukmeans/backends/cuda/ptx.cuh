@@ -6,6 +6,9 @@ DEVICE u8* shared_memory() {
   return bytes;
 }
 
+// Reads what other blocks change by atomics.
+DEVICE int peek(const int* value) { return *(const volatile int*)value; }
+
 // CuPy compiles with -ftz=true, under which these four would turn subnormal floats into zero.
 DEVICE double widen(float value) {
   double result;

@@ -104,17 +104,19 @@ struct RunningSum {
 // The whole block calls this for rows [first, first + count), with `proposed[0]` for row `first`.
 // There must be a barrier between writing `proposed` and the call, and one before reusing it.
 // A thread reads AHEAD labels at once, which hides their latency if it has the registers.
+// With `listed`, labels belong to the rows in that list. It returns false if none changed.
 template <int AHEAD>
-DEVICE void relabel(const FramedRows& rows, const Labelling& labelling, i64 first, int count,
-                    const int* proposed, Sorting& sorting) {
+DEVICE bool relabel(const FramedRows& rows, const Labelling& labelling, i64 first, int count,
+                    const int* proposed, Sorting& sorting, const i64* listed = nullptr) {
   int* labels = labelling.labels + first;
   if (!labelling.change) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) labels[i] = proposed[i];
-    return;
+    return true;
   }
   const int total = sort_entries<AHEAD>(sorting, labels, proposed, count);
-  if (!total) return;
+  if (!total) return false;
   const u16* entries = sorting.entries();
+  auto row_of = [&](int i) { return listed ? listed[first + i] : first + i; };
 
   // A thread takes one column of a stretch of entries, so neighbours read neighbouring addresses.
   const int d = rows.d, columns = d + 1;
@@ -133,11 +135,11 @@ DEVICE void relabel(const FramedRows& rows, const Labelling& labelling, i64 firs
           entry[j] = entries[lesser(at + j, end - 1)];
           const int i = entry[j] >> 1;
           label[j] = entry[j] & 1 ? labels[i] : proposed[i];
-          weight[j] = labelling.weights ? labelling.weights[first + i] : 1;
+          weight[j] = labelling.weights ? labelling.weights[row_of(i)] : 1;
         }
         with_type(rows, [&](auto* data) {
           UNROLL for (int j = 0; j < LOADS_AT_ONCE; j++)
-            value[j] = as_double(data[(first + (entry[j] >> 1)) * d + lesser(column, d - 1)]);
+            value[j] = as_double(data[row_of(entry[j] >> 1) * d + lesser(column, d - 1)]);
         });
         UNROLL for (int j = 0; j < LOADS_AT_ONCE; j++) {
           const double term = column < d ? __dmul_rn(weight[j], value[j]) : weight[j];
@@ -152,4 +154,5 @@ DEVICE void relabel(const FramedRows& rows, const Labelling& labelling, i64 firs
     const int entry = entries[at];
     if (!(entry & 1)) labels[entry >> 1] = proposed[entry >> 1];
   }
+  return true;
 }

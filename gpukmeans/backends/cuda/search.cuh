@@ -56,6 +56,23 @@ DEVICE float single_ceiling(const Centres& centres, const TopTwo& top, float squ
   return top.best + (centres.widths[top.index] + slack);
 }
 
+DEVICE float dot(const Float4& a, const Float4& b, float sum) {
+  UNROLL for (int j = 0; j < 4; j++) sum = fmaf(a.at[j], b.at[j], sum);
+  return sum;
+}
+
+DEVICE double deciding_distance(const FramedRows& rows, i64 row, const double* point) {
+  const int d = rows.d;
+  double total = 0;
+  with_type(rows, [&](auto* data) {
+    UNROLL_4 for (int f = 0; f < d; f++) {
+      const double difference = as_double(data[row * d + f]) - point[f];
+      total = __dadd_rn(total, __dmul_rn(difference, difference));
+    }
+  });
+  return total;
+}
+
 // The nearest of some centres by the deciding distance; the lowest index among equals.
 struct Nearest {
   double distance = infinity();
@@ -66,16 +83,7 @@ struct Nearest {
   }
 
   DEVICE void measure(const FramedRows& rows, i64 row, const double* exact, int centre) {
-    const int d = rows.d;
-    const double* point = exact + (i64)centre * d;
-    double total = 0;
-    with_type(rows, [&](auto* data) {
-      UNROLL_4 for (int f = 0; f < d; f++) {
-        const double difference = as_double(data[row * d + f]) - point[f];
-        total = __dadd_rn(total, __dmul_rn(difference, difference));
-      }
-    });
-    offer(total, centre);
+    offer(deciding_distance(rows, row, exact + centre * rows.d), centre);
   }
 
   // The winner of each aligned group of `lanes` lanes.
@@ -100,28 +108,31 @@ DEVICE double framed_centre(const FramedRows& rows, const double* centre, int f,
 
 constexpr double SINGLE_LIMIT = 0x1p48;  // so that no sum of squares reaches NEVER
 
-// Turns float64 centres into what the float32 filters read. A warp takes a centre.
-DEVICE void fill_singles(const FramedRows& rows, const Centres& centres) {
-  for (i64 j = worker() / 32; j < centres.padded; j += workers() / 32) {
-    float* record = centres.singles + j * centres.pitch;
-    const bool real = j < centres.k;
-    bool pulled = false;
-    double norm = 0;
-    for (int f = lane_id(); f < centres.pitch - 1; f += 32) {
-      const double value =
-          real ? framed_centre(rows, centres.exact + j * rows.d, f, SINGLE_LIMIT, pulled) : 0;
-      record[f] = -value;
-      norm += value * value;
-    }
-    if (real) {
-      norm = lane_sum(norm);
-      pulled = __ballot_sync(WHOLE_WARP, pulled);
-    }
-    if (lane_id() == 0) {
-      record[centres.pitch - 1] = real ? (0.5 - centres.error) * norm : NEVER;
-      centres.widths[j] = pulled ? infinity() : 2 * centres.error * norm;
-    }
+// The warp turns a float64 centre into what the float32 filters read.
+DEVICE void fill_single(const FramedRows& rows, const Centres& centres, i64 j) {
+  float* record = centres.singles + j * centres.pitch;
+  const bool real = j < centres.k;
+  bool pulled = false;
+  double norm = 0;
+  for (int f = lane_id(); f < centres.pitch - 1; f += 32) {
+    const double value =
+        real ? framed_centre(rows, centres.exact + j * rows.d, f, SINGLE_LIMIT, pulled) : 0;
+    record[f] = -value;
+    norm += value * value;
   }
+  if (real) {
+    norm = lane_sum(norm);
+    pulled = __ballot_sync(WHOLE_WARP, pulled);
+  }
+  if (lane_id() == 0) {
+    record[centres.pitch - 1] = real ? (0.5 - centres.error) * norm : NEVER;
+    centres.widths[j] = pulled ? infinity() : 2 * centres.error * norm;
+  }
+}
+
+DEVICE void fill_singles(const FramedRows& rows, const Centres& centres) {
+  for (i64 j = worker() / 32; j < centres.padded; j += workers() / 32)
+    fill_single(rows, centres, j);
 }
 
 // A block's share of the centres. With few spans of rows, several of the first `sharing` blocks

@@ -81,6 +81,11 @@ NARROW_SHAPES = (
 """As many rows a thread as fit in its registers."""
 
 
+def single_error(d: int) -> np.float32:
+    """d + 4 roundings, and a margin for those of the ceiling and of the deciding distance."""
+    return np.float32(1.25 * (d + 8) * 2.0**-24)
+
+
 def sorting_bytes(span: int) -> int:
     """The shared memory for `relabel` on that many rows."""
     return 4 * (1024 + 4) + 4 * span
@@ -115,10 +120,10 @@ class Search(ABC):
     ) -> Iterator[Launch]:
         """What gives the rows their labels, and records the change to the sums."""
         (_, k, d), (_, padded, pitch) = exact.shape, self._singles.shape
-        # d + 4 roundings, and a margin for those of the ceiling and of the deciding distance.
-        error = np.float32(1.25 * (d + 8) * 2.0**-24)
         scratch = self._singles, self._widths
-        centres = Centres(exact, active, *scratch, k, padded, pitch, error, self.frame.tiny)
+        centres = Centres(
+            exact, active, *scratch, k, padded, pitch, single_error(d), self.frame.tiny
+        )
         for part, data in chunks:
             rows = self.frame.rows(data)
             if part.start == 0:

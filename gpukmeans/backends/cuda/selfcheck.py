@@ -18,7 +18,7 @@ from gpukmeans.backends.cuda.backend import CudaBackend
 from gpukmeans.backends.cuda.gpu import Gpu
 from gpukmeans.backends.cuda.search import NARROW_SHAPES
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import Backend, Step, UpdateRule
+from gpukmeans.backends.protocol import Backend, Block, Shortlists, Step, UpdateRule
 
 
 class KernelWarning(RuntimeWarning):
@@ -29,6 +29,7 @@ Probe = Callable[[Backend], Iterator[tuple[Any, float]]]
 """Runs a tiny job, and yields results with the relative error that each is allowed."""
 
 _DTYPES = (np.float32, np.uint8, np.float16, np.float64)
+_LIMB_SPLIT = LimbSplit.covering(ValueRange(256.0, 2.0**-70), ValueRange(1.0, 2.0**-53), 500)
 
 
 def checked_backend(gpu: Gpu, stream: Any = None) -> CudaBackend:
@@ -107,10 +108,7 @@ def _search(shapes: list[tuple[int, int]], backend: Backend) -> Iterator[tuple[A
         centres[1, -1] = centres[1, 1] * (1 + 1e-9)
         X[-20:] = (centres[0, 1] + centres[0, -20:]) / 2
         block = backend.open(X, backend.asarray(weights))
-        limb_split = LimbSplit.covering(
-            ValueRange(256.0, 2.0**-70), ValueRange(1.0, 2.0**-53), len(X)
-        )
-        state = block.start_lloyd(limb_split, backend.asarray(centres))
+        state = block.start_lloyd(_LIMB_SPLIT, backend.asarray(centres))
         for order in (1, -1):
             moved = backend.asarray(centres[::order].copy())
             step = state.step(moved, backend.asarray(np.array([True, order == 1])))
@@ -127,8 +125,32 @@ def _seeding(backend: Backend) -> Iterator[tuple[Any, float]]:
     for dtype in _DTYPES:
         X, weights = _rows(301, 19, dtype)
         block = backend.open(X, backend.asarray(weights))
-        first, uniforms = np.array([0, 1]), weights[:12].reshape(2, 2, 3)
-        yield block.plusplus(backend.asarray(first), backend.asarray(uniforms)), 0
+        uniforms = backend.asarray(weights[:18].reshape(3, 2, 3))
+        yield block.plusplus(backend.asarray(np.array([0, 1])), uniforms), 0
+
+
+def _listed(backend: Backend) -> Iterator[tuple[Block, Any, Shortlists]]:
+    """Rows in three groups, and centres among which there are twins."""
+    rng = np.random.default_rng(0)
+    for d, dtype in zip((132, 5, 8, 3), _DTYPES, strict=True):
+        X, weights = _rows(150, d, dtype)
+        centres = X[rng.integers(40, size=50)] + rng.integers(2, size=(50, 1)) * 1e-7
+        lists = np.sort(np.argsort(rng.random((3, 50)))[:, :35]).astype(np.int32)
+        listed = rng.permutation(150), np.arange(150, dtype=np.int32) // 50, lists
+        block = backend.open(X, backend.asarray(weights))
+        yield block, backend.asarray(centres), Shortlists(*map(backend.asarray, listed))
+
+
+def _neighbours(backend: Backend) -> Iterator[tuple[Any, float]]:
+    for turn, (block, centres, lists) in enumerate(_listed(backend)):
+        found = block.nearest_centres(centres, 2 + turn**3, lists if turn % 2 else None)
+        yield from zip(found, (0, 0), strict=True)
+
+
+def _descent(backend: Backend) -> Iterator[tuple[Any, float]]:
+    for block, centres, lists in _listed(backend):
+        found = block.descend(_LIMB_SPLIT, centres, lists, 3, True)
+        yield from zip(found, (0, 1e-12, 0, 0), strict=True)
 
 
 def _searching(*shapes: tuple[int, int]) -> Probe:
@@ -139,6 +161,8 @@ FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
     "measure": (_measure, ()),
     "update": (_update, ()),
     "seeding": (_seeding, ("measure",)),
+    "neighbours": (_neighbours, ("measure", "update")),
+    "descent": (_descent, ("measure",)),
     "tiled": (_searching((37, 70), (36, 70)), ("measure", "update")),
     # A shape for each layout of the warps.
     "tensor": (_searching((36, 50), (100, 70), (390, 130)), ("measure", "update", "tiled")),

@@ -41,11 +41,6 @@ struct Window {
   DEVICE Window after(int rows) const { return {chosen, first + rows, count - rows}; }
 };
 
-DEVICE float dot(const Float4& a, const Float4& b, float sum) {
-  UNROLL for (int j = 0; j < 4; j++) sum = fmaf(a.at[j], b.at[j], sum);
-  return sum;
-}
-
 // A thread stages one pack of four features from every STEP-th row.
 constexpr int STEP = THREADS / PACKS, OWN_PACKS = TILE_ROWS / STEP;
 

@@ -1,5 +1,6 @@
 // Around the search in a Lloyd iteration: making the centres ready for it, and then going from the
 // rows that moved to the sums, and from the sums to means.
+#include "clusters.cuh"
 #include "reduce.cuh"
 #include "search.cuh"
 
@@ -49,27 +50,6 @@ apply_change(double* sums, double* change, const double* centres, const bool* ac
   steps[run]++;
 }
 
-// What a step found. With `lengths` a centre is a direction, and with `medians` a median.
-struct Clusters {
-  const double* sums;     // (runs, limbs, k, d + 1); with medians, only the last column
-  double* lengths;        // (runs, k), of the sums
-  const double* medians;  // (runs, k, d)
-  i64 limbs;
-  i64 k;
-  i64 d;
-  i64 is_float32;
-  double noise;
-
-  DEVICE double total(i64 cluster, i64 column) const {
-    const i64 columns = medians ? 1 : d + 1;
-    const double* cell = sums + (blockIdx.x * limbs * k + cluster) * columns;
-    if (!medians) cell += column;
-    double sum = 0;
-    ROLLED for (int limb = 0; limb < limbs; limb++) sum += cell[limb * k * columns];
-    return sum;
-  }
-};
-
 // A warp takes a cluster.
 KERNEL(THREADS) sum_lengths(Clusters clusters) {
   for (i64 j = worker() / 32; j < clusters.k; j += workers() / 32) {
@@ -88,13 +68,8 @@ DEVICE bool move_centres(const Clusters& clusters, const double* from, double* t
     const i64 j = at / d, f = at % d, cell = run * k * d + at;
     const double old = from[cell], weight = clusters.total(j, d);
     const double divisor = clusters.lengths ? clusters.lengths[run * k + j] : weight;
-    double mean = old;
-    if (divisor != 0 && clusters.medians) {
-      mean = clusters.medians[cell];
-    } else if (divisor != 0) {
-      mean = clusters.total(j, f) / divisor;
-      if (fabs(mean - old) <= clusters.noise * fabs(old)) mean = old;
-    }
+    const double mean = clusters.medians && weight != 0 ? clusters.medians[cell]
+                                                        : clusters.mean(j, f, divisor, old);
     const double moved = clusters.is_float32 ? widen(to_single(mean)) : mean;
     to[cell] = moved;
     if (kept) kept[cell] = old;

@@ -43,6 +43,7 @@ inline double rounded(double value) {
 
 inline void __syncthreads() { emu::sync_block(); }
 inline void __syncwarp(unsigned mask = 0xffffffffu) { emu::publish(emu::SYNC_WARP, mask, 0); }
+inline void __nanosleep(unsigned) {}
 inline void __threadfence() { emu::fence(); }
 
 template <class T>
@@ -95,6 +96,7 @@ inline double __dmul_rn(double a, double b) { return emu::rounded(a * b); }
 // The twins of ptx.cuh.
 
 inline unsigned char* shared_memory() { return emu::here.shared; }
+inline int peek(const int* value) { return __atomic_load_n(value, __ATOMIC_RELAXED); }
 inline double widen(float value) { return value; }
 inline float to_single(double value) { return value; }
 inline float least(float a, float b) { return b < a ? b : a; }

@@ -1,8 +1,8 @@
 // Runs a grid on one host thread, with a fiber for each CUDA thread.
 //
-// Blocks run one after another and warps in a shuffled order, each as far ahead as it can, so a
-// missing barrier shows in the results. ThreadSanitizer is told only the orderings that CUDA
-// promises: consecutive blocks use different fibers and so can race with each other.
+// Two blocks run at a time, taking random turns from barrier to barrier. Their warps run in a
+// shuffled order, each as far ahead as it can, so a missing barrier shows in the results.
+// ThreadSanitizer is told only the orderings that CUDA promises, so the two blocks can race.
 #include "scheduler.h"
 
 #include <stdlib.h>
@@ -173,7 +173,7 @@ int run_warp(Fiber* lanes) {
   }
 }
 
-void run_block(unsigned threads) {
+void start_block(unsigned threads) {
   for (unsigned t = 0; t < threads; t++) {
     Fiber& fiber = team->fibers[t];
     if (!fiber.stack) {
@@ -186,14 +186,18 @@ void run_block(unsigned threads) {
     fiber.index = t;
     fiber.collectives = fiber.first_copy = fiber.last_copy = fiber.group = 0;
   }
-  const unsigned warps = threads / 32;
-  for (unsigned finished = 0; !finished && !failure; team->barriers++) {
-    const unsigned first = random_below(warps), step = random_below(2) ? 1 : warps - 1;
-    for (unsigned i = 0; i < warps && !failure; i++)
-      finished += run_warp(team->fibers + (first + i * step) % warps * 32) == FINISHED;
-    if (finished && finished < warps) fail("only some warps of a block reach a barrier");
-  }
-  team->blocks_run++;
+}
+
+// Runs a block to its next barrier, and returns false if it ended instead.
+bool run_turn(unsigned warps) {
+  const unsigned first = random_below(warps), step = random_below(2) ? 1 : warps - 1;
+  unsigned finished = 0;
+  for (unsigned i = 0; i < warps && !failure; i++)
+    finished += run_warp(team->fibers + (first + i * step) % warps * 32) == FINISHED;
+  if (finished && finished < warps) fail("only some warps of a block reach a barrier");
+  team->barriers++;
+  team->blocks_run += finished > 0;
+  return !finished;
 }
 
 }  // namespace
@@ -258,15 +262,22 @@ extern "C" const char* launch(void (*body)(void**), void** args, unsigned runs, 
   release(&launch_start);
 
   const unsigned total = runs * blocks, first = random_below(total);
-  for (unsigned i = 0; i < total && !failure; i++) {
-    const unsigned block = (first + i) % total;
-    team = &teams[i % 2];
-    here.block = {block / blocks, block % blocks, 0};
-    here.shared = (unsigned char*)shared[i % 2];
-    // Shared memory starts as rubbish. Not memset, which ThreadSanitizer would see.
-    for (unsigned at = 0; at + 4 <= shared_bytes; at += 4)
-      *(volatile int*)(here.shared + at) = 0x7fc17fc1;
-    run_block(threads);
+  unsigned block[2];
+  bool busy[2] = {};
+  for (unsigned started = 0; (started < total || busy[0] || busy[1]) && !failure;) {
+    const unsigned side = started < 2 && started < total ? started : random_below(2);
+    if (!busy[side] && started == total) continue;
+    team = &teams[side];
+    here.shared = (unsigned char*)shared[side];
+    if (!busy[side]) {
+      block[side] = (first + started++) % total;
+      // Shared memory starts as rubbish. Not memset, which ThreadSanitizer would see.
+      for (unsigned at = 0; at + 4 <= shared_bytes; at += 4)
+        *(volatile int*)(here.shared + at) = 0x7fc17fc1;
+      start_block(threads);
+    }
+    here.block = {block[side] / blocks, block[side] % blocks, 0};
+    busy[side] = run_turn(threads / 32);
   }
 
   for (Team& each : teams) {
