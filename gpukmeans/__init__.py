@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpukmeans.algorithms.fit import Iteration
+    from gpukmeans.color.picture import Timing
     from gpukmeans.color.quantize import quantize, shared_palette
+    from gpukmeans.color.result import Quantized
     from gpukmeans.estimators import (
         BisectingKMeans,
         KernelKMeans,
@@ -36,11 +38,13 @@ __all__ = [
     "Labelled",
     "MiniBatchKMeans",
     "ModelFileError",
+    "Quantized",
     "Scores",
     "Segment",
     "Segmentation",
     "SphericalKMeans",
     "TableModel",
+    "Timing",
     "batch",
     "choose_k",
     "choose_table_k",
@@ -71,6 +75,8 @@ _HOMES = {
     "kmeans_plusplus": "gpukmeans.estimators.functions",
     "load": "gpukmeans.estimators.saving",
     "quantize": "gpukmeans.color.quantize",
+    "Quantized": "gpukmeans.color.result",
+    "Timing": "gpukmeans.color.picture",
     "shared_palette": "gpukmeans.color.quantize",
     "Decision": "gpukmeans.tables.columns",
     "Labelled": "gpukmeans.tables.model",

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from gpukmeans.arrays import Array
+from gpukmeans.backends.color.protocol import ColorKernels
 from gpukmeans.backends.exact import LimbSplit, ValueRange
 
 MEAN_NOISE = 2.0**-50
@@ -264,6 +265,10 @@ class Backend(Protocol):
     """Restarts run together while runs * rows stays below this."""
     slab_cells: int
     """The most elements in a temporary array."""
+
+    @property
+    def color(self) -> ColorKernels:
+        """The kernels of colour quantization."""
 
     def activate(self) -> AbstractContextManager[Any]:
         """The context in which the backend's arrays may be computed on."""

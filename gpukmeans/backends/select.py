@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from typing import TYPE_CHECKING
 
 import array_api_compat
 import numpy as np
@@ -12,6 +13,9 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.sparse import is_sparse
+
+if TYPE_CHECKING:
+    from gpukmeans.backends.cpu.backend import CpuBackend
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "array-api")
 
@@ -53,16 +57,21 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
         device = gpu.open_gpu(gpu_index(X) if on_gpu(X) else None)
         return selfcheck.checked_backend(device, foreign_stream(X))
     if name == "cpu":
-        from gpukmeans.backends.cpu.backend import CpuBackend
-
-        first_run.use_kernels_from_now_on()
-        return CpuBackend()
+        return host_backend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")
     backend = ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))
     if on_gpu(X):
         backend.slab_cells = GPU_SLAB_CELLS
     return backend
+
+
+def host_backend() -> "CpuBackend":
+    """For work that is too small or too sequential for a device, wherever the data is."""
+    from gpukmeans.backends.cpu.backend import CpuBackend
+
+    first_run.use_kernels_from_now_on()
+    return CpuBackend()
 
 
 def _automatic(X: Array, work: float) -> str:

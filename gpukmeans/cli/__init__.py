@@ -6,7 +6,7 @@ import click
 
 from gpukmeans import __version__
 
-COMMANDS = ("quantize", "cluster", "predict", "choose-k", "info")
+COMMANDS = ("quantize", "palette", "cluster", "predict", "choose-k", "info")
 
 
 class _LazyGroup(click.Group):

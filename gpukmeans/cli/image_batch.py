@@ -2,30 +2,32 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from PIL import Image
-from threadpoolctl import threadpool_limits
 
 import gpukmeans
-from gpukmeans.backends.cpu.threads import share, thread_count
 from gpukmeans.backends.select import select_backend
+from gpukmeans.backends.tasks import for_each
 from gpukmeans.cli.image_jobs import Job
-from gpukmeans.cli.image_reader import Reader
 from gpukmeans.cli.image_report import Report
 from gpukmeans.cli.terminal import explain, progress, quick_imports, say
 from gpukmeans.color.formats import PALETTE_FORMATS, format_of, palettes
 from gpukmeans.color.given import read_palette
 from gpukmeans.color.picture import Picture
+from gpukmeans.color.reading import read_picture
+from gpukmeans.color.settings import Settings
 from gpukmeans.files import atomic_write, check_writable
+from gpukmeans.parallel import in_background
+
+_CYCLES_A_FILE = 1e8
 
 
 @dataclass(frozen=True)
@@ -35,51 +37,69 @@ class Options:
     dither_method: str
     space: str
     quality: tuple[int, int]
+    speed: int
+    posterize: int
+    fps: float | None
+    plays: int | None
     palette: Path | None
     shared_palette: bool
     save_palette: Path | None
     compare: bool
     skip_if_larger: bool
     strip: bool
+    transbug: bool
     force: bool
     as_json: bool
-    quiet: bool
-    max_megapixels: int
+    verbose: bool | None
+    bit_depth: int | None
     backend: str
+
+
+class _Input(NamedTuple):
+    picture: Picture
+    n_bytes: int
+    original: bytes = b""
+    """The file, if it may have to go to standard output."""
 
 
 class Batch:
     def __init__(self, jobs: list[Job], options: Options) -> None:
         self._jobs, self._options = jobs, options
-        self._reader = Reader()
-        self._report = Report(options.as_json, options.quiet)
+        self._report = Report(options.as_json, options.verbose)
+        self._is_quiet = options.verbose is False
+        self._piped_in: dict[Path | None, bytes] = {}
+        """What can be read only once."""
         self._lock = threading.Lock()
         self._colors: dict[int, tuple[list[dict[str, Any]], int]] = {}
         """For --save-palette: each written job's colours and number of pixels."""
-        self._on_gpu = False
         self._palette: np.ndarray | None = None
         self._fit: dict[str, Any] = {
             "n_colors": options.colors,
             "space": options.space,
             "quality": options.quality[1],
+            "speed": options.speed,
+            "posterize": options.posterize,
             "backend": options.backend,
         }
 
     def run(self) -> int:
         """Convert every file, and return the exit status."""
         options = self._options
-        # Pillow warns at this many pixels, and refuses at twice as many.
-        Image.MAX_IMAGE_PIXELS = options.max_megapixels * 500_000
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        n_jobs = len(self._jobs)
         try:
             self._prepare()
-            n_jobs, workers = len(self._jobs), 1 if self._on_gpu else thread_count()
-            with (
-                progress("Quantizing", n_jobs, options.quiet) as advance,
-                # With enough files to fill the cores, threads within one only get in the way.
-                threadpool_limits(1) if n_jobs >= 4 * workers else nullcontext(),
-            ):
-                share(lambda _, job: self._attempt(job, advance), n_jobs, workers)
+            # A large file takes as long to decode as Numba to import.
+            with in_background(self._read, self._jobs[0]) as first, quick_imports():
+                import_module("gpukmeans.color.quantizer")
+                backend = select_backend(options.backend, np.empty((1, 1)), 0)
+            reads = [first, *(partial(self._read, job) for job in self._jobs[1:])]
+            with progress("Quantizing", n_jobs, self._is_quiet) as advance:
+                for_each(
+                    backend,
+                    lambda index: self._attempt(index, reads[index], advance),
+                    range(n_jobs),
+                    n_jobs * _CYCLES_A_FILE,
+                )
             if options.save_palette and self._colors:
                 self._save_palette(options.save_palette)
         except (ValueError, OSError, RuntimeError) as error:
@@ -90,9 +110,6 @@ class Batch:
     def _prepare(self) -> None:
         """Find what is wrong with the whole run, and a palette that all files use."""
         options = self._options
-        with self._reader.ahead(self._jobs[0]), quick_imports():
-            import_module("gpukmeans.color.quantize")
-            self._on_gpu = select_backend(options.backend, np.empty((1, 1)), 0).name == "cuda"
         if any(job.is_piped for job in self._jobs) and sys.stdout.isatty():
             raise click.UsageError("Standard output is a terminal. Redirect it, or use -o FILE.")
         if options.save_palette:
@@ -104,61 +121,86 @@ class Batch:
                 raise ValueError(f"Cannot read the palette {options.palette}: {error}") from error
         elif options.shared_palette:
             try:
-                self._palette = gpukmeans.shared_palette(self._readable_pictures(), **self._fit)
+                shared = gpukmeans.shared_palette(self._readable_pictures(), **self._fit)
+                self._palette = read_palette(shared)
             except ValueError:
                 if not all(job.refusal for job in self._jobs):
                     raise
 
     def _readable_pictures(self) -> Iterator[Picture]:
-        with progress("Reading", len(self._jobs), self._options.quiet) as advance:
+        with progress("Reading", len(self._jobs), self._is_quiet) as advance:
             for job in self._jobs:
                 try:
-                    picture = None if job.refusal else self._reader.read(job).picture.in_srgb()
+                    picture = None if job.refusal else self._read(job).picture.in_srgb()
                 except Exception as error:
                     picture, job.refusal = None, explain(error)
                 if picture:
                     yield picture
                 advance()
 
-    def _attempt(self, index: int, advance: Callable[[], None]) -> None:
+    def _read(self, job: Job) -> _Input:
+        options = self._options
+        if job.refusal:
+            raise ValueError(job.refusal)
+        if options.fps:
+            picture = read_picture([*job.frames], options.bit_depth)
+            n_bytes = sum(frame.stat().st_size for frame in job.frames)
+            return _Input(picture.timed(1000 / options.fps, options.plays), n_bytes)
+        if job.source and job.is_regular_file and job.target:
+            return _Input(read_picture(job.source, options.bit_depth), job.source.stat().st_size)
+        if job.source not in self._piped_in:
+            data = job.source.read_bytes() if job.source else sys.stdin.buffer.read()
+            self._piped_in[job.source] = data
+        original = self._piped_in[job.source]
+        return _Input(read_picture(original, options.bit_depth), len(original), original)
+
+    def _attempt(self, index: int, read: Callable[[], _Input], advance: Callable[[], None]) -> None:
         try:
-            facts = self._convert(index)
+            facts = self._convert(index, read)
         except Exception as error:  # whatever one file does, the others go on
-            facts = {"status": "failed", "reason": explain(error)}
+            exists = isinstance(error, FileExistsError)
+            facts = {"status": "failed", "reason": explain(error), "exists": exists}
         with self._lock:
             self._report.add(self._jobs[index], facts)
             advance()
 
-    def _convert(self, index: int) -> dict[str, Any]:
+    def _convert(self, index: int, read: Callable[[], _Input]) -> dict[str, Any]:
+        from gpukmeans.color.quantizer import Quantizer
+
         job, options = self._jobs[index], self._options
-        if job.refusal:
-            raise ValueError(job.refusal)
-        for path in job.outputs:
+        for path in () if job.refusal else job.outputs:
             check_writable(path, options.force)
-        picture, size, original = self._reader.read(job)
-        result = gpukmeans.quantize(
-            picture,
-            dither=options.dither,
-            dither_method=options.dither_method,
-            palette=self._palette,
-            **self._fit,
-        )
-        data = result.to_bytes(job.format, strip=options.strip)
+        picture, size, original = read()
+        settings = Settings(dither=options.dither, dither_method=options.dither_method, **self._fit)
+        result = Quantizer(picture, settings, self._palette)
+        is_animated_gif = picture.timing and original.startswith(b"GIF")
+        with result.backend.activate():
+            image = result.indexed()
+            frames = iter(image.frames)
+            first_frame = next(frames)
+            image = image._replace(frames=chain([first_frame], frames))
+            image = image.with_invisible_last() if options.transbug else image
+            data = image.encode(job.format or ("gif" if is_animated_gif else "png"), options.strip)
+        # pngquant's rule: the lower the quality, the more must be saved, up to half.
+        most_bytes = int((size - 1) * max((result.quality / 100) ** 1.5, 0.5))
         facts = self._report.facts_of(result) | {"input_bytes": size, "output_bytes": len(data)}
         if result.quality < options.quality[0]:
             reason = f"Its quality, {result.quality}, is below {options.quality[0]}."
             facts |= {"status": "low-quality", "reason": reason}
-        elif options.skip_if_larger and len(data) >= size:
-            reason = f"The result, {len(data):,} bytes, is no smaller than its {size:,}."
+        elif options.skip_if_larger and len(data) > most_bytes:
+            reason = (
+                f"The result has {len(data):,} bytes. At quality {result.quality}, it is worth "
+                f"writing only up to {most_bytes:,} of the input's {size:,}."
+            )
             facts |= {"status": "larger", "reason": reason}
         else:
             self._write(job.target, data)
             if job.comparison:
                 from gpukmeans.color.compare import comparison_png
 
-                self._write(job.comparison, comparison_png(picture, result))
+                self._write(job.comparison, comparison_png(result, first_frame))
             if options.save_palette:
-                self._colors[index] = result.colors(), result.indices.size
+                self._colors[index] = result.colors(), int(result.usage.counts.sum())
             return {"status": "written"} | facts
         if job.is_piped:
             self._write(None, original)  # as pngquant does: a pipeline still gets an image

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from gpukmeans.cli.image_jobs import DEFAULT_ENDING, plan
+from gpukmeans import __version__
+from gpukmeans.cli import image_options
+from gpukmeans.cli.image_jobs import plan, plan_animation, starts_with_count
 from gpukmeans.cli.terminal import backend_option, quick_imports
-from gpukmeans.color.formats import PALETTE_FORMATS, format_of
-
-MEGAPIXEL_LIMIT = 300
 
 
 def _quality_range(_: click.Context, __: click.Parameter, text: str) -> tuple[int, int]:
@@ -25,29 +24,22 @@ def _quality_range(_: click.Context, __: click.Parameter, text: str) -> tuple[in
     raise click.BadParameter(f"expected MIN-MAX from 0 to 100, such as 65-80, not {text!r}.")
 
 
-def _palette_file(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    try:
-        if path:
-            format_of(path, PALETTE_FORMATS)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from error
-    return path
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A bare --floyd takes no value, where click would give it the next word."""
+        end = args.index("--") if "--" in args else len(args)
+        options = ["--floyd=1" if word == "--floyd" else word for word in args[:end]]
+        return super().parse_args(ctx, options + args[end:])
 
 
 @click.command(
     "quantize",
-    epilog="Exit status: 0 if every file was written, 1 if any failed or would have replaced a "
-    "file, else 99 for too low a quality or 98 for --skip-if-larger; 2 for a wrong option.",
+    cls=_Command,
+    epilog="Exit status: 0 if every file was written; 1 if any failed; else 15 if an output "
+    "exists, 99 for too low a quality or 98 for --skip-if-larger; 2 for a wrong command line.",
 )
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option(
-    "-k",
-    "--colors",
-    type=click.IntRange(1, 256),
-    default=256,
-    show_default=True,
-    help="The most colours.",
-)
+@click.argument("inputs", metavar="[COLORS] INPUT...", nargs=-1, required=True)
+@image_options.colors(default=256)
 @click.option(
     "-o",
     "--output",
@@ -57,24 +49,22 @@ def _palette_file(_: click.Context, __: click.Parameter, path: Path | None) -> P
 @click.option(
     "--ext",
     metavar="ENDING",
-    help=f"What follows an input's stem in its output's name. [default: {DEFAULT_ENDING}; .png "
-    "in the folder of -o]",
+    help="What follows an input's stem in its output's name. [default: -quantized.png; .png in "
+    "the folder of -o; .gif for an animated GIF]",
 )
 @click.option(
-    "--dither", type=click.FloatRange(0, 1), default=0.0, help="Strength. [default: 0, off]"
+    "--dither",
+    "--floyd",
+    type=click.FloatRange(0, 1),
+    default=1.0,
+    help="The strength of dithering. Write --floyd=N with the equals sign. [default: 1]",
 )
+@click.option("--nofs", "--ordered", is_flag=True, help="Do not dither, as with --dither 0.")
 @click.option(
     "--dither-method",
     type=click.Choice(["floyd-steinberg", "ordered"]),
     default="floyd-steinberg",
-    help="Ordered dithering does not flicker in animations. Implies --dither 1.",
-)
-@click.option(
-    "--space",
-    type=click.Choice(["rgb", "oklab"]),
-    default="rgb",
-    show_default=True,
-    help="Where colour differences are measured.",
+    help="Error diffusion, or a regular pattern.",
 )
 @click.option(
     "-Q",
@@ -85,62 +75,90 @@ def _palette_file(_: click.Context, __: click.Parameter, path: Path | None) -> P
     help="Use the fewest colours that reach MAX, and skip a file that stays below MIN.",
 )
 @click.option(
+    "-s",
+    "--speed",
+    type=click.IntRange(1, 11),
+    default=4,
+    show_default=True,
+    help="1 gives the best and smallest file. 11 is the fastest, and does not dither.",
+)
+@click.option(
+    "--posterize",
+    metavar="BITS",
+    type=click.IntRange(0, 4),
+    default=0,
+    help="Use only the colours of a display that drops this many low bits.",
+)
+@click.option(
+    "--fps",
+    type=click.FloatRange(0.01, 1000),
+    help="Take the inputs as the frames of one animation, at this many a second.",
+)
+@click.option(
+    "--plays",
+    type=click.IntRange(0, 65535),
+    help="How often the animation of --fps plays. [default: 0, for ever]",
+)
+@click.option(
     "--palette",
+    "--map",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Map to the colours of this .json, .gpl or .css file, or image.",
 )
 @click.option("--shared-palette", is_flag=True, help="Fit one palette to all inputs.")
-@click.option(
-    "--save-palette",
-    type=click.Path(dir_okay=False, path_type=Path),
-    callback=_palette_file,
-    help="Also write the palette, with each colour's share, as .json, .gpl or .css.",
-)
+@image_options.palette_file("--save-palette", help="Also write the palette")
 @click.option(
     "--compare", is_flag=True, help="Also write NAME-compare.png: before, after and the palette."
 )
-@click.option("--skip-if-larger", is_flag=True, help="Write a file only if it is smaller.")
-@click.option("--strip", is_flag=True, help="Convert to sRGB; drop the profile and resolution.")
-@click.option("-f", "--force", is_flag=True, help="Replace existing files.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each input.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only what went wrong.")
 @click.option(
-    "--max-megapixels",
-    type=click.IntRange(1, 4000),
-    default=MEGAPIXEL_LIMIT,
-    show_default=True,
-    help="Refuse larger images. An animation's frames add up.",
+    "--skip-if-larger", is_flag=True, help="Write a file only if it saves more than it loses."
 )
+@click.option("--strip", is_flag=True, help="Convert to sRGB; drop the profile and resolution.")
+@click.option("--transbug", is_flag=True, help="Put the invisible colour last in the palette.")
+@click.option(
+    "-v/-q",
+    "--verbose/--quiet",
+    default=None,
+    help="Report even on an image that goes to standard output, or only on what went wrong.",
+)
+@image_options.common
 @backend_option
+@click.version_option(__version__, "-V", "--version", message="%(version)s")
 @click.pass_context
 def command(
     context: click.Context,
     inputs: tuple[str, ...],
     output: str | None,
     ext: str | None,
+    nofs: bool,
     **rest: Any,
 ) -> None:
     """Reduce images to a palette, and write them as indexed PNG, GIF or lossless WebP.
 
     An INPUT is an image, a folder to search for images, or - for standard input. Without -o,
     photo.jpg becomes photo-quantized.png beside it, and standard input goes to standard output.
+    pngquant's command lines work as they are.
     """
-
-    def is_given(name: str) -> bool:
-        return context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT
-
-    for name in ("colors", "shared_palette"):
-        if rest["palette"] and is_given(name):
-            raise click.UsageError(f"--palette and --{name.replace('_', '-')} exclude each other.")
-    if is_given("dither_method") and not is_given("dither"):
-        rest["dither"] = 1.0
-    jobs = plan(inputs, output, ext, rest["compare"])
+    has_count = context.get_parameter_source("colors") is not click.core.ParameterSource.DEFAULT
+    if not has_count and starts_with_count(inputs):
+        has_count, rest["colors"], inputs = True, int(inputs[0]), inputs[1:] or ("-",)
+        if not 1 <= rest["colors"] <= 256:
+            raise click.UsageError(f"COLORS must be from 1 to 256, not {rest['colors']}.")
+    if rest["palette"] and (has_count or rest["shared_palette"]):
+        other = "--colors" if has_count else "--shared-palette"
+        raise click.UsageError(f"--palette and {other} exclude each other.")
+    if rest["plays"] is not None and not rest["fps"]:
+        raise click.UsageError("--plays needs --fps.")
+    if nofs or rest["speed"] == 11:
+        rest["dither"] = 0.0
+    jobs = (plan_animation if rest["fps"] else plan)(inputs, output, ext, rest["compare"])
     if rest["save_palette"] and len(jobs) > 1 and not (rest["palette"] or rest["shared_palette"]):
         raise click.UsageError(
             "--save-palette needs one input, or --shared-palette. --json lists the palette of "
             "each file."
         )
 
+    image_options.limit_pixels(rest.pop("max_megapixels"))
     with quick_imports():
         from gpukmeans.cli.image_batch import Batch, Options
 

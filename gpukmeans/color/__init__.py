@@ -1,1 +1,1 @@
-"""Colour quantization. `quantize.py` shows the whole pipeline."""
+"""Colour quantization. `quantizer.py` shows the whole pipeline."""

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gpukmeans.color.spaces import from_light, to_light
+
 _SRGB_GAMMA = 0.45455
+_SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+"""The x and y of white, red, green and blue."""
+_CICP_PRIMARIES = {  # ITU-T H.273. Unspecified and BT.601 primaries are shown as sRGB's.
+    **dict.fromkeys((1, 2, 5, 6), _SRGB_CHROMATICITY),
+    9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    12: (0.3127, 0.329, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
+}
+_CICP_CURVES_LIKE_SRGB = (1, 2, 6, 13, 14, 15)
 _PROFILE_MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 
 
@@ -22,6 +32,8 @@ class Appearance:
     chromaticity: tuple[float, ...] | None = None
     dpi: tuple[float, float] | None = None
     aspect: tuple[int, int] | None = None
+    hdr_chunks: tuple[tuple[bytes, bytes], ...] | None = None
+    """Not Pillow's: see `structure.hdr_chunks`."""
 
     @classmethod
     def of(cls, info: dict[Any, Any]) -> "Appearance":
@@ -43,12 +55,45 @@ class Appearance:
         if self.icc_profile:
             image = Image.fromarray(colors.reshape(-1, *colors.shape[-2:]))
             return np.asarray(apply_profile(image, self.icc_profile)).reshape(colors.shape)
-        if self.srgb is not None or not self.gamma or abs(self.gamma - _SRGB_GAMMA) < 0.001:
+        gamma, chromaticity = self._encoding()
+        has_curve = abs(gamma - _SRGB_GAMMA) > 0.001
+        has_primaries = not np.allclose(chromaticity, _SRGB_CHROMATICITY, atol=0.001)
+        if not (has_curve or has_primaries):
             return colors
-        curve = np.rint(255 * np.linspace(0, 1, 256) ** (_SRGB_GAMMA / self.gamma))
-        converted = colors.copy()
-        converted[..., :3] = curve.astype(np.uint8)[colors[..., :3]]
-        return converted
+        levels = (255 * np.linspace(0, 1, 256) ** (_SRGB_GAMMA / gamma))[colors[..., :3]]
+        if has_primaries:
+            to_srgb = np.linalg.solve(_to_xyz(_SRGB_CHROMATICITY), _to_xyz(chromaticity))
+            levels = from_light(to_light(levels) @ (to_srgb / to_srgb.sum(axis=1)[:, None]).T)
+        return np.concatenate([np.rint(levels).astype(np.uint8), colors[..., 3:]], axis=-1)
+
+    def _encoding(self) -> tuple[float, tuple[float, ...]]:
+        """The gamma and the chromaticity, from the chunks that take precedence."""
+        if code := dict(self.hdr_chunks or ()).get(b"cICP"):
+            primaries, curve, _, full_range = code[:4].ljust(4)
+            if primaries in _CICP_PRIMARIES and curve in _CICP_CURVES_LIKE_SRGB and full_range:
+                return _SRGB_GAMMA, _CICP_PRIMARIES[primaries]
+            name = {16: "HDR (PQ)", 18: "HDR (HLG)"}.get(curve, "-".join(map(str, code)))
+            raise ValueError(
+                f"The image's cICP colour space, {name}, cannot be converted to sRGB. Only a PNG "
+                "with a fitted palette keeps it, without --strip."
+            )
+        if self.srgb is not None:
+            return _SRGB_GAMMA, _SRGB_CHROMATICITY
+        given = self.chromaticity or ()
+        is_sound = (
+            len(given) == 8 and min(given[1::2]) > 0 and np.linalg.cond(_corners(given)) < 1e3
+        )
+        return self.gamma or _SRGB_GAMMA, given if is_sound else _SRGB_CHROMATICITY
+
+
+def _corners(chromaticity: tuple[float, ...]) -> np.ndarray:
+    x, y = np.reshape(chromaticity, (4, 2)).T
+    return np.array([x, y, 1 - x - y])[:, 1:]
+
+
+def _to_xyz(chromaticity: tuple[float, ...]) -> np.ndarray:
+    (x, y), corners = chromaticity[:2], _corners(chromaticity)
+    return corners * np.linalg.solve(corners, [x / y, 1, (1 - x - y) / y])
 
 
 def profile_mode(profile: bytes | None) -> str | None:

@@ -5,9 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpukmeans.arrays import to_host
-from gpukmeans.color.picture import Picture
-from gpukmeans.color.result import Quantized
+from gpukmeans.color.quantizer import Quantizer
 
 _PANEL_WIDTHS = (320, 1600)
 _MARGIN = 12
@@ -16,12 +14,11 @@ _SWATCH = 28
 _SQUARE = 8
 
 
-def comparison_png(picture: Picture, result: Quantized) -> bytes:
-    """In sRGB, of the first frame. Swatches run from the most used colour to the least."""
-    height, width = result.indices.shape[-2:]
-    palette = result.appearance.to_srgb(to_host(result.palette))
-    before = to_host(picture.pixels).reshape(-1, *picture.pixels.shape[-3:])[0]
-    after = palette.take(to_host(result.indices).reshape(-1, height, width)[0], axis=0)
+def comparison_png(result: Quantizer, indices: np.ndarray) -> bytes:
+    """In sRGB, of the first frame and its `indices`. Swatches run from the most used colour."""
+    picture, (height, width) = result.picture, indices.shape
+    palette = picture.appearance.to_srgb(result.palette)
+    before, after = picture.first_stack[0], palette.take(indices, axis=0)
     # Whole steps, without blending: that would invent colours and hide the bands.
     zoom = -(-_PANEL_WIDTHS[0] // max(width, height))
     step = -(-max(width, height) // _PANEL_WIDTHS[1])

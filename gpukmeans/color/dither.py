@@ -1,66 +1,86 @@
-"""Dithering: trading a palette's bands for grain."""
+"""Dithering: trading a palette's bands for grain. Each method turns stacks of frames into indices.
 
-from functools import partial
+Opaque pixels stay opaque, and colours that are in the palette stay as they are.
+
+Bayer, "An optimum method for two-level rendition of continuous-tone pictures", 1973.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.select import select_backend
-from gpukmeans.color.histogram import Histogram
-from gpukmeans.color.kernels.dither import RING, Neighbours, diffuse, pair
+from gpukmeans.arrays import Array, padded, slabs
+from gpukmeans.backends.color.protocol import CANDIDATES, Histogram, Neighbours
+from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.select import host_backend
+from gpukmeans.color.cells import as_rows
 from gpukmeans.color.mapping import Mapping
-from gpukmeans.color.pixels import Pixels, open_pixels
 from gpukmeans.color.spaces import Space
-from gpukmeans.color.wavefront import in_wavefront
 
-_MOST_RINGS = 4
+Painter = Callable[[Array], Array]
+"""From (frames, height, width, channels) pixels to (frames, height, width) values."""
+
+_MOST_NEIGHBOURS = 4 * CANDIDATES
 _PATTERN_SIDE = 8
-_REACH = 0.55
-"""A pixel takes in just enough error to tip it to its partner. More would make stray dots."""
 
 
-class Ditherer:
-    """Opaque pixels stay opaque, and colours that are in the palette stay as they are."""
+def painter(backend: Backend, histogram: Histogram, values: Array, channels: int) -> Painter:
+    """Each pixel gets the value of its colour."""
+    paint = backend.color.painter(histogram, values, channels)
+    return lambda stack: backend.xp.reshape(paint(as_rows(backend, stack)), tuple(stack.shape[:-1]))
 
-    def __init__(self, histogram: Histogram, mapping: Mapping, space: Space) -> None:
-        self._histogram, self._labels = histogram, mapping.labels
-        self._points = space.points(histogram.colors, with_alpha=True)
-        self._near = _neighbours(mapping.palette, space)
-        self._partners = np.empty_like(self._labels)
-        self._mixes, self._spans = np.empty((2, len(self._labels)), np.float32)
-        pair(self._points, self._labels, self._near, self._partners, self._mixes, self._spans)
 
-    def floyd_steinberg(
-        self, pixels: Pixels, shape: tuple[int, int, int], strength: float
-    ) -> Array:
-        """Indices for (frames, height, width). Each pixel waits for the last, so on the host."""
-        backend = pixels.backend
-        on_host = backend.to_host(pixels.pixels)
-        numbers = np.arange(len(self._labels), dtype=np.uint32)
-        colors = open_pixels(select_backend("cpu", on_host, 0), on_host)
-        frames = colors.paint(self._histogram, numbers).reshape(shape)
-        indices = np.empty(shape, self._labels.dtype)
-        reaches = self._spans * _REACH
-        for frame, output in zip(frames, indices, strict=True):
-            errors = np.zeros((2, shape[2] + 2, 4), np.float32)
-            known = (frame, self._points, self._labels, reaches, self._near, strength)
-            in_wavefront(partial(diffuse, *known, errors, output), *frame.shape)
-        return backend.asarray(indices)
+def floyd_steinberg(
+    backend: Backend,
+    histogram: Histogram,
+    mapping: Mapping,
+    space: Space,
+    channels: int,
+    strength: float,
+) -> Painter:
+    """On the host, as each pixel waits for the last."""
+    labels, points = (
+        backend.to_host(mapping.labels),
+        space.points(backend.to_host(histogram.colors)),
+    )
+    neighbours = neighbours_of(mapping.palette, space)
+    diffuse = host_backend().color.diffuser(points, labels, neighbours, strength)
+    rows = backend.asarray(np.arange(len(labels), dtype=np.uint32))
+    rows_of = painter(backend, histogram, rows, channels)
 
-    def ordered(self, pixels: Pixels, shape: tuple[int, int, int], strength: float) -> Array:
-        """Each colour is a mix of two entries, laid out by a Bayer pattern. On the device."""
-        backend, xp = pixels.backend, pixels.backend.xp
-        levels = np.rint(self._mixes * (strength * _PATTERN_SIDE**2)).astype(np.uint8)
-        level, partner, nearest = (
-            xp.reshape(pixels.paint(self._histogram, values), shape)
-            for values in (levels, self._partners, self._labels)
-        )
+    def paint(stack: Array) -> Array:
+        frames = (backend.to_host(rows_of(stack[at, ...])) for at in range(stack.shape[0]))
+        return backend.asarray(np.stack([diffuse(frame) for frame in frames]))
+
+    return paint
+
+
+def ordered(
+    backend: Backend,
+    histogram: Histogram,
+    mapping: Mapping,
+    space: Space,
+    channels: int,
+    strength: float,
+) -> Painter:
+    """Each colour is a mix of two entries, laid out by a Bayer pattern."""
+    xp = backend.xp
+    neighbours = Neighbours(*map(backend.asarray, neighbours_of(mapping.palette, space)))
+    pairs = backend.color.pair(space.points(histogram.colors), mapping.labels, neighbours)
+    levels = xp.astype(xp.round(pairs.mixes * (strength * _PATTERN_SIDE**2)), xp.uint8)
+    level_of, partner_of, entry_of = (
+        painter(backend, histogram, values, channels)
+        for values in (levels, pairs.partners, mapping.labels)
+    )
+
+    def paint(stack: Array) -> Array:
         pattern = backend.asarray(_bayer())
-        for axis, length in enumerate(shape[1:]):
-            pattern = xp.take(
-                pattern, backend.asarray(np.arange(length) % _PATTERN_SIDE), axis=axis
-            )
-        return xp.where(pattern < level, partner, nearest)
+        for axis, length in enumerate(stack.shape[1:3]):
+            places = backend.asarray(np.arange(length) % _PATTERN_SIDE)
+            pattern = xp.take(pattern, places, axis=axis)
+        return xp.where(pattern < level_of(stack), partner_of(stack), entry_of(stack))
+
+    return paint
 
 
 def _bayer() -> np.ndarray:
@@ -70,25 +90,18 @@ def _bayer() -> np.ndarray:
     return pattern
 
 
-def _neighbours(palette: np.ndarray, space: Space) -> Neighbours:
-    k, points = len(palette), space.points(palette, with_alpha=True)
-    n_rings = min(_MOST_RINGS, -(-k // RING))
-    listed = min(k, n_rings * RING)
+def neighbours_of(palette: np.ndarray, space: Space) -> Neighbours:
+    """An opaque entry has no translucent neighbours."""
+    k, points = len(palette), space.points(palette)
+    listed = min(k, _MOST_NEIGHBOURS)
     is_translucent = palette[:, 3] < 255
-    # Places left over, or barred, hold the entry itself at an infinite distance.
-    entries = np.repeat(np.arange(k, dtype=np.int32)[:, None], n_rings * RING, axis=1)
-    squared = np.full((k, n_rings * RING + 1), np.inf, np.float32)
+    entries = np.repeat(np.arange(k, dtype=np.int32)[:, None], padded(listed, CANDIDATES), axis=1)
+    squared = np.full(entries.shape, np.inf, np.float32)
     for some in slabs(k, (1 << 20) // k):
         found = sum((column[some, None] - column) ** 2 for column in points.T)
         found = np.where(is_translucent & ~is_translucent[some, None], np.inf, found)
         # Non-negative floats sort as their bits do, and the index breaks ties.
         ranks = np.sort(found.view(np.int32).astype(np.int64) << 32 | np.arange(k))[:, :listed]
         squared[some, :listed] = (ranks >> 32).astype(np.int32).view(np.float32)
-        np.copyto(entries[some, :listed], ranks & 0xFFFF, where=squared[some, :listed] < np.inf)
-    rings = np.ascontiguousarray(entries.reshape(k, n_rings, RING).swapaxes(0, 1))
-    return Neighbours(
-        points=points,
-        entries=rings,
-        columns=np.ascontiguousarray(points.take(rings, axis=0).swapaxes(2, 3)),
-        beyond=np.ascontiguousarray(squared[:, RING::RING].T),
-    )
+        np.copyto(entries[some, :listed], ranks & 0xFFFFFFFF, where=squared[some, :listed] < np.inf)
+    return Neighbours(points, entries, squared)

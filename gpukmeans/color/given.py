@@ -10,10 +10,9 @@ from PIL import Image
 
 from gpukmeans.arrays import is_foreign, to_host
 from gpukmeans.color.formats import PALETTE_FORMATS, palettes
-from gpukmeans.color.picture import eight_bit
+from gpukmeans.color.levels import eight_bit
 from gpukmeans.color.reading import read_picture
-
-MOST_COLORS = 65536
+from gpukmeans.color.settings import MOST_COLORS
 
 
 def read_palette(given: Any) -> np.ndarray:
@@ -38,7 +37,8 @@ def read_palette(given: Any) -> np.ndarray:
 
 def _colors_of(image: Any) -> np.ndarray:
     """In the order in which they first appear."""
-    pixels = to_host(read_picture(image).in_srgb().pixels)
-    pixels = pixels.reshape(-1, pixels.shape[-1])
+    picture = read_picture(image).in_srgb()
+    pixels = np.concatenate([to_host(stack) for stack in picture.stacks])
+    pixels = pixels.reshape(-1, picture.shape[-1])
     _, first = np.unique(pixels @ 256 ** np.arange(pixels.shape[1]), return_index=True)
     return pixels[np.sort(first)]

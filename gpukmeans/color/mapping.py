@@ -4,76 +4,57 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukmeans.arrays import Array
+from gpukmeans.backends.color.protocol import Histogram, Usage
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.color.histogram import Histogram
-from gpukmeans.color.pixels import Tally, tally_colors
 from gpukmeans.color.spaces import Space
+
+_BARRIER = 512.0
+"""Four times its square is more than any squared distance between colours."""
+
+
+def nearest_entries(
+    backend: Backend, colors: Array, palette: np.ndarray, space: Space, has_alpha: bool
+) -> Array:
+    """For (n, 4) levels on the backend. Opaque colours choose among opaque entries."""
+    xp, is_opaque = backend.xp, palette[:, 3] == 255
+    has_alpha = has_alpha or not is_opaque.all()
+    columns, centres = space.columns(colors, has_alpha), space.columns(palette, has_alpha)
+    if has_alpha:
+        # On a fifth axis, a translucent colour lies halfway between the two kinds of entry.
+        columns.append(xp.astype(colors[:, 3] == 255, xp.float32) * _BARRIER)
+        centres.append(np.where(is_opaque, _BARRIER, -_BARRIER))
+    block = backend.open(xp.stack(columns, axis=1), None)
+    return block.assign(backend.asarray(np.stack(centres, axis=1, dtype=np.float64)))
 
 
 class Mapping(NamedTuple):
-    """All on the host."""
-
     palette: np.ndarray
     """(k, 4) uint8"""
-    labels: np.ndarray
-    """The entry for each colour of the histogram: in the smallest type that holds it."""
-    tally: Tally
+    labels: Array
+    """The entry for each colour of the histogram: on its device, in the smallest unsigned type."""
+    usage: Usage
 
     @classmethod
-    def of(cls, histogram: Histogram, palette: np.ndarray, labels: np.ndarray) -> "Mapping":
-        labels = labels.astype(_index_type(len(palette)))
-        return cls(
-            palette, labels, tally_colors(histogram.colors, histogram.counts, labels, palette)
-        )
+    def of(
+        cls, backend: Backend, histogram: Histogram, palette: np.ndarray, labels: Array
+    ) -> "Mapping":
+        labels = backend.xp.astype(labels, getattr(backend.xp, _index_type(len(palette)).name))
+        usage = backend.color.usage(histogram.colors, histogram.counts, labels, palette)
+        return cls(palette, labels, usage)
 
-    @classmethod
-    def exact(cls, histogram: Histogram) -> "Mapping":
-        """An entry for each colour. Hidden colour may be private, so the invisible entry is black,
-        unless the visible ones are one colour at several alphas: then it is that colour."""
-        palette = histogram.colors.copy()
-        if palette[0, 3] == 0 and len(palette) > 2 and np.all(palette[1:, :3] == palette[-1, :3]):
-            palette[0, :3] = palette[-1, :3]
-        return cls(palette, np.arange(len(palette)), Tally(histogram.counts, 0.0))
-
-    def tidied(self) -> "Mapping":
+    def tidied(self, backend: Backend) -> "Mapping":
         """Without unused entries; the most transparent first, which shortens a PNG; then by
         brightness, which helps the formats that predict an index from its neighbours."""
-        used = np.flatnonzero(self.tally.counts)
+        xp, used = backend.xp, np.flatnonzero(self.usage.counts)
         palette = self.palette[used]
         order = used[np.lexsort((palette[:, :3] @ [299, 587, 114], palette[:, 3]))]
         places = np.zeros(len(self.palette), _index_type(len(order)))
         places[order] = np.arange(len(order))
-        tally = self.tally._replace(counts=self.tally.counts[order])
-        return Mapping(self.palette[order], places.take(self.labels), tally)
+        labels = xp.take(backend.asarray(places), xp.astype(self.labels, xp.int32))
+        usage = self.usage._replace(counts=self.usage.counts[order])
+        return Mapping(self.palette[order], labels, usage)
 
 
-def map_colors(
-    backend: Backend, histogram: Histogram, palette: np.ndarray, space: Space
-) -> Mapping:
-    """Opaque colours choose among opaque entries. An invisible entry is added if one is needed."""
-    colors = histogram.colors
-    if colors[0, 3] == 0 and palette[:, 3].min() > 0:
-        palette = np.vstack([palette, colors[:1]])
-    opaque_entries = np.flatnonzero(palette[:, 3] == 255)
-    labels = np.empty(len(colors), np.int32)
-
-    def assign(rows: np.ndarray | slice, entries: np.ndarray, with_alpha: bool) -> None:
-        points = space.points(colors[rows], with_alpha)
-        if not len(points):
-            return
-        if not len(entries):
-            raise ValueError("The image has opaque pixels, but the palette has no opaque colour.")
-        centres = space.points(palette[entries], with_alpha).astype(np.float64)
-        nearest = backend.open(points, None).assign(backend.asarray(centres))
-        labels[rows] = entries.take(backend.to_host(nearest))
-
-    if histogram.has_alpha:
-        assign(colors[:, 3] == 255, opaque_entries, False)
-        assign(colors[:, 3] < 255, np.arange(len(palette)), True)
-    else:
-        assign(slice(None), opaque_entries, False)
-    return Mapping.of(histogram, palette, labels)
-
-
-def _index_type(k: int) -> type[np.unsignedinteger]:
-    return np.uint8 if k <= 1 << 8 else np.uint16 if k <= 1 << 16 else np.uint32
+def _index_type(k: int) -> np.dtype:
+    return np.min_scalar_type(k - 1)

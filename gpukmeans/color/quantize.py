@@ -1,30 +1,20 @@
-"""Reducing an image to a palette: histogram, k-means, mapping, and perhaps dithering."""
+"""The public functions of colour quantization. `quantizer.py` has the pipeline."""
 
-import math
-from collections.abc import Iterable
-from functools import reduce
-from numbers import Integral, Real
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gpukmeans.arrays import like
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.select import select_backend
-from gpukmeans.color.dither import Ditherer
+from gpukmeans.color.cells import count_colors
 from gpukmeans.color.formats.indexed import without_idle_alpha
-from gpukmeans.color.given import MOST_COLORS, read_palette
-from gpukmeans.color.histogram import Histogram
-from gpukmeans.color.mapping import Mapping, map_colors
-from gpukmeans.color.palette import fewest_entries, fit_palette
-from gpukmeans.color.picture import Picture
-from gpukmeans.color.pixels import open_pixels
-from gpukmeans.color.quality import fewest_colors, psnr_of, quality_of
+from gpukmeans.color.given import read_palette
+from gpukmeans.color.quantizer import Quantizer, backend_for, choose_mapping
 from gpukmeans.color.reading import read_picture
 from gpukmeans.color.result import Quantized
-from gpukmeans.color.spaces import SPACES, Space
-
-_DITHER_METHODS = {"floyd-steinberg": Ditherer.floyd_steinberg, "ordered": Ditherer.ordered}
+from gpukmeans.color.settings import DEFAULT_SPEED, Settings
 
 
 def quantize(
@@ -35,8 +25,13 @@ def quantize(
     dither_method: str = "floyd-steinberg",
     space: str = "rgb",
     quality: int = 100,
+    speed: int = DEFAULT_SPEED,
+    posterize: int = 0,
     palette: Any = None,
-    backend: str = "auto",
+    durations: float | Sequence[float] | None = None,
+    plays: int | None = None,
+    bit_depth: int | None = None,
+    backend: str | Backend = "auto",
 ) -> Quantized:
     """Reduce an image, or all frames of an animation, to a palette.
 
@@ -45,61 +40,68 @@ def quantize(
 
     Parameters
     ----------
-    image : path, binary file, bytes, Pillow image, or NumPy or CuPy array
+    image : path, binary file, bytes, Pillow image, array, or a list or iterator of frames
         An array is (height, width), (height, width, channels) or (frames, height, width,
-        channels), with 1 to 4 channels: uint8, uint16, or floats from 0 to 1.
-    n_colors : int
+        channels), with 1 to 4 channels: uint8, uint16, or floats from 0 to 1. It may be on a GPU.
+    n_colors : int, default=256
         The most palette entries, from 1 to 65,536. PNG and GIF hold 256.
-    dither : float
-        The strength of dithering, from 0 (none) to 1.
-    dither_method : {"floyd-steinberg", "ordered"}
-    space : {"rgb", "oklab"}
-        Where colour differences are measured. "rgb" gives the highest PSNR.
-    quality : int
+    dither : float, default=0
+        The strength of dithering, from 0 to 1. With 0, every pixel gets its nearest entry.
+    dither_method : {"floyd-steinberg", "ordered"}, default="floyd-steinberg"
+        Error diffusion, or a Bayer pattern, which also runs on a GPU.
+    space : {"rgb", "ycc", "oklab"}, default="rgb"
+        Where colour differences are measured. "rgb" gives the highest PSNR, and "ycc", which the
+        command uses, the best dithered picture for its size.
+    quality : int, default=100
         Use the fewest colours that reach this quality, from 0 to 100.
+    speed : int, default=4
+        From 1, for the best palette and the smallest file, to 11, for the least time.
+    posterize : int, default=0
+        How many low bits of each channel a shallow display drops, from 0 to 4.
     palette : list or array of colours, palette file or image, optional
-        Map to these sRGB colours, kept in their order. `n_colors` and `quality` then do nothing.
-    backend : {"auto", "cuda", "cpu", "array-api"}
+        Map to these sRGB colours, kept in their order, in place of a fitted palette.
+    durations : float or sequence of float, optional
+        An animation's milliseconds a frame. By default they are the file's own, or else 100.
+    plays : int, optional
+        How often an animation plays, where 0 is for ever. By default as in the file, or else 0.
+    bit_depth : int, optional
+        How many bits of a 16-bit image are in use, from 8 to 16.
+    backend : {"auto", "cuda", "cpu", "array-api"} or Backend, default="auto"
+        Where to compute. With "auto", only an image that is already on a GPU uses it.
+
+    Returns
+    -------
+    Quantized
+        The palette, each pixel's index in it, and the ways to save them.
 
     Examples
     --------
-    >>> result = quantize("photo.jpg", 16, dither=0.5)  # doctest: +SKIP
-    >>> result.save("photo.png")  # doctest: +SKIP
+    >>> import numpy as np
+    >>> ramp = np.tile(np.arange(10, 250, dtype=np.uint8), (20, 1))
+    >>> result = quantize(ramp, 4)
+    >>> result.palette.shape, result.indices.shape
+    ((4, 3), (20, 240))
+    >>> quantize([ramp, 255 - ramp], dither=1, durations=40).save("blink.gif")
     """
-    _check_fit(n_colors, space, quality)
-    _check_number("dither", dither, Real, 0, 1)
-    _check_choice("dither_method", dither_method, _DITHER_METHODS)
+    settings = Settings(n_colors, dither, dither_method, space, quality, speed, posterize, backend)
     given = None if palette is None else read_palette(palette)
-    picture = read_picture(image) if given is None else read_picture(image).in_srgb()
-    *size, channels = picture.pixels.shape
-    engine = _select(backend, picture)
+    picture = read_picture(image, bit_depth).timed(durations, plays)
+    quantizer = Quantizer(picture, settings, given)
+    engine, model = quantizer.backend, picture.first_stack
+    has_alpha = picture.shape[-1] == 4 or quantizer.palette[:, 3].min() < 255
     with engine.activate():
-        pixels = open_pixels(engine, picture.pixels)
-        histogram = pixels.histogram()
-        if given is None:
-            mapping = _choose(engine, histogram, n_colors, SPACES[space], quality)
-        else:
-            mapping = map_colors(engine, histogram, given, SPACES[space])
-
-        tally = mapping.tally
-        if dither and tally.error:
-            ditherer = Ditherer(histogram, mapping, SPACES[space])
-            shape = (math.prod(size[:-2]), size[-2], size[-1])
-            indices = _DITHER_METHODS[dither_method](ditherer, pixels, shape, float(dither))
-            tally = pixels.tally(engine.xp.reshape(indices, (-1,)), mapping.palette)
-        else:
-            indices = pixels.paint(histogram, mapping.labels)
-        if mapping.palette[:, 3].min() < 255:
-            channels = 4
+        stacks = list(quantizer.indices())
+        indices = engine.xp.concat(stacks) if len(stacks) > 1 else stacks[0]
         return Quantized(
-            palette=like(mapping.palette[:, :channels].copy(), picture.pixels),
-            indices=like(engine.xp.reshape(indices, tuple(size)), picture.pixels),
-            shares=tally.counts / pixels.n_pixels,
-            psnr=psnr_of(tally.mse),
-            quality=quality_of(mapping.tally.mse),
+            palette=like(quantizer.palette[:, : 3 + has_alpha].copy(), model),
+            indices=like(indices if picture.timing else indices[0, ...], model),
+            shares=quantizer.shares,
+            psnr=quantizer.psnr,
+            quality=quantizer.quality,
             backend=engine.name,
             timing=picture.timing,
-            appearance=picture.appearance,
+            appearance=quantizer.picture.appearance,
+            speed=speed,
         )
 
 
@@ -109,65 +111,41 @@ def shared_palette(
     *,
     space: str = "rgb",
     quality: int = 100,
-    backend: str = "auto",
+    speed: int = DEFAULT_SPEED,
+    posterize: int = 0,
+    backend: str | Backend = "auto",
 ) -> np.ndarray:
-    """One palette for many images, to give to `quantize` as `palette`.
+    """Fit one palette to many images, to give to `quantize` as `palette`.
 
-    The images are read one at a time, and every pixel counts the same. The other parameters are
-    those of `quantize`. Returns (k, 3) uint8 sRGB colours, or (k, 4) if any is not opaque.
+    Parameters
+    ----------
+    images : iterable of images
+        They are read one at a time and may differ in size. Every pixel counts the same.
+    n_colors, space, quality, speed, posterize, backend
+        As for `quantize`.
+
+    Returns
+    -------
+    ndarray of shape (k, 3), or (k, 4) if any colour is not opaque
+        The uint8 sRGB colours.
+
+    Examples
+    --------
+    >>> from PIL import Image
+    >>> shared_palette([Image.new("RGB", (8, 8), color) for color in ("teal", "gold")]).tolist()
+    [[0, 128, 128], [255, 215, 0]]
     """
-    _check_fit(n_colors, space, quality)
+    settings = Settings(
+        n_colors, space=space, quality=quality, speed=speed, posterize=posterize, backend=backend
+    )
     shape: tuple[int, ...] = getattr(images, "shape", ())
     is_one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
     if is_one_array or isinstance(images, str | bytes) or not isinstance(images, Iterable):
         raise ValueError("images must be a list of images, not a single one.")
-    engine, histograms = None, list[Histogram]()
-    for image in images:
-        picture = read_picture(image).in_srgb()
-        engine = _select(backend, picture)
-        with engine.activate():
-            histograms.append(open_pixels(engine, picture.pixels).histogram())
-        histograms = [reduce(Histogram.joined, histograms)]
-    if engine is None:
+    stacks = (stack for image in images for stack in read_picture(image).in_srgb().stacks)
+    if (first := next(stacks, None)) is None:
         raise ValueError("A shared palette needs at least one image.")
+    engine = backend_for(first, settings)
     with engine.activate():
-        palette = _choose(engine, histograms[0], n_colors, SPACES[space], quality).palette
-    return without_idle_alpha(palette).copy()
-
-
-def _select(backend: str, picture: Picture) -> Backend:
-    # A few operations a pixel: too little to repay starting a GPU for an image on the host.
-    return select_backend(backend, picture.pixels, math.prod(picture.pixels.shape))
-
-
-def _choose(
-    backend: Backend, histogram: Histogram, n_colors: int, space: Space, quality: int
-) -> Mapping:
-    def attempt(k: int) -> Mapping:
-        if k < len(histogram.counts):
-            return fit_palette(backend, histogram, k, space).tidied()
-        return Mapping.exact(histogram).tidied()
-
-    fewest = fewest_entries(histogram)
-    if n_colors < fewest:
-        raise ValueError("An image with both opaque and transparent pixels needs 2 colours.")
-    if quality == 100:
-        return attempt(n_colors)
-    return fewest_colors(attempt, fewest, n_colors, quality)
-
-
-def _check_fit(n_colors: int, space: str, quality: int) -> None:
-    _check_number("n_colors", n_colors, Integral, 1, MOST_COLORS)
-    _check_number("quality", quality, Integral, 0, 100)
-    _check_choice("space", space, SPACES)
-
-
-def _check_number(name: str, value: Any, kind: type, low: int, high: int) -> None:
-    if not (isinstance(value, kind) and low <= value <= high):  # type: ignore[operator]
-        what = "a whole number" if kind is Integral else "a number"
-        raise ValueError(f"{name} must be {what} from {low} to {high}, not {value!r}.")
-
-
-def _check_choice(name: str, value: Any, choices: dict[str, Any]) -> None:
-    if value not in list(choices):
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        mapping, _ = choose_mapping(engine, count_colors(engine, chain([first], stacks)), settings)
+    return without_idle_alpha(mapping.palette).copy()

@@ -1,11 +1,20 @@
-"""Colours as points, between which squared distance is the error to minimise."""
+"""Colours as points, between which squared distance is the error to minimise.
 
-from collections.abc import Callable
-from typing import NamedTuple
+Ottosson, "A perceptual color space for image processing", 2020, defines Oklab.
+"""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import array_api_compat
 import numpy as np
 
-# The matrices that define Oklab (Björn Ottosson, 2020).
+from gpukmeans.arrays import Array
+
+Columns = Sequence[Array]
+"""Three float32 coordinates, an array each: NumPy is slow along a short last axis."""
+
 _RGB_TO_CONES = np.array(
     [
         [0.4122214708, 0.5363325363, 0.0514459929],
@@ -20,9 +29,9 @@ _CONES_TO_LAB = 255 * np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
+_RGB_TO_YCC = np.array([[15, 36, 4], [-13, -13, 26], [20, -20, 0]]) / 32
+"""Luma, blue against yellow, and red against green, each on about the scale of RGB."""
 _GREEN_MAGENTA = np.outer([1, -2, 1], [1, -2, 1]) / 6
-_LEVELS = np.arange(256) / 255
-_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
 
 
 class Space(NamedTuple):
@@ -32,46 +41,74 @@ class Space(NamedTuple):
     where grey lies halfway from black to white. Hidden colour has no effect on such a point.
     """
 
-    forward: Callable[[np.ndarray], np.ndarray]
-    """(n, 3) uint8 to coordinates, with black at 0."""
+    forward: Callable[[Columns], Columns]
+    """RGB levels to coordinates, with black at 0."""
     backward: Callable[[np.ndarray], np.ndarray]
-    """Coordinates to RGB on a scale of 255, unrounded."""
-    grey: np.ndarray
-    emphasis: np.ndarray
+    """(n, 3) coordinates to RGB levels, unrounded."""
+    grey: tuple[float, float, float]
+    emphasis: np.ndarray = np.eye(3)
     """A slight stretch towards perceived differences, for choosing among similar palettes."""
+    crowding: float = 1.125
+    """The power of a cell's count in that choice. Above 1 it favours large smooth areas, where
+    errors show as bands. Dithering hides those, and then rarer colours need the entries more."""
 
-    def points(self, colors: np.ndarray, with_alpha: bool) -> np.ndarray:
-        """(n, 3) or (n, 4) float32 points for (n, 4) uint8 colours."""
-        coordinates = self.forward(colors[:, :3])
-        points = np.empty((len(colors), 3 + with_alpha), np.float32)
-        opacity = colors[:, 3] / 255 if with_alpha else None
-        for axis, column in enumerate(coordinates.T):  # NumPy is slow along a short last axis
-            points[:, axis] = column if opacity is None else (column - self.grey[axis]) * opacity
-        if opacity is not None:
-            points[:, 3] = opacity * np.linalg.norm(self.grey)
-        return points
+    def columns(self, colors: Array, with_alpha: bool) -> list[Array]:
+        """Three or four float32 coordinates for (n, 4) levels, on their device."""
+        xp = array_api_compat.array_namespace(colors)
+        columns = self.forward([xp.astype(colors[:, axis], xp.float32) for axis in range(3)])
+        if not with_alpha:
+            return list(columns)
+        opacity = xp.astype(colors[:, 3], xp.float32) / 255
+        faded = [(column - grey) * opacity for column, grey in zip(columns, self.grey, strict=True)]
+        return [*faded, opacity * float(np.linalg.norm(self.grey))]
+
+    def points(self, colors: Array) -> Array:
+        """(n, 4) float32 points, with alpha."""
+        return array_api_compat.array_namespace(colors).stack(self.columns(colors, True), axis=1)
 
     def colors(self, points: np.ndarray) -> np.ndarray:
         """The (n, 4) uint8 colours at `points`, rounded."""
-        colors = np.full((len(points), 4), 255, np.uint8)
-        if points.shape[1] == 4:
-            alpha = np.rint(np.clip(points[:, 3:] / np.linalg.norm(self.grey), 0, 1) * 255)
-            colors[:, 3:] = alpha
-            points = np.where(alpha, points[:, :3] * 255 / np.maximum(alpha, 1) + self.grey, 0)
-        colors[:, :3] = np.rint(np.clip(self.backward(points), 0, 255))
-        return colors
+        alpha = np.rint(np.clip(points[:, 3:] / np.linalg.norm(self.grey), 0, 1) * 255)
+        coordinates = np.where(alpha, points[:, :3] * 255 / np.maximum(alpha, 1) + self.grey, 0)
+        levels = np.rint(np.clip(self.backward(coordinates), 0, 255))
+        return np.hstack([levels, alpha]).astype(np.uint8)
 
 
-def _to_oklab(rgb: np.ndarray) -> np.ndarray:
-    return (_CONES_TO_LAB @ np.cbrt(_RGB_TO_CONES @ _LINEAR[rgb.T])).T
+def to_light(levels: Array) -> Array:
+    """sRGB levels as linear light from 0 to 1."""
+    xp, levels = array_api_compat.array_namespace(levels), levels / 255
+    return xp.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+
+
+def from_light(light: np.ndarray) -> np.ndarray:
+    return np.interp(light, to_light(np.arange(256.0)), np.arange(256))
+
+
+def _times(matrix: np.ndarray, columns: Columns) -> list[Any]:
+    """Without a matrix product, which each library would round in its own way."""
+    return [columns[0] * a + columns[1] * b + columns[2] * c for a, b, c in matrix.tolist()]
+
+
+def _to_oklab(levels: Columns) -> Columns:
+    xp = array_api_compat.array_namespace(*levels)
+    cones = _times(_RGB_TO_CONES, [to_light(xp.astype(each, xp.float64)) for each in levels])
+    lab = _times(_CONES_TO_LAB, [cone ** (1 / 3) for cone in cones])
+    # Rounding hides the last bits of the powers, in which libraries differ.
+    return [xp.astype(xp.round(column * 256) / 256, xp.float32) for column in lab]
 
 
 def _from_oklab(lab: np.ndarray) -> np.ndarray:
     cones = np.linalg.solve(_CONES_TO_LAB, lab.T) ** 3
-    return np.interp(np.linalg.solve(_RGB_TO_CONES, cones).T, _LINEAR, np.arange(256))
+    return from_light(np.linalg.solve(_RGB_TO_CONES, cones).T)
 
 
 SPACES = {
-    "rgb": Space(np.asarray, np.asarray, np.full(3, 127.5), np.eye(3) + 0.2 * _GREEN_MAGENTA),
-    "oklab": Space(_to_oklab, _from_oklab, np.array([127.5, 0.0, 0.0]), np.eye(3)),
+    "rgb": Space(list, np.asarray, (127.5,) * 3, emphasis=np.eye(3) + 0.2 * _GREEN_MAGENTA),
+    "ycc": Space(
+        partial(_times, _RGB_TO_YCC),
+        np.linalg.inv(_RGB_TO_YCC).T.__rmatmul__,
+        (127.5 * 55 / 32, 0, 0),
+        crowding=0.75,
+    ),
+    "oklab": Space(_to_oklab, _from_oklab, (127.5, 0, 0)),
 }

@@ -1,5 +1,3 @@
-from itertools import product
-
 import numpy as np
 import pytest
 
@@ -7,31 +5,6 @@ from gpukmeans import quantize
 from tests.color.images import photo, psnr, shown
 
 METHODS = ["floyd-steinberg", "ordered"]
-
-
-def textbook_floyd_steinberg(pixels, palette, strength):
-    height, width, _ = pixels.shape
-    wanted = np.pad(pixels.astype(np.float64), ((0, 1), (1, 1), (0, 0)))
-    indices = np.empty((height, width), int)
-    for y, x in product(range(height), range(width)):
-        indices[y, x] = np.sum((palette - wanted[y, x + 1]) ** 2, axis=1).argmin()
-        error = (wanted[y, x + 1] - palette[indices[y, x]]) * strength / 16
-        wanted[y, x + 2] += 7 * error
-        wanted[y + 1, x : x + 3] += np.outer([3, 5, 1], error)
-    return indices
-
-
-@pytest.mark.parametrize("shape", [(21, 30), (19, 3), (20, 1), (1, 9)])
-@pytest.mark.parametrize(("levels", "strength"), [(2, 1.0), (4, 1.0), (4, 0.55)])
-def test_on_smooth_colour_floyd_steinberg_is_the_textbook_one(shape, levels, strength):
-    rng = np.random.default_rng(0)
-    grid = np.array(list(product(np.linspace(0, 255, levels), repeat=3)))
-    palette = np.abs(grid - rng.integers(4, size=grid.shape)).astype(np.uint8)  # no ties
-    y, x = np.indices(shape)
-    ramps = np.dstack([20 + 4 * x, 230 - 4 * y, 90 + 2 * (x + y)])
-    pixels = (ramps + rng.integers(4, size=ramps.shape)).astype(np.uint8)
-    result = quantize(pixels, palette=palette, dither=strength)
-    assert np.array_equal(result.indices, textbook_floyd_steinberg(pixels, palette, strength))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -79,9 +52,21 @@ def test_noise_gets_little_dithering():
     assert 0 < np.mean(plain != dithered) < 0.1
 
 
-def test_frames_are_dithered_apart():
-    result = quantize(np.stack([photo()] * 2), 8, dither=1)
-    assert np.array_equal(*result.indices)
+@pytest.mark.parametrize("noise", [0, 1])
+def test_still_areas_do_not_shimmer_beside_a_moving_one(noise):
+    rng = np.random.default_rng(0)
+    frames = np.stack([photo(60, 90) // 2 + 60] * 6)
+    frames += rng.integers(noise + 1, size=frames.shape, dtype=np.uint8)
+    for number, frame in enumerate(frames):
+        frame[5:15, 9 * number : 9 * number + 10] = photo(10, 10, number)
+    indices = quantize(frames, 16, dither=1).indices
+    assert np.mean(indices[1:, 15:] != indices[:-1, 15:]) <= 0.002 * noise
+
+
+def test_a_slow_fade_is_followed():
+    frames = np.arange(40, 140, dtype=np.uint8)[:, None, None, None].repeat(40, 1).repeat(40, 2)
+    result = quantize(frames, palette=["black", "#444", "#999", "white"], dither=1)
+    assert np.abs(shown(result).mean(axis=(1, 2, 3)) - frames[:, 0, 0, 0]).max() < 5
 
 
 def test_an_area_one_level_from_an_entry_stays_clean():

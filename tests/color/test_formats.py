@@ -26,9 +26,10 @@ def test_pieces_compressed_apart_make_one_stream_that_is_barely_larger(monkeypat
     result = quantize(np.tile(photo(), (8, 1, 1)))
     whole = result.to_bytes()
     monkeypatch.setattr(png, "_PIECE", 5000)
+    monkeypatch.setattr(png, "_LONG_MATCHES", 1)
     pieces = result.to_bytes()
     assert np.array_equal(Image.open(io.BytesIO(pieces)), result.indices)
-    assert len(whole) < len(pieces) < 1.1 * len(whole)
+    assert len(whole) < len(pieces) < 1.15 * len(whole)
 
 
 def test_a_grey_picture_is_stored_as_differences():
@@ -77,9 +78,10 @@ def moving_square(alpha):
         moving_square(255),
         moving_square(0),
         np.maximum.accumulate(moving_square(0)),
+        np.maximum.accumulate(moving_square(0))[[0, 1, 3, 1]],
         np.stack([few_colors(4, seed=seed) for seed in (0, 0, 1, 1)]),
     ],
-    ids=["opaque", "pixels vanish", "pixels appear", "no spare index"],
+    ids=["opaque", "pixels vanish", "pixels appear", "both", "no spare index"],
 )
 def test_every_frame_is_written_even_a_repeated_one(format, frames):
     found, durations = frames_of(io.BytesIO(quantize(frames).to_bytes(format)))
@@ -115,6 +117,24 @@ def test_a_format_that_cannot_hold_the_result_is_refused(tmp_path, name, pixels,
     with pytest.raises(ValueError, match=message):
         quantize(pixels, k).save(tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("format", "fps", "shortest"), [("gif", 60, 20), ("webp", 120, 11)])
+@pytest.mark.parametrize("n_frames", [30, 31, 32])
+def test_a_fast_animation_plays_in_the_same_total_time(format, fps, shortest, n_frames):
+    frames = [np.full((8, 8), 7 * number, np.uint8) for number in range(n_frames)]
+    found, durations = frames_of(
+        io.BytesIO(quantize(frames, durations=1000 / fps).to_bytes(format))
+    )
+    assert min(durations) >= shortest and abs(sum(durations) - 1000 * n_frames / fps) <= 5
+    starts = np.cumsum(durations) - durations
+    assert np.abs(found[:, 0, 0, 0] / 7 * 1000 / fps - starts).max() <= 40
+    assert found[-1, 0, 0, 0] == frames[-1][0, 0] and len(found) >= n_frames // 2 - 1
+
+
+def test_the_most_loops_of_a_gif_fit_a_webp():
+    gif = quantize(moving_square(255), plays=65536).to_bytes("gif")
+    assert Image.open(io.BytesIO(quantize(gif).to_bytes("webp"))).info["loop"] == 65535
 
 
 def test_palette_files_hold_each_colour_and_its_share(tmp_path):

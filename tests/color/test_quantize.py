@@ -1,6 +1,5 @@
 """The palette and the mapping, against brute force."""
 
-from importlib import import_module
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +10,9 @@ from sklearn.cluster import KMeans
 from gpukmeans import quantize, shared_palette
 from gpukmeans.color.spaces import SPACES
 from tests import truth
-from tests.color.images import composited, few_colors, logo, mse, photo, psnr, shown
+from tests.color.images import composited, few_colors, logo, mse, photo, psnr, rgba, shown
+from tests.cuda.rig import EmulatedGpu, real_gpu, unchecked_backend
+from tests.cuda.rig.device_array import DeviceArray
 
 
 @pytest.mark.parametrize("k", [1, 2, 16, 256, 700])
@@ -122,13 +123,14 @@ def test_hidden_colours_change_nothing(k):
 
 @pytest.mark.parametrize("pixels", [photo(24, 32), logo(24, 32)], ids=["opaque", "alpha"])
 @pytest.mark.parametrize(
-    "options", [{}, {"dither": 1, "dither_method": "ordered"}, {"dither": 1}], ids=str
+    "options",
+    [{"space": "oklab"}, {"dither": 1, "dither_method": "ordered"}, {"dither": 1, "space": "ycc"}],
+    ids=str,
 )
-def test_every_backend_gives_the_same_pixels(backend, monkeypatch, pixels, options):
+def test_every_backend_gives_the_same_pixels(backend, pixels, options):
     expected = quantize(pixels, 6, backend="cpu", **options)
-    monkeypatch.setattr(import_module("gpukmeans.color.quantize"), "_select", lambda *_: backend)
     resident = backend.asarray(pixels)
-    result = quantize(resident, 6, **options)
+    result = quantize(resident, 6, backend=backend, **options)
     for ours, theirs in [(result.palette, expected.palette), (result.indices, expected.indices)]:
         assert type(ours) is type(resident) and ours.device == resident.device
         assert np.array_equal(backend.to_host(ours), theirs)
@@ -157,21 +159,27 @@ def test_threads_do_not_change_the_result(monkeypatch):
 
 def test_oklab_is_the_published_space_and_each_space_wins_in_its_own_measure():
     oklab = SPACES["oklab"]
-    known = oklab.forward(np.array([[255, 255, 255], [255, 0, 0], [0, 0, 255]], np.uint8)) / 255
+    known = oklab.points(rgba([[255, 255, 255], [255, 0, 0], [0, 0, 255]]))[:, :3] / 255 + [
+        0.5,
+        0,
+        0,
+    ]
     assert np.allclose(
         known, [[1, 0, 0], [0.628, 0.225, 0.126], [0.452, -0.032, -0.312]], atol=1e-3
     )
     pixels = photo()
     ours, plain = (quantize(pixels, 16, space=space) for space in ("oklab", "rgb"))
-    true = oklab.forward(pixels.reshape(-1, 3))
-    errors = [np.sum((oklab.forward(shown(r).reshape(-1, 3)) - true) ** 2) for r in (ours, plain)]
+    true, *found = (
+        oklab.points(rgba(x).reshape(-1, 4)) for x in (pixels, shown(ours), shown(plain))
+    )
+    errors = [np.sum((points - true) ** 2) for points in found]
     assert errors[0] < errors[1] and ours.psnr < plain.psnr
 
 
 @pytest.mark.parametrize("space", SPACES)
 def test_colours_survive_the_trip_through_a_space(space):
     colors = np.random.default_rng(0).integers(1, 256, size=(5000, 4), dtype=np.uint8)
-    assert np.array_equal(SPACES[space].colors(SPACES[space].points(colors, True)), colors)
+    assert np.array_equal(SPACES[space].colors(SPACES[space].points(colors)), colors)
 
 
 def test_a_given_palette_keeps_its_order_and_exact_matches():
@@ -197,11 +205,37 @@ def test_a_shared_palette_is_that_of_the_images_side_by_side():
     assert np.array_equal(shared, quantize(np.hstack(images), 12).palette)
 
 
-@pytest.mark.parametrize("quality", [5, 30])
-def test_quality_takes_the_fewest_colours_that_reach_it(quality):
-    pixels = photo()
-    result = quantize(pixels, quality=quality)
-    assert quantize(pixels, len(result.palette) - 1).quality < quality <= result.quality
+@pytest.mark.parametrize("bits", [1, 4])
+@pytest.mark.parametrize("pixels", [logo(), few_colors(9)], ids=["many", "few"])
+def test_posterized_entries_repeat_their_high_bits(pixels, bits):
+    result = quantize(pixels, 64, posterize=bits)
+    assert np.array_equal(result.palette % (1 << bits), result.palette >> 8 - bits)
+    assert result.psnr == pytest.approx(psnr(pixels, shown(result))) and result.psnr > 26
+
+
+def test_a_lower_speed_gives_a_better_palette_and_a_smaller_file():
+    slow, fast = (quantize(photo(200, 300), 64, speed=speed) for speed in (1, 11))
+    assert slow.psnr > fast.psnr and len(slow.to_bytes()) < 0.95 * len(fast.to_bytes())
+
+
+@pytest.mark.gpu
+def test_bfloat16_on_a_gpu():
+    cupy, ml_dtypes = real_gpu().cupy, pytest.importorskip("ml_dtypes")
+    pixels = (photo() / 255).astype(ml_dtypes.bfloat16)
+    found = quantize(cupy.asarray(pixels), 8).indices.get()
+    assert np.array_equal(found, quantize(pixels.astype(np.float32), 8).indices)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("shape", [(1, 30, 40), (3, 90, 120)])
+def test_a_resident_stack_takes_few_launches_and_sends_back_only_its_cells(monkeypatch, shape):
+    backend, sizes, get = unchecked_backend(EmulatedGpu()), [], DeviceArray.get
+    pixels = np.stack([photo(*shape[1:], seed) for seed in range(shape[0])])
+    resident = backend.asarray(pixels)
+    monkeypatch.setattr(DeviceArray, "get", lambda self: sizes.append(self.nbytes) or get(self))
+    result = quantize(resident, backend=backend)
+    assert backend.gpu.cupy.card.operations <= 60 and sum(sizes) <= 200_000
+    assert np.array_equal(result.indices.get(), quantize(pixels).indices)
 
 
 @pytest.mark.parametrize(
@@ -212,6 +246,8 @@ def test_quality_takes_the_fewest_colours_that_reach_it(quality):
         lambda pixels: pixels / 255,
         lambda pixels: (pixels / 255).astype(np.float16),
         lambda pixels: pixels.astype(np.uint16) * 257,
+        lambda pixels: pixels.astype(np.uint16),
+        list,
         np.ndarray.tolist,
         Image.fromarray,
     ],
@@ -228,7 +264,7 @@ def test_other_forms_of_one_image_give_the_same_result(convert):
         (photo(), {"n_colors": 0}, "n_colors must be a whole number from 1"),
         (photo(), {"n_colors": 2.5}, "n_colors must be a whole number"),
         (photo(), {"dither": np.nan}, "dither must be a number from 0 to 1"),
-        (photo(), {"space": "lab"}, "space must be one of rgb, oklab"),
+        (photo(), {"space": "lab"}, "space must be one of rgb, ycc, oklab"),
         (photo(), {"dither_method": "noise"}, "dither_method must be one of"),
         (photo(), {"palette": []}, "needs 1 to"),
         (photo(), {"palette": ["#12"]}, "'#12' is not a colour"),
@@ -238,7 +274,18 @@ def test_other_forms_of_one_image_give_the_same_result(convert):
         (photo() * 1.0, {}, "between 0 and 1, but these run from"),
         (photo() * np.nan, {}, "from nan to nan"),
         (photo().astype(int) - 300, {}, "between 0 and 255"),
-        (photo().transpose(2, 0, 1), {}, r"not \(3, 48, 64\)"),
+        (photo().transpose(2, 0, 1), {}, r"not \(3, 48, 64\).*channel-first"),
+        (photo().transpose(2, 0, 1)[None], {}, "channel-first"),
+        (np.tile(photo(), 3), {}, "KMeans"),
+        (photo().reshape(-1, 3), {}, r"shape \(3072, 3\) may be a list of colours"),
+        (photo().astype(np.uint16) * 16, {}, "nearly black.*bit_depth=12"),
+        (photo().astype(np.uint16) * 16, {"bit_depth": 10}, "between 0 and 1023"),
+        (photo(), {"speed": 0}, "speed must be a whole number from 1 to 11"),
+        (photo(), {"durations": 40}, "A still image has no durations"),
+        ([photo()] * 2, {"durations": [40]}, "2 frames, but 1 durations"),
+        ([photo()] * 2, {"durations": -1}, "A duration in milliseconds must be"),
+        ([photo(), photo(9, 8)], {}, "number 2 is 8 x 9 pixels"),
+        (iter([]), {}, "at least one frame"),
         (np.zeros((0, 4, 3), np.uint8), {}, r"not \(0, 4, 3\)"),
     ],
 )

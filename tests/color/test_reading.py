@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from gpukmeans import quantize, shared_palette
 from tests.color.images import (
+    chunks_of,
     few_colors,
     linear_grey_profile,
     photo,
@@ -48,8 +49,8 @@ def test_a_16_bit_grey_ramp_is_a_ramp(format):
     [
         (2, 0, bytes([0b10010000]), [2], 85),
         (4, 0, bytes([0xF1]), [15], 17),
-        (16, 0, struct.pack(">2H", 0x1234, 0x1235), [0x1234], 0x12),
-        (16, 2, struct.pack(">6H", *[0x1234] * 5, 0x1235), [0x1234] * 3, 0x12),
+        (16, 0, struct.pack(">2H", 0x5234, 0x5235), [0x5234], 0x52),
+        (16, 2, struct.pack(">6H", *[0x5234] * 5, 0x5235), [0x5234] * 3, 0x52),
     ],
 )
 def test_a_transparent_colour_is_matched_at_the_files_depth(depth, color_type, row, key, expected):
@@ -108,6 +109,62 @@ def test_gamma_is_kept_or_applied():
     assert Image.open(io.BytesIO(result.to_bytes())).info["gamma"] == 1
     stripped = Image.open(io.BytesIO(result.to_bytes(strip=True)))
     assert not stripped.info and stripped.convert("L").getpixel((0, 0)) == 186
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("kind", ["grey TIFF", "grey PNG", "colour PNG"])
+def test_a_cameras_levels_in_16_bits_need_their_depth(kind, bits):
+    ramp = np.linspace(0, 2**bits - 1, 256).round().astype(np.uint16)
+    if kind == "colour PNG":
+        file = png_bytes(256, 1, 16, 2, [ramp.repeat(3).astype(">u2").tobytes()])
+    else:
+        file = saved(Image.fromarray(ramp[None]), kind.split()[1])
+    with pytest.raises(ValueError, match=f"--bit-depth {bits}"):
+        quantize(file)
+    assert np.array_equal(shown(quantize(file, bit_depth=bits))[0, :, 1], np.arange(256))
+    assert shown(quantize(file, bit_depth=16)).max() == 2 ** (bits - 8)
+
+
+P3_CHROMATICITY = struct.pack(">8I", 31270, 32900, 68000, 32000, 26500, 69000, 15000, 6000)
+
+
+@pytest.mark.parametrize("chunk", [{"cICP": bytes([12, 13, 0, 1])}, {"cHRM": P3_CHROMATICITY}])
+def test_display_p3_is_kept_or_converted(chunk):
+    file = png_bytes(1, 1, 8, 2, [bytes([234, 51, 35])], **chunk)  # sRGB's red
+    for image in (file, Image.open(io.BytesIO(file))):
+        result = quantize(image)
+        assert chunk.items() <= chunks_of(result.to_bytes()).items()
+    for data in (result.to_bytes("gif"), result.to_bytes("webp"), result.to_bytes(strip=True)):
+        assert np.allclose(Image.open(io.BytesIO(data)).convert("RGB"), [255, 0, 0], atol=2)
+
+
+def test_hdr_is_kept_or_refused_by_name():
+    chunks = {"cICP": bytes([9, 16, 0, 1]), "cLLI": struct.pack(">2I", 10**7, 10**6)}
+    result = quantize(png_bytes(1, 1, 8, 2, [b"abc"], **chunks))
+    assert chunks.items() <= chunks_of(result.to_bytes()).items()
+    with pytest.raises(ValueError, match=r"HDR \(PQ\), cannot be converted"):
+        result.to_bytes("webp")
+
+
+def test_frames_in_any_form_give_one_animation(tmp_path):
+    frames = np.stack([rgba(few_colors(9, seed=seed)) for seed in range(3)])
+    frames[2, :5] = 0
+    images = [Image.fromarray(frame[..., : 3 + number // 2]) for number, frame in enumerate(frames)]
+    images[0].save(tmp_path / "0.png")
+    apng = saved(images[0].convert("RGBA"), save_all=True, append_images=images[1:])
+    forms = [
+        *(list(frames), iter(frames), images, [tmp_path / "0.png", *map(saved, images[1:])]),
+        ImageSequence.Iterator(Image.open(io.BytesIO(apng))),
+    ]
+    for form in forms:
+        result = quantize(form, durations=[20, 30, 40], plays=2)
+        assert np.array_equal(shown(result), frames) and result.timing == ((20, 30, 40), 2)
+
+
+def test_a_gifs_missing_durations_are_those_that_browsers_play():
+    first, *rest = (Image.new("L", (2, 2), level) for level in range(3))
+    file = saved(first, "GIF", save_all=True, append_images=rest, duration=[0, 10, 20])
+    assert quantize(file).timing.durations == (100, 100, 20)
 
 
 def test_a_cmyk_jpeg():
@@ -209,8 +266,8 @@ def test_a_tiff_without_a_resolution_is_given_none():
 
 
 def test_one_image_and_many_are_not_mistaken_for_each_other():
-    with pytest.raises(ValueError, match="Expected one image"):
-        quantize(["a.png", "b.png"])
+    with pytest.raises(ValueError, match="Expected an image"):
+        quantize({"a.png", "b.png"})
     with pytest.raises(ValueError, match="not a single one"):
         shared_palette(photo())
 

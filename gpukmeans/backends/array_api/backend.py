@@ -11,6 +11,8 @@ from gpukmeans.backends.array_api.block import ArrayApiBlock
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.array_api.updates import ArrayApiUpdates
+from gpukmeans.backends.color.array_api import ArrayApiColorKernels
+from gpukmeans.backends.color.protocol import ColorKernels
 from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock, UpdateRule, Updates
 
 
@@ -27,6 +29,10 @@ class ArrayApiBackend:
     def __deepcopy__(self, memo: Any) -> Self:
         """Clones of an estimator share its backend."""
         return self
+
+    @property
+    def color(self) -> ColorKernels:
+        return ArrayApiColorKernels(self)
 
     def activate(self) -> AbstractContextManager[Any]:
         # A CuPy device is a context that makes itself current.

@@ -7,7 +7,9 @@ from numpy import ndarray
 
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
+from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
 from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.manhattan.block import CpuManhattanBlock
@@ -20,6 +22,10 @@ class CpuBackend(ArrayApiBackend):
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")
+
+    @property
+    def color(self) -> HostColorKernels:
+        return CpuColorKernels()
 
     def asarray(self, array: Any, dtype: Any = None) -> ndarray:
         return np.asarray(to_host(array), dtype)

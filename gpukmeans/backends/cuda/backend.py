@@ -10,8 +10,10 @@ from array_api_compat import is_torch_array
 
 from gpukmeans.arrays import Array, on_gpu
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.color.protocol import ColorKernels
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, updates
 from gpukmeans.backends.cuda.block import CudaBlock
+from gpukmeans.backends.cuda.color import CudaColorKernels
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Reducer, blocks_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.search import MOST_FEATURES
@@ -58,6 +60,10 @@ class CudaBackend(ArrayApiBackend):
         self.blocks: WeakSet[CudaBlock] = WeakSet()
         self._stream = stream
         self._lent: list[object] = []
+
+    @property
+    def color(self) -> ColorKernels:
+        return CudaColorKernels(self, self.gpu) if self.trusts("color") else super().color
 
     @contextmanager
     def activate(self) -> Iterator[None]:

@@ -153,6 +153,18 @@ def _descent(backend: Backend) -> Iterator[tuple[Any, float]]:
         yield from zip(found, (0, 1e-12, 0, 0), strict=True)
 
 
+def _color(backend: Backend) -> Iterator[tuple[Any, float]]:
+    levels = np.random.default_rng(0).choice(np.array([0, 77, 255], np.uint8), (200, 4))
+    pixels, palette, kernels = backend.asarray(levels.repeat(3, axis=0)), levels[:9], backend.color
+    histogram = kernels.histogram(pixels)
+    yield from ((column, 0) for column in histogram)  # before anything indexes by them
+    yield (edges := kernels.cut(histogram, 20)), 0
+    yield from ((column, 0) for column in kernels.pool(histogram, edges))
+    labels = backend.asarray(np.arange(histogram.codes.shape[0], dtype=np.uint8) % 9)
+    yield (indices := kernels.painter(histogram, labels, 4)(pixels)), 0
+    yield np.append(*kernels.usage(pixels, None, indices, palette)), 1e-12
+
+
 def _searching(*shapes: tuple[int, int]) -> Probe:
     return partial(_search, list(shapes))
 
@@ -160,6 +172,7 @@ def _searching(*shapes: tuple[int, int]) -> Probe:
 FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
     "measure": (_measure, ()),
     "update": (_update, ()),
+    "color": (_color, ()),
     "seeding": (_seeding, ("measure",)),
     "neighbours": (_neighbours, ("measure", "update")),
     "descent": (_descent, ("measure",)),

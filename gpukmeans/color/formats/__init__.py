@@ -1,4 +1,4 @@
-"""The file formats of results. Each module has an `encode(image: Indexed) -> bytes`."""
+"""The file formats of results."""
 
 from collections.abc import Mapping
 from pathlib import PurePath

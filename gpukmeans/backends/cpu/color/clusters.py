@@ -4,13 +4,17 @@ Cells and clusters are the columns of a float32 *sheet*. Its rows are four coord
 *lightness*, 1 / weight. Joining two columns then adds distance ** 2 / (sum of lightnesses) to the
 squared error.
 
-The fixed height and float32 make merging twice as fast as in `algorithms.merging`,
-and the order of the cells spares the moves most of the distances that `algorithms.hartigan` takes.
+These stand beside the engine's own refinement because four float32 coordinates in Morton order
+spare nearly all distances.
+
+Ward, "Hierarchical grouping to optimize an objective function", 1963.
+Hartigan and Wong, "A k-means clustering algorithm", 1979.
 """
 
 import numpy as np
 from numpy import float32, float64, int64, ndarray, uint64
 
+from gpukmeans.backends.color.protocol import APART
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import (
     Vector,
@@ -29,8 +33,6 @@ from gpukmeans.backends.cpu.simd_memory import item, load, store
 LIGHTNESS = 4
 PADDING = 64
 """A sheet's width is a multiple of this."""
-APART = 1024.0
-"""Columns further apart than this are never joined."""
 _BLOCK = 32
 """Cells scored together. Neighbours on the Morton curve have few clusters near them."""
 _NEVER = float32(1e30)
@@ -55,7 +57,7 @@ def _cheapest(costs: ndarray, count: int) -> int:
 
 
 @kernel
-def merge(clusters: ndarray, k: int, scratch: ndarray, costs: ndarray, partners: ndarray) -> None:
+def ward(clusters: ndarray, k: int, scratch: ndarray, costs: ndarray, partners: ndarray) -> None:
     """Ward's method: merge the pair that adds the least squared error, until k clusters remain.
 
     The survivors end in the first k columns. `costs` has a 0 for each cluster, and `partners` a -1.
@@ -178,7 +180,7 @@ def _pays(cells: ndarray, cell: int, clusters: ndarray, old: int, new: int) -> b
 
 
 @kernel
-def settle(
+def hartigan(
     cells: ndarray,
     n_cells: int,
     clusters: ndarray,

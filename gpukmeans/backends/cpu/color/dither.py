@@ -1,6 +1,8 @@
 """Dithering, which looks for entries only around the one nearest to the true colour.
 
 Points have four float32 coordinates.
+
+Floyd and Steinberg, "An adaptive algorithm for spatial grey scale", 1976.
 """
 
 from typing import NamedTuple
@@ -8,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, int64
 
+from gpukmeans.backends.color.protocol import CANDIDATES
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import (
     Vector,
@@ -20,20 +23,34 @@ from gpukmeans.backends.cpu.simd import (
     multiply_add,
     splat,
     total,
-    where,
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 
-RING = 16
+RING = CANDIDATES
 _BAND = 8
 """Rows diffused together."""
-_UNSEEN = float32(3.1)
-"""A squared error of one level in each channel. Dithering so little only swells the file."""
-_MASKING = float32(3)
-"""How well texture hides bands. With less, dithering adds more grain than it removes banding."""
 
 
-class Neighbours(NamedTuple):
+class Rules(NamedTuple):
+    """Where dithering departs from the textbook. Spans are those of `Pairs`."""
+
+    strength: float
+    unseen: float = 3.1
+    """A squared error of one level in each channel. Dithering so little only swells the file."""
+    reach: float = 0.55
+    """The error that a pixel takes in, in spans: enough to tip it to its partner. More would make
+    stray dots."""
+    masking: float = 6.0
+    """How well texture hides bands. With less, dithering adds more grain than it removes bands."""
+    run_error: float = 20.0
+    """The squared error worth repeating the entry to the left, since runs compress well."""
+    run_spans: float = 0.25
+    """A second limit on that error, in squared spans."""
+    still: float = 30.0
+    """The squared change between frames that counts as a camera's noise."""
+
+
+class Rings(NamedTuple):
     """For each of k entries, the entries nearest to it, itself first, in rings of `RING`."""
 
     points: np.ndarray
@@ -52,7 +69,7 @@ def _offsets(columns: np.ndarray, ring: int, axis: int, point: np.ndarray, at: i
 
 
 @helper
-def _nearest(near: Neighbours, home: int, target: np.ndarray, at: int) -> int:
+def _nearest(near: Rings, home: int, target: np.ndarray, at: int) -> int:
     """The entry nearest to a target. A ring twice as far from `home` as it is cannot hold that."""
     radius = load(target, at, 4) - load(near.points, 4 * home, 4)
     limit = float32(4) * total(radius * radius)
@@ -81,22 +98,35 @@ def _texture(colors: np.ndarray, points: np.ndarray, y: int, x: int) -> float:
     return total(multiply_add(across, across, down * down)) + float32(1e-9)
 
 
+@helper
+def _squared(point: Vector, points: np.ndarray, row: int) -> float:
+    offsets = point - load(points, 4 * row, 4)
+    return total(offsets * offsets)
+
+
+@helper
+def _same_alpha(points: np.ndarray, first: int, second: int) -> bool:
+    return item(points, 4 * first + 3) == item(points, 4 * second + 3)
+
+
 @kernel
 def diffuse(
     colors: np.ndarray,
     points: np.ndarray,
     labels: np.ndarray,
-    reaches: np.ndarray,
-    near: Neighbours,
-    strength: float,
+    spans: np.ndarray,
+    near: Rings,
+    rules: Rules,
     errors: np.ndarray,
+    earlier: np.ndarray,
     indices: np.ndarray,
     rows: tuple[int, int],
     steps: tuple[int, int],
 ) -> None:
     """Floyd-Steinberg on a tile of (height, width) `colors`, which index the next three arrays.
 
-    A colour's reach is the most error that it takes in, along any axis.
+    After an animation's first frame, `indices` holds the last frame's, and `earlier` the colours
+    for which they were chosen. Until then `earlier` is empty.
 
     Each row runs two pixels behind the one above, so their work does not wait on each other and
     the processor overlaps it. A tile is a range of `rows`, and of the `steps` that the first of
@@ -105,7 +135,7 @@ def diffuse(
     """
     width = colors.shape[1]
     line = 4 * (width + 2)
-    share = float32(strength / 16)
+    share = rules.strength / float32(16)
     for top in range(rows[0], rows[1], _BAND):
         n_rows, lag = min(_BAND, rows[1] - top), 2 * (top - rows[0])
         for step in range(max(steps[0] - lag, 0), min(steps[1] - lag, width + 2 * n_rows)):
@@ -113,22 +143,36 @@ def diffuse(
                 y, x = top + row, step - 2 * row
                 here = (y & 1) * line + 4 * (x + 1)
                 above = (~y & 1) * line + 4 * (x + 1)
-                color = int64(item(colors, y * width + x))
+                at = y * width + x
+                color = int64(item(colors, at))
                 entry = home = int64(item(labels, color))
                 point = load(points, 4 * color, 4)
-                miss = point - load(near.points, 4 * home, 4)
-                # A close match stays, and absorbs the error: flat areas get no speckles.
-                if total(miss * miss) > _UNSEEN:
-                    error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
-                    error = multiply_add(load(errors, above + 4, 4), 3, error)
-                    error = multiply_add(load(errors, here - 4, 4), 7, error)
-                    reach = item(reaches, color)
-                    # Texture near the size of the reach hides bands by itself, so dithering fades.
-                    texture = _texture(colors, points, y, x)
-                    error = error * (share * min(float32(1), reach * reach / (texture * _MASKING)))
-                    point += maximum(minimum(error, reach), -reach)
-                    store(errors, here, point)
-                    entry = _nearest(near, home, errors, here)
+                miss = _squared(point, near.points, home)
+                is_free = miss > 0
+                if len(earlier):
+                    before = int64(item(earlier, at))
+                    is_still = _squared(point, points, before) <= rules.still
+                    if is_free & is_still & _same_alpha(points, color, before):
+                        entry, is_free = int64(item(indices, at)), False
+                    else:
+                        earlier[np.uint64(y), np.uint64(x)] = color
+                if is_free:
+                    span = item(spans, color)
+                    # A close match absorbs the error: flat areas get no speckles.
+                    if miss > rules.unseen:
+                        error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
+                        error = multiply_add(load(errors, above + 4, 4), 3, error)
+                        error = multiply_add(load(errors, here - 4, 4), 7, error)
+                        reach = span * rules.reach
+                        fade = reach * reach / (_texture(colors, points, y, x) * rules.masking)
+                        error = error * (share * min(float32(1), fade))
+                        point += maximum(minimum(error, reach), -reach)
+                        store(errors, here, point)
+                        entry = _nearest(near, home, errors, here)
+                    left = int64(item(indices, at - 1)) if x else entry
+                    extra = _squared(point, near.points, left) - _squared(point, near.points, entry)
+                    is_cheap = extra < min(rules.run_error, rules.run_spans * span * span)
+                    entry = left if is_cheap & _same_alpha(near.points, left, entry) else entry
                 store(errors, here, point - load(near.points, 4 * entry, 4))
                 indices[np.uint64(y), np.uint64(x)] = entry
 
@@ -137,16 +181,11 @@ def diffuse(
 def pair(
     points: np.ndarray,
     labels: np.ndarray,
-    near: Neighbours,
+    near: Rings,
     partners: np.ndarray,
     mixes: np.ndarray,
     spans: np.ndarray,
 ) -> None:
-    """For each point, the entry that it has come furthest towards from its nearest, and how far.
-
-    That is a close entry in the right direction. One better in line may be far, and so grainy.
-    A span is the distance between the two entries.
-    """
     for color in range(len(labels)):
         home = int64(labels[color])
         along = squared = splat(float32(0), RING)
@@ -156,5 +195,8 @@ def pair(
             squared += offsets * offsets
         mix = along / (squared + 1e-6)
         mixes[color] = most = greatest(mix)
-        spans[color] = np.sqrt(greatest(where(mix == most, squared, 0)))
-        partners[color] = item(near.entries, home * RING + lowest_bit(bits(mix == most)))
+        partner = int64(item(near.entries, home * RING + lowest_bit(bits(mix == most))))
+        partners[color], length = partner, float32(0)
+        for axis in range(4):
+            length += (near.points[partner, axis] - near.points[home, axis]) ** 2
+        spans[color] = np.sqrt(length)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from gpukmeans.arrays import slabs
-from gpukmeans.backends.cpu.threads import share, thread_count
+from gpukmeans.parallel import share, thread_count
 
 _STRIP_ROWS = 64
 _TILES_A_WORKER = 4

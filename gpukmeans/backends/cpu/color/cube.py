@@ -55,6 +55,6 @@ def gather(cube: np.ndarray, entries: np.ndarray) -> None:
 
 
 @kernel
-def look_up(flat: np.ndarray, cube: np.ndarray, values: np.ndarray) -> None:
+def look_up(cube: np.ndarray, flat: np.ndarray, values: np.ndarray) -> None:
     for pixel in range(len(values)):
         values[pixel] = cube[_place(flat, pixel)]

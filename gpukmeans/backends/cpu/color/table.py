@@ -8,6 +8,8 @@ Indices are unsigned, which spares Numba's test for negative ones.
 import numpy as np
 from numpy import uint32, uint64
 
+from gpukmeans.backends.color.morton import OPAQUE, TRANSLUCENT
+from gpukmeans.backends.color.protocol import COUNT_BITS
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import bits
 from gpukmeans.backends.cpu.simd_memory import load
@@ -15,6 +17,7 @@ from gpukmeans.backends.cpu.simd_memory import load
 _HALF = uint64(32)
 _LOW = uint64(0xFFFFFFFF)
 _ONE = uint64(1)
+_COUNT_BITS = uint64(COUNT_BITS)
 _RUN = 16
 
 
@@ -84,7 +87,7 @@ def fill(table: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
 
 
 @kernel
-def look_up(flat: np.ndarray, channels: int, table: np.ndarray, values: np.ndarray) -> None:
+def look_up(table: np.ndarray, channels: int, flat: np.ndarray, values: np.ndarray) -> None:
     pixel = 0
     while pixel < len(values):
         value = (table[_find(table, _key(flat, pixel, channels))] & _LOW) - _ONE
@@ -104,27 +107,29 @@ def _swap_bits(value: uint64, mask: int, distance: int) -> uint64:
 
 @kernel
 def interleave(entries: np.ndarray) -> None:
-    """Turn each key into its Morton *code*: bit b of channel c goes to bit 4b + c."""
+    """Turn each entry into its key's Morton code, above a count of `COUNT_BITS`."""
     for row in range(len(entries)):
-        code = _swap_bits(entries[row] >> _HALF, 0x00AA00AA, 7)
+        key = entries[row] >> _HALF
+        kind = uint64(OPAQUE if key >= 0xFF000000 else TRANSLUCENT if key else 0)
+        code = _swap_bits(key, 0x00AA00AA, 7)
         code = _swap_bits(code, 0x0000CCCC, 14)
         code = _swap_bits(code, 0x00F000F0, 4)
         code = _swap_bits(code, 0x0000FF00, 8)
-        entries[row] = code << _HALF | entries[row] & _LOW
+        entries[row] = (kind | code) << _COUNT_BITS | entries[row] & _LOW
 
 
 @kernel
 def add_up(entries: np.ndarray, codes: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> int:
     """Merge sorted entries that share a code into zeroed `counts`. Returns how many remain."""
     last = uint64(0)
-    previous = entries[0] >> _HALF
+    previous = entries[0] >> _COUNT_BITS
     for entry in entries:
-        last += uint64(entry >> _HALF != previous)
-        codes[last] = previous = entry >> _HALF
-        counts[last] += entry & _LOW
+        last += uint64(entry >> _COUNT_BITS != previous)
+        codes[last] = previous = entry >> _COUNT_BITS
+        counts[last] += np.int64(entry - (previous << _COUNT_BITS))
     n_colors = int(np.int64(last)) + 1
     for row in range(n_colors):
-        key = _swap_bits(uint64(codes[row]), 0x0000FF00, 8)
+        key = _swap_bits(uint64(codes[row]) & _LOW, 0x0000FF00, 8)
         key = _swap_bits(key, 0x00F000F0, 4)
         key = _swap_bits(key, 0x0000CCCC, 14)
         keys[row] = _swap_bits(key, 0x00AA00AA, 7)
@@ -132,7 +137,7 @@ def add_up(entries: np.ndarray, codes: np.ndarray, keys: np.ndarray, counts: np.
 
 
 @kernel
-def tally(
+def usage(
     flat: np.ndarray,
     channels: int,
     weights: np.ndarray,
@@ -140,7 +145,7 @@ def tally(
     palette: np.ndarray,
     counts: np.ndarray,
 ) -> float:
-    """Add to each entry's count, and return the error as `Tally` defines it.
+    """Add to each entry's count, and return the error as `Usage` defines it.
 
     Empty `weights` mean 1 for each pixel.
     """
@@ -156,8 +161,8 @@ def tally(
             error += on_black * on_black + (on_black - fade) * (on_black - fade)
         is_run = not len(weights) and _starts_run(flat, pixel, channels)
         step = _RUN if is_run and bits(load(indices, pixel, _RUN) == entry) == 0xFFFF else 1
-        weight = weights[uint64(pixel)] if len(weights) else float(step)
+        weight = weights[uint64(pixel)] if len(weights) else step
         pixel += step
         counts[entry] += weight
-        total += weight * error
+        total += float(weight) * error
     return total

@@ -1,4 +1,5 @@
-"""Finding damage that Pillow would turn into a wrong picture without a word."""
+"""What Pillow does not tell of a file: its colour code points, and damage that it would turn into
+a wrong picture without a word."""
 
 import os
 import struct
@@ -25,6 +26,11 @@ def check_intact(image: Image.Image, file: BinaryIO) -> None:
         _check_gif(file)
     elif image.format == "PNG":
         _check_png(file, measure=_may_lack_rows(image))
+
+
+def hdr_chunks(file: BinaryIO) -> tuple[tuple[bytes, bytes], ...]:
+    """A PNG's cICP chunk, and those that describe its display and brightness."""
+    return tuple(sorted(_checked_chunks(file, (b"cICP", b"mDCV", b"cLLI"), until=b"IDAT")))
 
 
 def _may_lack_rows(image: Any) -> bool:
@@ -63,7 +69,7 @@ def _check_gif(file: BinaryIO) -> None:
 def _check_png(file: BinaryIO, measure: bool) -> None:
     """With `measure`, inflate each frame's data to see that it covers the frame."""
     stream, missing = zlib_ng.decompressobj(), 0
-    for kind, body in _checked_chunks(file):
+    for kind, body in _checked_chunks(file, (b"IHDR", b"IDAT", b"fcTL", b"fdAT")):
         if not measure:
             continue
         if kind == b"IHDR":
@@ -92,12 +98,14 @@ def _inflated_size(width: int, height: int, pixel_bits: int, passes: list[tuple[
     return sum(rows * (1 + -(-columns * pixel_bits // 8)) for columns, rows in sizes if columns)
 
 
-def _checked_chunks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    """A PNG's headers and pixel data. Pillow ignores the checksums of the pixels."""
+def _checked_chunks(
+    file: BinaryIO, kinds: tuple[bytes, ...], until: bytes = b"IEND"
+) -> Iterator[tuple[bytes, bytes]]:
+    """Pillow skips the checksums of the pixels, and its `verify` refuses a mere missing end."""
     file.seek(8)
-    while len(head := file.read(8)) == 8 and (kind := head[4:]) != b"IEND":
+    while len(head := file.read(8)) == 8 and (kind := head[4:]) != until:
         size = int.from_bytes(head[:4])
-        if kind not in (b"IHDR", b"IDAT", b"fcTL", b"fdAT"):
+        if kind not in kinds:
             file.seek(size + 4, os.SEEK_CUR)
             continue
         body = file.read(size)

@@ -1,1 +1,0 @@
-"""Numba kernels for pixels and palettes. Callers allocate every array."""
