@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukmeans.tables.notation import is_currency, is_number, missing_words, rough_value, unit_of
 from gpukmeans.tables.options import ReadOptions
+from gpukmeans.tables.vectors import is_written_vector
 from gpukmeans.tables.wording import counted, shorten
 
 COLUMN_LIMIT = 200_000
@@ -83,8 +84,9 @@ def guess_delimiter(text: bytes, skip: int) -> str:
         if width < 2:
             return 0.0
         even = [record.fields for record in found if len(record.fields) == width]
-        cells = [cell.strip() for fields in even[-10:] for cell in fields[:_HEAD_COLUMNS]]
-        return len(even) / len(found) + sum(map(is_number, cells)) / len(cells)
+        cells = [_plain(cell) for fields in even[-10:] for cell in fields[:_HEAD_COLUMNS]]
+        cuts_lists = 2 * sum(it.count("[") > it.count("]") for it in cells) > len(even[-10:])
+        return len(even) / len(found) + sum(map(is_number, cells)) / len(cells) - cuts_lists
 
     present = [mark for mark in _DELIMITERS if mark.encode() in text[: 1 << 20]]
     if len(present) < 2:
@@ -133,7 +135,9 @@ def _numeric_columns(rows: list[Record], missing: frozenset[str]) -> list[int]:
 
 
 def _plain(field: str) -> str:
-    return _FLAGS.get(field.strip().lower(), field.strip())
+    """Trimmed, and a number in place of a flag or a vector."""
+    cell = field.strip()
+    return "0" if is_written_vector(cell) else _FLAGS.get(cell.lower(), cell)
 
 
 def _first_full(found: list[Record], width: int, numeric: list[int]) -> int:
@@ -170,7 +174,8 @@ def _count_header_rows(found: list[Record], numeric: list[int], missing: frozens
         # A dash is the unit of a pure number, and also a missing value. Data has more than those.
         is_dashes = any(rows[index]) and set(map(str.strip, found[index].fields)) <= {"", "-"}
         has_words = not missing.issuperset(rows[index])
-        return is_dashes or (has_words and not any(map(is_number, rows[index])))
+        is_heading = len(fields := found[index].fields) > 1 and not "".join(fields[1:]).strip()
+        return is_dashes or (has_words and not is_heading and not any(map(is_number, rows[index])))
 
     chance = _chance_of_data(found, rows, missing)
     if chance > _PERHAPS_NAMES:

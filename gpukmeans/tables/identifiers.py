@@ -10,7 +10,7 @@ _ENTITY = (
 )
 _OWNER = f"({_ENTITY}|account|acct|order|invoice|ticket|product|item|sample|serial|phone|card)"
 _ID_NAME = re.compile(
-    r"\b(ids?|uu?id|guid|sku|ssn|isbn|ean|iban|plz|fips|geoid\d*|naics)\b"
+    r"\b(ids?|uu?id|guid|sku|ssn|isbn|ean|iban|plz|fips|geoid\d*|naics|cusip|seqn)\b"
     r"|\b(code|barcode|zip5?|zipcode|postal|postcode|(tele)?phone|fax)$|^(cod|código|codigo) "
     rf"|\S (no|nr)$|{_OWNER} number$"
 )
@@ -18,7 +18,9 @@ _AMOUNT = re.compile(r"\b(of|on|by|per|count)\b|^(n|num) ")
 """Lines of code, hours on phone and the ID count are amounts."""
 _INDEX_NAME = re.compile(r"row ?names?|unnamed \d+( \d+)?|level \d+|index level \d+")
 """What pandas and R call a data frame's index."""
-_RUN_TOGETHER = re.compile(rf"\w(id|code|fips)\d?$|^({_ENTITY}|{_OWNER} ?(no|nr|num))$")
+_RUN_TOGETHER = re.compile(
+    rf"\w(id|code|fips|[ey]fp)\d?$|^id(?!le|e[amno]|[aiory])\w|^({_ENTITY}|{_OWNER} ?(no|nr|num))$"
+)
 _WORD_IN_ID = re.compile(
     r"(paid|medicaid|acid|(liq|fl|sq)uid|(lip|sol|val|hum|cov|hybr|rap|aph|carot|pyram)id"
     r"|(thyr|ster|centr|opi|andr|ten|von|kal|oll)oid|\b(n|num|max|min|open|high|low|l|log|)"

@@ -93,14 +93,16 @@ def rough_value(cell: str) -> float:
 def lists_choices(cells: list[str]) -> bool:
     """Whether 1,2 and the like could be a survey's answers, in which several options are ticked.
 
-    Then the same options occur before and after a comma, and no cell has one twice.
+    Then the same options occur before and after a comma, and no cell has one twice. Halves, as
+    in 3,5 and 4,5, are numbers.
     """
     if not all(re.fullmatch(r"[1-9]\d?(, ?[1-9]\d?)*", cell) for cell in cells):
         return False
     answers = {tuple(map(int, cell.split(","))) for cell in cells}
     firsts, others = {it[0] for it in answers}, {option for it in answers for option in it[1:]}
     is_shared = len(others) > 1 and 2 * len(firsts & others) > len(firsts | others)
-    return is_shared and all(len(set(it)) == len(it) for it in answers)
+    is_sorted = others <= firsts and others - {5} and all([*it] == sorted(it) for it in answers)
+    return bool(is_shared or is_sorted) and all(len(set(it)) == len(it) for it in answers)
 
 
 def unit_of(number: str) -> str:

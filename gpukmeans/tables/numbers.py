@@ -64,6 +64,8 @@ class NumberReader:
             found = Numbers(_floats(cells))
         else:
             found = self._read_vectors(column, cells) if vectors.is_vector(cells.type) else None
+        if found and column == 0 and len(found.junk) and len(self.table.names) > 1:
+            found = found._replace(junk=found.junk[~self._are_headings(found.junk)])
         if found and self._codes:
             is_code = np.isin(found.values, self._codes)
             return found._replace(values=np.where(is_code, np.nan, found.values))
@@ -130,6 +132,12 @@ class NumberReader:
         """Text without outer spaces, and null where it is missing."""
         cells = pc.utf8_trim_whitespace(cells)
         return pc.if_else(pc.is_in(cells, value_set=self._missing_set), None, cells)
+
+    def _are_headings(self, rows: np.ndarray) -> np.ndarray:
+        """A section heading fills only the first cell of its row."""
+        others = [self.table.cells(at).take(rows) for at in range(1, len(self.table.names))]
+        others = [self.trimmed(it) if it.type == pa.string() else it for it in others]
+        return np.all([it.is_null(nan_is_null=True) for it in others], axis=0)
 
     def _given_mark(self, column: int) -> str | None:
         return self.table.decimal_marks.get(self.table.names[column], self.reading.decimal)

@@ -48,8 +48,8 @@ ROLES = [
     ("rownames", COUNTS, "ID"),
     ("index", [*range(10), *range(10)], "ID"),
     ("n", [*range(100), *range(60)], "ID"),
-    *((name, COUNTS, "ID") for name in ("schoolid", "SITEID", "jobid", "fips_state", "statecode")),
-    *((name, COUNTS, "number") for name in ("acid", "maxbid", "lipid", "price index", "n_ids")),
+    *((name, COUNTS, "ID") for name in ("schoolid", "SITEID", "jobid", "fips_state", "IDNO")),
+    *((name, COUNTS, "number") for name in ("acid", "maxbid", "ideal", "price index", "n_ids")),
     ("yngkid", COUNTS % 2, "number"),
     ("month", [*range(1, 13)] * 9, "number"),
     ("class", np.array(["1st", "2nd", "3rd"])[COUNTS % 3], "text"),
@@ -163,6 +163,13 @@ def test_a_far_code_is_missing_in_its_own_column_and_in_later_tables(tmp_path, c
     assert unscaled(path, na_values="")[2, 1] == code
 
 
+@pytest.mark.parametrize("line", [1, 9])
+def test_a_section_heading_may_stand_in_a_column_of_numbers(tmp_path, line):
+    table = [row[2:5] for row in rows()]
+    table.insert(line, ["South", "", ""])
+    assert_array_equal(unscaled(save(tmp_path, table)), NUMBERS)
+
+
 def test_nines_that_fit_their_column_are_data():
     table = pa.table({"price": [499, 799, 999] * 9, "change": [-99, -70, 5] * 9})
     assert prepared(table).notes == []
@@ -183,6 +190,8 @@ def test_lists_of_choices_are_no_numbers():
     for cells in (CHOICES, ordered, [*ordered[:20], "1,2,3"]):
         table = beside_a_feature("Q9", cells).append_column("v", [["1.234"] * len(cells)])
         assert [it.role for it in prepared(table).decisions] == ["text", "number", "constant"]
+    rare = beside_a_feature("Q9", ["1,2", *COUNTS % 4 + 1]).set_column(1, "x", [["0.5"] * 201])
+    assert prepared(rare.append_column("y", [np.arange(201) / 7])).decisions[0].role == "text"
     few = pa.table({"Q9": ordered[:20]})
     assert "could be a number or a list of choices" in refusal(few)
     assert unscaled(few, decimal=",")[:, 0].tolist() == [

@@ -292,7 +292,12 @@ VECTORS = np.random.default_rng(0).normal(size=(20, 30)).round(4)
 )
 def test_vectors_written_as_text_are_an_embedding(tmp_path, written):
     table = [["stars", "embedding"], *([at % 5, written(row)] for at, row in enumerate(VECTORS))]
-    assert_array_equal(prepared(save(tmp_path, table)).X, VECTORS)
+    for text in (
+        as_text(table),
+        as_text(table[1:]),
+        as_text(table, "\t" if "[" in table[1][1] else ","),
+    ):
+        assert_array_equal(prepared(save(tmp_path, text)).X, VECTORS)
     for cell, fault in ("[0.1 0.2 ... 0.3]", "cut short"), ("[0.1, 0.2]", "a list of 2 numbers"):
         message = refusal(save(tmp_path, with_cell(table, 7, "embedding", cell)))
         assert "column 'embedding'" in message and fault in message
