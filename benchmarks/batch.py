@@ -19,12 +19,14 @@ from benchmarks import datasets, peers
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import KMeans, batch
 from gpukmeans.algorithms.fit import Settings, fit
-from gpukmeans.batch.events import warnings_only
-from gpukmeans.batch.running import open_parts
-from gpukmeans.sources.budget import Costs
-from gpukmeans.sources.dataset import Dataset
+from gpukmeans.batch.dataset import Dataset
+from gpukmeans.batch.fitting import feature_chunks
+from gpukmeans.batch.listing import list_shards
+from gpukmeans.batch.plan import plan_dataset
+from gpukmeans.batch.workers import Workers
 from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.sources.storage import locate
+from gpukmeans.tables.options import FeatureOptions, ReadOptions
 
 STREAMED = [(2_000_000, 128, 64), (8_000_000, 32, 16), (340_000, 768, 256), (32_000_000, 8, 16)]
 SMALL = [(2_000, 1), (200_000, 1), (200_000, 2_000)]
@@ -41,6 +43,7 @@ def run(options) -> None:
     with TemporaryDirectory() as folder:
         _streaming(options, Path(folder) / "rows.npy")
         _small_files(options, Path(folder))
+        _bucket(options)
         _dask(options)
         _peaks(options, Path(folder))
 
@@ -51,13 +54,38 @@ def _chosen(options, kind: str, shapes: list[tuple[int, int, int]]) -> dict[str,
     return {name: shape for name, shape in named.items() if options.only in name}
 
 
+def _opened(source, budget: int) -> Dataset:
+    return Dataset(list_shards(locate(source)), ReadOptions(), Workers(budget))
+
+
 def _streamed_fit(path: Path, init: np.ndarray) -> np.ndarray:
-    """From opening the file to having every label."""
-    data, first = Dataset(locate(path)), partial(init.astype, np.float64)
-    costs = Costs(*data.layout[:2], len(init), 1)
+    """From opening the file, through the column plan, to having every label."""
+    data, first = _opened(path, BUDGET // 2), partial(init.astype, np.float64)
     settings = Settings(len(init), first, max_iter=ITERATIONS, tol=0, refine=False)
-    with open_parts(data, costs, 0, "cpu", BUDGET // 2, None, warnings_only) as (_, parts):
-        return np.concatenate([*fit(PartitionedSource(parts), settings).labels.by_partition()])
+    plan = plan_dataset(data, ReadOptions(), FeatureOptions())
+    chunks, costs = feature_chunks(data, plan, settings, False)
+    source = PartitionedSource(data.workers.partitions(chunks, costs, data.budget, "cpu", 0))
+    return np.concatenate([*fit(source, settings).labels.by_partition()])
+
+
+def _bucket(options) -> None:
+    if options.quick or options.only not in "bucket" or not find_spec("moto"):
+        return
+    import fsspec
+
+    from tests.batch.servers import s3_server
+
+    table = Table("A pass over Parquet in a bucket, with 30 ms a request", "data", "requests", "ms")
+    rows = pa.table({f"x{at}": np.random.default_rng(at).random(20_000) for at in range(100)})
+    with s3_server() as server:
+        fsspec.filesystem("s3").mkdir("wide")
+        with fsspec.open(url := "s3://wide/rows.parquet", "wb") as file:
+            write_table(rows, file, row_group_size=5000)
+        chunks = _opened(url, BUDGET).chunks()
+        server.reset()
+        server.latency = 0.03
+        seconds, _ = best_time(lambda: [chunk.read() for chunk in chunks], repeats=1)
+        table.add("20,000 x 100, in 4 row groups", len(server.requests), milliseconds(seconds))
 
 
 def _streaming(options, path: Path) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpukmeans.algorithms.fit import Iteration
+    from gpukmeans.batch.clustering import cluster_table
     from gpukmeans.color.picture import Timing
     from gpukmeans.color.quantize import quantize, shared_palette
     from gpukmeans.color.result import Quantized
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from gpukmeans.estimators.saving import load
     from gpukmeans.model_file import ModelFileError
     from gpukmeans.selection import Choice, Scores, choose_k
-    from gpukmeans.tables.clustering import choose_table_k, cluster_table
+    from gpukmeans.tables.clustering import choose_table_k
     from gpukmeans.tables.columns import Decision
     from gpukmeans.tables.model import Labelled, TableModel
     from gpukmeans.tables.segmentation import Segmentation
@@ -84,7 +85,7 @@ _HOMES = {
     "Segmentation": "gpukmeans.tables.segmentation",
     "TableModel": "gpukmeans.tables.model",
     "choose_table_k": "gpukmeans.tables.clustering",
-    "cluster_table": "gpukmeans.tables.clustering",
+    "cluster_table": "gpukmeans.batch.clustering",
 }
 
 

@@ -20,11 +20,6 @@ def check_writable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(errno.EEXIST, "File exists", str(path))
 
 
-def check_not_input(path: Path, source: Path | None) -> None:
-    if source and path.exists() and path.samefile(source):
-        raise ValueError(f"{path} is an input, and is never replaced. Choose another output.")
-
-
 @contextmanager
 def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[BinaryIO]:
     """A binary file that takes the name `path` only if the block ends without an error."""

@@ -10,11 +10,12 @@ Each gives its bytes back after a wrong guess. cp932 does not: it has two codes 
 """
 
 
-def guess_encoding(data: bytes, source: str) -> str:
+def guess_encoding(data: bytes, source: str, is_whole: bool = True) -> str:
+    """The start of a file may end within a character."""
     import chardet
 
     # An accent can come in the last line. If none does, the first lines tell as much as all.
-    examined = 100_000 if data.isascii() else len(data) + 1
+    examined = 100_000 if data.isascii() else len(data) + is_whole
     guess = chardet.detect(
         data, max_bytes=examined, include_encodings=_USUAL_ENCODINGS, compat_names=False
     )

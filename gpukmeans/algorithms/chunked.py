@@ -8,12 +8,13 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpukmeans.algorithms.fit import Settings, expected_work, fit
+from gpukmeans.algorithms.fit import Settings, converting_centres, expected_work, fit
 from gpukmeans.algorithms.fitted import Callback, Fitted
 from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
-from gpukmeans.algorithms.variants import measuring
-from gpukmeans.arrays import Array, fits_float32, like
+from gpukmeans.algorithms.spherical import unit_chunk
+from gpukmeans.algorithms.variants import PARTITIONED, VARIANTS, measuring
+from gpukmeans.arrays import Array, fits_float32, like, to_host
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.dask_arrays import open_partitions, weights_for
@@ -33,20 +34,35 @@ def fit_chunks(
     **options: Any,
 ) -> Fitted:
     """`fit_variant` for chunks of whole rows. The centres are in NumPy, and the labels are lazy."""
-    if algorithm != "kmeans" or feature_weights is not None:
+    if algorithm not in PARTITIONED or feature_weights is not None:
         raise TypeError(
-            "Only KMeans without feature_weights fits a Dask array. Pass X.compute() or a sample."
+            "Only KMeans without feature_weights and SphericalKMeans fit a Dask array. "
+            "Pass X.compute() or a sample."
         )
-    settings = Settings(n_clusters, **options)
-    costs = Costs(X.shape[1], X.dtype, n_clusters, settings.n_init)
-    partitions = open_partitions(X, sample_weight, backend, expected_work(X.shape, settings), costs)
-    chosen = partitions.backend
-    with chosen.activate():
+    objective = VARIANTS[algorithm].objective
+    if callable(init := options.get("init")):
+        options["init"] = lambda: objective.to_view(init())
+    settings = Settings(n_clusters, objective=objective, **options)
+    rows, weights = _unit_rows(X, sample_weight) if algorithm == "spherical" else (X, sample_weight)
+    costs = Costs(X.shape[1], rows.dtype, n_clusters, settings.n_init)
+    partitions = open_partitions(rows, weights, backend, expected_work(X.shape, settings), costs)
+    with partitions.backend.activate():
         source = PartitionedSource(partitions)
-        found = fit(source, settings, callback)
-        model = Model(algorithm, chosen.to_host(chosen.asarray(found.centres, source.dtype)))
-    scores = found.inertia, found.weights, len(found.history)
-    return Fitted(model, labels(model, X, backend), *scores, source.backend_name, found.history)
+        found = fit(source, settings, converting_centres(callback, objective.from_view))
+        centres = objective.from_view(source.backend.to_host(found.centres))
+    model = Model(algorithm, centres.astype(np.float32 if source.is_float32 else np.float64))
+    is_exact = objective.has_exact_view
+    total = found.inertia if is_exact else inertia(model, X, sample_weight, backend)
+    scores = total, found.weights, len(found.history), source.backend_name
+    return Fitted(model, labels(model, X, backend), *scores, found.history if is_exact else None)
+
+
+def _unit_rows(X: da.Array, weights: Any) -> tuple[da.Array, Any]:
+    dtype = np.float32 if fits_float32(X) else np.float64
+    rows = _map_chunks(lambda x: unit_chunk(to_host(x), None)[0], X, dtype, X.shape[1])
+    if (has_direction := rows.any(axis=1)).all().compute():
+        return rows, weights
+    return rows, has_direction * (1.0 if weights is None else weights_for(X, weights))
 
 
 def labels(model: Model, X: da.Array, backend: str) -> da.Array:
@@ -81,15 +97,22 @@ def _by_chunk(
     dtype: type,
     *width: int,
 ) -> da.Array:
+    def measured(rows: Array) -> Array:
+        with measuring(model, rows, backend=backend) as found:
+            return measure(found)
+
+    return _map_chunks(measured, X, dtype, *width)
+
+
+def _map_chunks(
+    function: Callable[[Array], Array], X: da.Array, dtype: type, *width: int
+) -> da.Array:
     def nothing(rows: Array) -> Array:
         return like(np.empty((0, *width), dtype), rows)
 
     def apply(rows: Array, first_row: np.ndarray) -> Array:
-        if not rows.shape[0]:
-            return nothing(rows)
         try:
-            with measuring(model, rows, backend=backend) as measured:
-                return like(measure(measured), rows)
+            return like(function(rows), rows) if rows.shape[0] else nothing(rows)
         except RowError as error:
             raise error.within("", int(first_row[0, 0])) from None
 

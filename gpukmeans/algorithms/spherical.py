@@ -15,6 +15,7 @@ from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.objective import Objective, Slab
 from gpukmeans.arrays import Array, slabs, to_host
 from gpukmeans.backends.protocol import Backend, UpdateRule
+from gpukmeans.backends.select import select_backend
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
@@ -97,3 +98,15 @@ class _CosineSlab(Slab):
 
 
 SPHERICAL = Spherical()
+
+
+def unit_chunk(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """`Spherical.view` for some rows of many, as plain arrays on the host."""
+    source = MemorySource(select_backend("cpu", X, 0), X, None)
+    factors = inverse_lengths(source)
+    if not factors.all():
+        weights = (factors > 0) * (1.0 if weights is None else weights)
+    rows = np.empty(X.shape, source.dtype)
+    return np.multiply(
+        X, factors[:, None], out=rows, dtype=np.float64, casting="same_kind"
+    ), weights

@@ -54,6 +54,8 @@ VARIANTS = {
     "kernel": Variant(KERNEL, fit_kernel, KernelSettings),
 }
 """The one list of algorithms, for estimators, model files, tables and the command line."""
+PARTITIONED = ("kmeans", "spherical")
+"""Those that also fit rows in files or on a cluster."""
 
 
 def fit_variant(

@@ -1,6 +1,6 @@
-"""Jobs on more rows than fit in memory, which may be killed and run again."""
+"""The `cluster` and `predict` jobs, on one table or on more rows than fit in memory."""
 
 from gpukmeans.batch.clustering import cluster
-from gpukmeans.batch.labelling import predict
+from gpukmeans.batch.predicting import predict
 
 __all__ = ["cluster", "predict"]

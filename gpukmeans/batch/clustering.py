@@ -1,129 +1,139 @@
-"""The batch form of `gpukmeans cluster`."""
+"""`gpukmeans cluster`, as functions."""
 
 import os
-import platform
-from collections.abc import Sequence
 from typing import Any
 
-import numba
-import numpy as np
-
-from gpukmeans import __version__
-from gpukmeans.algorithms.fit import Settings, expected_work
-from gpukmeans.algorithms.model import Model
-from gpukmeans.batch.checkpoint import Progress
-from gpukmeans.batch.columns import check_unscaled, saved_with_columns
+from gpukmeans.algorithms.variants import PARTITIONED
 from gpukmeans.batch.events import Report, warnings_only
-from gpukmeans.batch.fitting import Fitting, begin
-from gpukmeans.batch.folder import Folder
-from gpukmeans.batch.running import check_backend, open_parts
-from gpukmeans.sources.budget import Costs
-from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.partitioned import PartitionedSource
-from gpukmeans.sources.storage import locate
+from gpukmeans.batch.job import StreamedJob, cluster_in_memory
+from gpukmeans.batch.opening import Running, open_input
+from gpukmeans.batch.request import Request, model_place
+from gpukmeans.sources.storage import Local, locate
+from gpukmeans.tables.folder import MODEL, REPORT, SUMMARY, Folder
+from gpukmeans.tables.reading import read_table
+from gpukmeans.tables.segmentation import Segmentation, save_table
+from gpukmeans.tables.table import Table
+
+
+def cluster_table(source: Any, k: int | str | None = "auto", **options: Any) -> Segmentation:
+    """Cluster a table in memory, as `gpukmeans cluster` does.
+
+    Parameters
+    ----------
+    source : path, data frame or array
+        CSV or TSV (also compressed), a workbook, Parquet or `.npy`; a pandas or Arrow table.
+    k : int or "auto", default="auto"
+        "auto" takes the best of 2 to 10 by `choose_k`, or as many as `init` has.
+    **options
+        The command's options. For the fit: `algorithm`, `init` (the path of a model), `n_init`,
+        `max_iter`, `tol`, `effort`, `max_samples`, `seed` and `backend`. For the columns:
+        `columns`, `exclude`, `one_hot`, `weights`, `scale` and `missing`. For reading: `encoding`,
+        `delimiter`, `decimal`, `skip_rows`, `header_rows`, `skip_footer`, `sheet`, `na_values` and
+        `max_gigabytes`.
+
+    Returns
+    -------
+    Segmentation
+        Print it for the decisions and profiles; `save(folder)` writes the command's files.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> table = pa.table({"id": ["01", "02", "03", "04"], "spend": [10, 12, 90, 95]})
+    >>> sorted(segment.name for segment in cluster_table(table, 2).segments)
+    ['high spend', 'low spend']
+    """
+    request = Request.of(k, **options)
+    return cluster_in_memory(read_table(source, request.reading), request)
 
 
 def cluster(
     source: str | os.PathLike[str],
-    k: int,
+    k: int | str | None,
     output: str | os.PathLike[str],
     *,
-    n_init: int = 1,
-    max_iter: int = 300,
-    tol: float = 1e-4,
-    seed: int = 0,
-    columns: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-    scale: str = "auto",
     memory: int | None = None,
-    checkpoint_every: int | None = None,
     scheduler: str | None = None,
-    backend: str = "auto",
+    checkpoint_every: int | None = None,
+    html_report: bool = False,
     overwrite: bool = False,
     report: Report = warnings_only,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Cluster `.npy` or Parquet files, or go on from a checkpoint.
+    """Cluster files of any size by streaming them, or go on from a checkpoint.
 
-    The labels and centres are those of ``KMeans(k, random_state=seed)`` on all rows in memory.
-    The keywords are the command's options, with `memory` in bytes. `report` is called with each
-    event's name and facts. Returns the contents of `summary.json`.
+    The clusters are those of `cluster_table` on all rows in one table.
+
+    Parameters
+    ----------
+    source : path or URL
+        A `.npy`, Parquet or CSV file, a folder of them, or a pattern.
+    k : int or "auto"
+        It may be None if `init` names a model to start from.
+    output : path or URL
+        The folder for the checkpoint, the labels, `model.npz` and `summary.json`.
+    memory : int, default=None
+        The bytes that the rows may take. None is half of the machine's or the container's.
+    scheduler : str, default=None
+        The address of a Dask cluster to work on.
+    checkpoint_every : int, default=None
+        The iterations between checkpoints. None is a minute's worth.
+    html_report : bool, default=False
+        Whether to write `report.html` too.
+    overwrite : bool, default=False
+        Whether to replace the files of another job.
+    report : callable, optional
+        Called with the name of each event, and its facts as keywords.
+    **options
+        As for `cluster_table`. The algorithm is "kmeans" or "spherical".
+
+    Returns
+    -------
+    dict
+        The contents of `summary.json`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpukmeans import batch
+    >>> np.save("rows.npy", [[0.0], [1.0], [10.0]])
+    >>> batch.cluster("rows.npy", 2, "clusters")["scores"]["inertia"]
+    0.5
     """
-    if min(k, n_init, max_iter, checkpoint_every or 1) < 1:
-        raise ValueError("k, n_init, max_iter and checkpoint_every start at 1.")
-    if not 0 <= tol < np.inf:
-        raise ValueError(f"tol must be a finite number from 0, not {tol}.")
-    check_backend(backend, scheduler)
-    origin, place = locate(source), locate(output)
-    if origin.holds(place):
-        raise ValueError(f"{place} is within the input, where its files would pass for shards.")
-    folder = Folder(place, overwrite)
-    data = Dataset(origin, columns, exclude)
-    if data.holds(folder.labels):
-        raise ValueError(f"{folder.labels} is an input, and is never replaced. Choose another -o.")
-    check_unscaled(data, scale)
-    if data.n_rows < k:
-        raise ValueError(f"{origin}: {data.n_rows:,} row(s) are too few for {k:,} clusters.")
-
-    d, dtype, named = data.layout
-    parameters = {"k": k, "n_init": n_init, "max_iter": max_iter, "tol": tol, "seed": seed}
-    job = parameters | {
-        "shape": [data.n_rows, d],
-        "dtype": str(dtype),
-        "columns": [*map(str, named)],
-    }
-    folder.finished(job), folder.progress(job)  # most other jobs show without a pass over the rows
-    settings = Settings(k, n_init=n_init, max_iter=max_iter, tol=tol, seed=seed)
-    costs, work = Costs(d, dtype, k, n_init), expected_work((data.n_rows, d), settings)
-
-    def save(progress: Progress) -> None:
-        folder.save(job, progress)
-        report("checkpoint", iteration=int(progress.n_iter.max()))
-
-    with open_parts(data, costs, work, backend, memory, scheduler, report) as (chosen, parts):
-        rows = PartitionedSource(parts, with_checksum=True)
-        job["data checksum"] = f"{rows.checksum:08x}"
-        report("checked", backend=rows.backend_name)
-        summary, progress = folder.finished(job), folder.progress(job)
-        folder.tidy()
-        if summary:
-            folder.checkpoint.remove()
-            report("done", **summary["scores"], was_finished=True)
-            return summary
-        if progress:
-            report("resumed", iteration=int(progress.n_iter.max()))
-        else:
-            progress = begin(rows, settings)
-            save(progress)  # an unwritable folder fails now, not at the end
-
-        fitting = Fitting(rows, progress, save, checkpoint_every, report)
-        restart, best = fitting.run(settings)
-        scores = {
-            "inertia": float(f"{best.inertia:.12g}"),  # its last digits depend on the parts
-            "iterations": int(fitting.progress.n_iter[restart]),
-            "converged": bool(fitting.progress.converged[restart]),
-        }
-        summary = _summary(job, data, rows.backend_name, scores, best.weights)
-        model = Model("kmeans", chosen.to_host(chosen.asarray(best.centres, rows.dtype)))
-        data.check_unchanged()
-        folder.finish(best.labels.by_partition(), saved_with_columns(model, data.layout), summary)
-    if (filled := np.count_nonzero(best.weights)) < k:
-        report("warning", message=f"Only {filled:,} of {k:,} clusters have any rows.")
-    report("done", **scores, was_finished=False)
-    return summary
+    folder = Folder(locate(output), overwrite, html_report)
+    request, running = Request.of(k, **options), Running(memory, scheduler, streams=True)
+    result = run_cluster(source, request, folder, running, checkpoint_every, report)
+    return result if isinstance(result, dict) else result.summary
 
 
-def _summary(
-    job: dict[str, Any], data: Dataset, backend: str, scores: dict[str, Any], sizes: np.ndarray
-) -> dict[str, Any]:
-    """Nothing in it depends on the time, or on how often the job was interrupted."""
-    libraries = {module.__name__: module.__version__ for module in (np, numba)}
-    return {
-        "job": job,
-        "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
-        "backend": backend,
-        "rows": data.n_rows,
-        "k": len(sizes),
-        "scores": scores,
-        "clusters": [{"cluster": index, "size": int(size)} for index, size in enumerate(sizes)],
-        "shards": [{"path": str(shard.location), "rows": shard.n_rows} for shard in data.shards],
-    }
+def run_cluster(
+    source: str | os.PathLike[str],
+    request: Request,
+    folder: Folder | None,
+    running: Running,
+    checkpoint_every: int | None,
+    report: Report,
+) -> Segmentation | dict[str, Any]:
+    """The result, or the summary of an earlier run that has left nothing to do."""
+    if checkpoint_every is not None and checkpoint_every < 1:
+        raise ValueError("checkpoint_every starts at 1.")
+    can_stream = request.algorithm in PARTITIONED
+    if not can_stream and running.must_stream(source):
+        raise ValueError(
+            f"The {request.algorithm} algorithm cannot stream: it needs one local file that fits "
+            f"in memory. These can: {', '.join(PARTITIONED)}."
+        )
+    if folder and can_stream and not isinstance(folder.place, Local):
+        running = running._replace(streams=True)
+    if folder and request.init:
+        folder.check_not_inputs([MODEL], [model_place(request.init)])
+    with open_input(source, request.reading, running, request.backend, can_stream) as data:
+        if not isinstance(data, Table):
+            return StreamedJob(data, request, folder, checkpoint_every, report).run()
+    if folder:  # before the work, and again when the files are written
+        folder.check_free([SUMMARY, MODEL, *[REPORT] * folder.has_report])
+    result = cluster_in_memory(data, request)
+    if folder:
+        save_table(result, folder)
+    return result

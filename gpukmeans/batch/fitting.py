@@ -1,27 +1,105 @@
-"""A fit that saves its progress as it goes, and can start from there."""
+"""A fit on chunks of features, which saves its progress as it goes and can start from there."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukmeans.algorithms.empty import Relocation
-from gpukmeans.algorithms.fit import Clustering, Settings, best_of, check_fits, results, starts
+from gpukmeans.algorithms.fit import Settings, best_of, check_fits, results, starts
 from gpukmeans.algorithms.lloyd import lloyd
-from gpukmeans.arrays import Array
+from gpukmeans.algorithms.spherical import unit_chunk
+from gpukmeans.arrays import Array, fits_float32
 from gpukmeans.batch.checkpoint import Progress
+from gpukmeans.batch.dataset import Dataset, TableChunk
 from gpukmeans.batch.events import Report
-from gpukmeans.sources.partitioned import PartitionedSource
+from gpukmeans.batch.npy import MappedRows, NpyShard
+from gpukmeans.batch.plan import Plan, Transformer
+from gpukmeans.sources.budget import Costs
+from gpukmeans.sources.protocol import Source
+from gpukmeans.tables.table import Table
 
 CHECKPOINT_SECONDS = 60.0
 
 
-def begin(source: PartitionedSource, settings: Settings) -> Progress:
-    check_fits(source, settings.n_clusters)
-    _, batches, tolerances = zip(*starts(source, settings), strict=True)
-    centres = np.concatenate([source.backend.to_host(batch) for batch in batches])
-    none = np.zeros(len(centres), np.int64)
-    return Progress(centres, none, none.astype(bool), tolerances[0])
+@dataclass
+class FeatureChunk:
+    """The features of a chunk's clustered rows. See `streaming.Chunk`."""
+
+    span: range
+    chunk: TableChunk
+    transformer: Transformer | None
+    """None for an array that holds the features already."""
+    dtype: np.dtype
+    is_spherical: bool
+
+    @property
+    def mapping(self) -> MappedRows | None:
+        (shard, _, rows), *others = self.chunk.stretches
+        if self.transformer or self.is_spherical or others or not isinstance(shard, NpyShard):
+            return None
+        return MappedRows(shard, rows) if shard.is_mappable and shard.dtype == self.dtype else None
+
+    def load(self) -> tuple[Array, Array | None]:
+        if mapping := self.mapping:
+            return mapping.file.view(mapping.rows), None
+        if self.transformer:
+            features = self.transformer(self.chunk.read(self.transformer.columns))
+            X, weights = features.X.astype(self.dtype, copy=False), features.weights
+        else:
+            X, weights = np.asarray(self.chunk.read().data), None
+        return unit_chunk(X, weights) if self.is_spherical else (X, weights)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        if self.transformer or self.is_spherical:
+            return self.load()[0][indices]
+        return np.concatenate(self.chunk.take(indices), dtype=self.dtype)
+
+
+def feature_chunks(
+    data: Dataset, plan: Plan, settings: Settings, is_spherical: bool
+) -> tuple[list[FeatureChunk], Costs]:
+    """As large as the budget allows, and enough for every worker to have one."""
+    sample, missing = plan.sample, plan.sample.missing
+    is_ready = sample.X is sample.values[0].data and not (missing.by_column or missing.left_out)
+    dtype = sample.X.dtype if is_ready else np.dtype(np.float64)
+    transformer = None if is_ready and data.layout.suffix == ".npy" else plan.transformer
+    unit_dtype = np.dtype(np.float32 if is_ready and fits_float32(sample.X) else np.float64)
+    shape = sample.X.shape[1], unit_dtype if is_spherical else dtype
+    costs = Costs(*shape, settings.n_clusters, settings.n_init)
+
+    def split(is_mapped: bool) -> list[FeatureChunk]:
+        most = min(costs.chunk_rows(data.budget, is_mapped), -(-data.n_rows // data.workers.count))
+        if transformer:  # the cells, their numbers and the features are all in memory at once
+            most = min(most, max(data.budget // 16 // data.row_bytes, 256))
+        chunks = data.chunks(most)
+        sizes = [len(chunk.span) for chunk in chunks]
+        if transformer and missing.left_out:
+            sizes = [*data.scan(partial(_count_kept, transformer), chunks, transformer.columns)]
+        return [
+            FeatureChunk(range(end - size, end), chunk, transformer, dtype, is_spherical)
+            for chunk, size, end in zip(chunks, sizes, accumulate(sizes), strict=True)
+            if size
+        ]
+
+    chunks = split(False)
+    return split(True) if all(chunk.mapping for chunk in chunks) else chunks, costs
+
+
+def _count_kept(transformer: Transformer, _: TableChunk, table: Table) -> int:
+    kept = transformer.extract(table)[1]
+    return len(table if kept is None else kept)
+
+
+class Found(NamedTuple):
+    centres: np.ndarray
+    n_iter: int
+    converged: bool
 
 
 class Fitting:
@@ -31,52 +109,54 @@ class Fitting:
     """
 
     def __init__(
-        self,
-        source: PartitionedSource,
-        progress: Progress,
-        save: Callable[[Progress], None],
-        every: int | None,
-        report: Report,
+        self, source: Source, save: Callable[[Progress], None], every: int | None, report: Report
     ) -> None:
-        self.progress = progress
         self._source, self._save, self._every, self._report = source, save, every, report
         self._saved_at = time.monotonic()
 
-    def run(self, settings: Settings) -> tuple[int, Clustering]:
-        """The number of the best restart, and its result."""
+    def run(self, settings: Settings, progress: Progress | None) -> Found:
+        """The best restart. Without `progress`, it starts at the beginning."""
         source, backend = self._source, self._source.backend
-        centres, n_iter, converged, tolerance = self.progress
-        left = backend.asarray(np.where(converged, 0, settings.iterations(source) - n_iter))
+        if progress:
+            self._report("resumed", iteration=int(progress.n_iter.max()))
+        else:
+            self._save(progress := self._begin(settings))  # an unwritable folder fails now
+        self._progress = progress
+        left = np.where(progress.converged, 0, settings.iterations(source) - progress.n_iter)
+        limits = backend.asarray(left), progress.tolerance
         relocate = Relocation(settings.empty_clusters, settings.seed)
         try:
-            runs = lloyd(
-                source,
-                backend.asarray(centres),
-                left,
-                tolerance,
-                relocate,
-                self._watch,
-                settings.objective,
-            )
-            found = list(results(source, runs, settings))
-        except (KeyboardInterrupt, SystemExit):
-            self._save(self.progress)
+            centres = backend.asarray(progress.centres)
+            runs = lloyd(source, centres, *limits, relocate, self._watch, settings.objective)
+            found = [*results(source, runs, settings)]
+        except BaseException:
+            with suppress(OSError):  # the first error is the one to report
+                self._save(self._progress)
             raise
-        self._save(self.progress)
-        best = best_of(iter(found))
-        return [result is best for result in found].index(True), best
+        self._save(self._progress)
+        best, (_, n_iter, converged, _) = best_of(iter(found)), self._progress
+        run = [it is best for it in found].index(True)
+        return Found(backend.to_host(best.centres), int(n_iter[run]), bool(converged[run]))
+
+    def _begin(self, settings: Settings) -> Progress:
+        source = self._source
+        check_fits(source, settings.n_clusters)
+        _, batches, tolerances = zip(*starts(source, settings), strict=True)
+        centres = np.concatenate([source.backend.to_host(batch) for batch in batches])
+        none = np.zeros(len(centres), np.int64)
+        return Progress(centres, none, none.astype(bool), tolerances[0])
 
     def _watch(self, tick: int, moved: Array, centres: Array, shifts: Array) -> None:
         moved, centres, shifts = map(self._source.backend.to_host, (moved, centres, shifts))
-        _, n_iter, converged, tolerance = self.progress
+        _, n_iter, converged, tolerance = self._progress
         # One assignment, so that a signal finds either the old progress or the new.
-        self.progress = Progress(
+        self._progress = Progress(
             centres.copy(), n_iter + moved, converged | (moved & (shifts <= tolerance)), tolerance
         )
         for run in np.flatnonzero(moved).tolist():
             shift = float(shifts[run]) if np.isfinite(shifts[run]) else None
             self._report("iteration", restart=run, iteration=int(n_iter[run]) + 1, shift=shift)
         is_late = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
-        if (self.progress.n_iter.max() % self._every == 0) if self._every else is_late:
-            self._save(self.progress)
+        if (self._progress.n_iter.max() % self._every == 0) if self._every else is_late:
+            self._save(self._progress)
             self._saved_at = time.monotonic()

@@ -1,71 +1,149 @@
-"""The batch form of `gpukmeans predict`."""
+"""The last pass of `cluster`, and the only one of `predict`: label the rows, and write them."""
 
-import io
-import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gpukmeans.algorithms.model import Model
-from gpukmeans.algorithms.variants import measure
-from gpukmeans.batch.columns import open_for
-from gpukmeans.batch.events import Report, warnings_only
-from gpukmeans.batch.folder import taken, write_labels
-from gpukmeans.batch.running import check_backend, open_parts
-from gpukmeans.model_file import parse_model
-from gpukmeans.sources.budget import Costs
-from gpukmeans.sources.memory import MemorySource
-from gpukmeans.sources.partition import Partition
-from gpukmeans.sources.partitioned import Partitions, ask_all
-from gpukmeans.sources.storage import locate
-
-if TYPE_CHECKING:
-    from gpukmeans.tables.scaling import Scaler
+from gpukmeans.algorithms.variants import VARIANTS
+from gpukmeans.batch.dataset import Dataset, TableChunk, scan
+from gpukmeans.batch.plan import Transformer
+from gpukmeans.sources.storage import Location
+from gpukmeans.tables.missing import MissingCounts
+from gpukmeans.tables.model import Labelled, nearest
+from gpukmeans.tables.preprocessor import Features
+from gpukmeans.tables.segments import ClusterTotals
+from gpukmeans.tables.table import Table
+from gpukmeans.tables.vectors import is_vector
+from gpukmeans.tables.writing import RowWriter
 
 
-def predict(
-    model: str | os.PathLike[str],
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    memory: int | None = None,
-    scheduler: str | None = None,
-    backend: str = "auto",
-    overwrite: bool = False,
-    report: Report = warnings_only,
-) -> None:
-    """Write each row's label to a `.npy` file. `model` is a model file, or a job's folder."""
-    check_backend(backend, scheduler)
-    found, origin, place = locate(model), locate(source), locate(output)
-    if not str(place).lower().endswith(".npy"):
-        raise ValueError(f"{place}: a batch job writes the labels alone, so name a .npy file.")
-    found = found if str(found).endswith(".npz") or found.is_file() else found / "model.npz"
-    saved = parse_model(io.BytesIO(found.read_all()), found)
-    data, scaling = open_for(saved, found, origin)
-    if data.holds(place):
-        raise ValueError(f"{place} is the input or within it. Choose another output.")
+@dataclass(frozen=True)
+class Tally:
+    """What is known of some labelled rows. Those of the chunks add up to that of all rows."""
 
-    def check_free() -> None:
-        if not overwrite and place.is_file():
-            raise taken(place)
+    sizes: np.ndarray
+    inertia: float
+    missing: MissingCounts
+    notes: list[str]
+    totals: ClusterTotals | None
 
-    def labels(parts: Partitions) -> Iterator[np.ndarray]:
-        yield from ask_all(parts, _label, saved.model, scaling)
-        # The pass may have taken hours, and the output does not have its name yet.
+    def __add__(self, later: "Tally") -> "Tally":
+        return Tally(
+            self.sizes + later.sizes,
+            self.inertia + later.inertia,
+            self.missing + later.missing,
+            [*dict.fromkeys([*self.notes, *later.notes])],
+            self.totals + later.totals if self.totals and later.totals else None,
+        )
+
+
+class Labeller(NamedTuple):
+    model: Model
+    transformer: Transformer
+    backend: str
+    n_rows: int
+    """Of the whole input, so that every chunk gets the same backend."""
+    describes: bool
+    """Whether to add up what the clusters' profiles need."""
+
+    def label(self, features: Features) -> tuple[Labelled, Tally]:
+        k, labels, distances = len(self.model.centres), np.empty(0, np.int32), np.empty(0)
+        if len(features.X):
+            labels, distances = nearest(self.model, features.X, self.backend, self.n_rows)
+        costs = distances**2 if VARIANTS[self.model.algorithm].objective.is_squared else distances
+        inertia = float(np.sum(costs if features.weights is None else costs * features.weights))
+        totals = ClusterTotals.of(features, labels, k) if self.describes else None
+        sizes = totals.rows if totals else np.bincount(labels, minlength=k)
+        labelled = Labelled.of(features, labels, distances)
+        counted = features.missing.notes(features.preprocessor.missing)
+        notes = [note for note in labelled.notes if note not in counted]
+        return labelled, Tally(sizes, inertia, features.missing, notes, totals)
+
+    def label_table(self, table: Table) -> tuple[Labelled, Tally]:
+        features = self.transformer(table)
+        self.transformer.refuse_totals(table, features.values)
+        return self.label(features)
+
+
+class Output(NamedTuple):
+    """A file of labelled rows, which one worker writes."""
+
+    place: Location
+    suffix: str
+    keeps_vectors: bool
+    overwrite: bool = True
+
+
+def shard_names(count: int) -> list[str]:
+    """In the order of the alphabet, as most readers take a folder, they keep the rows' order."""
+    return [f"part-{at:0{max(len(str(count - 1)), 5)}}.parquet" for at in range(count)]
+
+
+def label_dataset(
+    data: Dataset, labeller: Labeller, outputs: Sequence[Output], array: Output | None
+) -> Tally:
+    """`outputs` are none, one for all rows, or one for each shard. `array` gets bare labels."""
+    most_rows = data.chunk_rows(labeller.model.centres.shape[1])
+    chunks = data.chunks(most_rows, joins=len(outputs) <= 1)
+    if not outputs:
+        found = data.scan(partial(_label, labeller, None), chunks, labeller.transformer.columns)
+    else:
+        by_shard = [[*it] for _, it in groupby(chunks, lambda it: it.stretches[0].name)]
+        files = [*zip(outputs, by_shard if len(outputs) > 1 else [chunks], strict=True)]
+        # Small shards wait for the store more than they work.
+        largest = max(shard.n_rows for shard in data.shards)
+        at_once = max(outputs[0].place.requests_at_once, data.listing.folder.requests_at_once, 2)
+        threads = min(at_once, 4 * most_rows // largest, len(files) - 1) or 1
+        found = data.workers.flat_map(partial(_write, labeller), files, threads)
+
+    with ExitStack() as stack:
+        file = array and stack.enter_context(array.place.write(array.overwrite))
+        writer = RowWriter(file, ".npy", data.n_rows) if file else None
+        total = None
+        for labels, tally in found:
+            total = total + tally if total else tally
+            if writer:
+                writer.add_labels(labels)
         data.check_unchanged()
-        check_free()
-
-    check_free()
-    k, d = saved.model.centres.shape
-    costs = Costs(d, np.dtype(np.float64) if scaling else data.layout.dtype, k, runs=0)
-    work = data.n_rows * d * k
-    with open_parts(data, costs, work, backend, memory, scheduler, report) as (_, parts):
-        write_labels(place, labels(parts), data.n_rows)
-    report("done", rows=data.n_rows)
+    assert total
+    return total
 
 
-def _label(part: Partition, model: Model, scaling: "Scaler | None") -> np.ndarray:
-    rows = scaling.apply(part.rows.astype(np.float64)) if scaling else part.rows
-    measured = measure(model, MemorySource(part.backend, rows))
-    return part.backend.to_host(measured.labels())
+def _write(
+    labeller: Labeller, file: tuple[Output, list[TableChunk]]
+) -> Iterator[tuple[np.ndarray, Tally]]:
+    output, chunks = file
+    n_rows = sum(len(chunk.span) for chunk in chunks)
+    with (
+        output.place.write(output.overwrite) as stream,
+        RowWriter(stream, output.suffix, n_rows) as writer,
+    ):
+        yield from scan(partial(_label, labeller, (output, writer)), None, chunks)
+
+
+def _label(
+    labeller: Labeller, sink: tuple[Output, RowWriter] | None, _: TableChunk, table: Table
+) -> tuple[np.ndarray, Tally]:
+    labelled, tally = labeller.label_table(table)
+    if sink:
+        output, writer = sink
+        table = table if output.keeps_vectors else _without_vectors(table, labeller)
+        writer.add(table, labelled.labels, labelled.distances)
+    return labelled.labels.astype(np.min_scalar_type(-len(tally.sizes))), tally
+
+
+def _without_vectors(table: Table, labeller: Labeller) -> Table:
+    """Those that were clustered, unless they are written as text."""
+    if not isinstance(table.data, pa.Table) or table.has_lines:
+        return table
+    used = {it.name for it in labeller.transformer.preprocessor.columns}
+    fields = enumerate(zip(table.names, table.data.schema.types, strict=True))
+    kept = [at for at, (name, kind) in fields if not (is_vector(kind) and {name, "array"} & used)]
+    return replace(table, data=table.data.select(kept), plain_columns=set())

@@ -1,6 +1,5 @@
-"""The batch side of `cluster` and `predict`: its options, signals, progress and exit status."""
+"""How `cluster` and `predict` run: their options for that, signals, progress and exit status."""
 
-import errno
 import json
 import re
 import signal
@@ -12,22 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from gpukmeans.cli.terminal import explain, quick_imports, say
+from gpukmeans.cli.table_options import spare_arrow_pandas
+from gpukmeans.cli.terminal import explain, say
 
 EPILOG = (
-    "Exit status: 0 on success, 1 for input that cannot be used, 2 for a wrong option. A batch job "
-    "also has 75 for a full disk or a failed store or cluster, 130 after Ctrl-C and 143 after "
-    "SIGTERM: run it again."
+    "Exit status: 0 on success, 1 for input that cannot be used, 2 for a wrong option. Run the job "
+    "again after 75 (a full disk, or a failed store or cluster), 130 (Ctrl-C) or 143 (SIGTERM)."
 )
-LARGE_BYTES = 10**9
-"""A larger .npy file makes a batch job by itself."""
 
 _TRY_AGAIN, _INTERRUPTED, _TERMINATED = 75, 128 + signal.SIGINT, 128 + signal.SIGTERM
-_OWN = ("memory", "scheduler", "progress", "checkpoint_every")
-_SHARED = ("k", "n_init", "max_iter", "tol", "seed", "columns", "exclude", "scale", "backend")
-_PLACES = ("source", "model", "output", "force", "quiet")
 _MESSAGES = {
     "checked": "Checked the rows. Backend: {backend}.",
     "resumed": "Resumed after iteration {iteration}.",
@@ -37,13 +30,13 @@ _MESSAGES = {
 
 
 class PathOrUrl(click.Path):
-    """A URL, or a pattern with a star for input, stays a str. Anything else becomes a Path."""
+    """A URL, or a pattern for input, stays a str. Anything else becomes a Path."""
 
     def __init__(self, exists: bool = False) -> None:
         super().__init__(exists=exists, path_type=Path)
 
     def convert(self, value: Any, *where: Any) -> Any:
-        is_pattern = self.exists and "*" in str(value) and not Path(value).exists()
+        is_pattern = self.exists and re.search(r"[*?]", str(value)) and not Path(value).exists()
         return value if is_pattern or "://" in str(value) else super().convert(value, *where)
 
 
@@ -61,62 +54,28 @@ running_options = [
         "--memory",
         metavar="SIZE",
         callback=_size,
-        help="Batch: stream the rows through this much, such as 500MB. [default: half of all]",
+        help="Stream the rows through this much, such as 500MB. [default: half of all]",
     ),
-    click.option("--scheduler", metavar="ADDRESS", help="Batch: work on this Dask cluster."),
+    click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
     click.option(
         "--progress",
         type=click.Choice(["text", "json"]),
-        help="Batch: how to print each event. [default: text]",
+        help="Stream the rows, and print each event so. [default: text]",
     ),
 ]
 checkpoint_option = click.option(
     "--checkpoint-every",
     metavar="N",
     type=click.IntRange(1),
-    help="Batch: iterations between checkpoints. [default: a minute's worth]",
+    help="Stream the rows, with N iterations between checkpoints. [default: a minute's worth]",
 )
 
 
-def take_options(options: dict[str, Any], source: Any, *others: Any) -> dict[str, Any] | None:
-    """The keywords of a batch job if this is one. Either way, batch options leave `options`."""
-    own = {name: value for name in _OWN if (value := options.pop(name, None)) is not None}
-    output, unsupported = others[0], _unsupported(options)
-    is_asked_for = own or any(isinstance(it, str) for it in (source, *others)) or source.is_dir()
-    if not is_asked_for and (unsupported or not _is_better_streamed(options, source, output)):
-        return None
-    if unsupported:
-        raise click.UsageError(f"A batch job does not take {', '.join(unsupported)}.")
-    if output is None:
-        raise click.UsageError("A batch job needs -o DIR.")
-    return own | {name: options[name] for name in _SHARED if options.get(name) is not None}
-
-
-def _unsupported(options: dict[str, Any]) -> list[str]:
-    context = click.get_current_context()
-    return [
-        max(parameter.opts, key=len)
-        for parameter in context.command.params
-        if parameter.name not in (*_OWN, *_SHARED, *_PLACES)
-        and context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE
-        and (parameter.name, options.get("algorithm")) != ("algorithm", "kmeans")
-    ] + ["-k auto"] * (options.get("k") == "auto")
-
-
-def _is_better_streamed(options: dict[str, Any], source: Path, output: Path | None) -> bool:
-    """Whether the file is large, and a batch job would write the labels that were asked for."""
-    if output is None or source.suffix.lower() != ".npy" or source.stat().st_size <= LARGE_BYTES:
-        return False
-    wants_npy = "k" in options or output.suffix.lower() == ".npy"
-    return wants_npy and options.get("scale") in (None, "auto", "none")
-
-
-def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: Any) -> None:
-    """Call the function of that name in `gpukmeans.batch`."""
+@contextmanager
+def running(progress: str | None, quiet: bool) -> Iterator[Callable[..., None]]:
+    """Gives the function that prints a job's events, and turns its errors into an exit status."""
     with _stopping_on_sigterm() as stop_if_asked:
-        with quick_imports():
-            from gpukmeans import batch
-            from gpukmeans.sources.storage import StorageError, redacted
+        from gpukmeans.sources.storage import FULL_DISK, StorageError, redacted
 
         def report(event: str, **facts: Any) -> None:
             if progress == "json":
@@ -128,15 +87,17 @@ def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: A
             stop_if_asked()
 
         try:
-            getattr(batch, job)(**options, overwrite=force, report=report)
+            spare_arrow_pandas()
+            yield report
         except KeyboardInterrupt:  # click's status, 1, would say that another run cannot help
             say("Stopped. Run the same command again to finish.", err=True)
             sys.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            raise  # the reader has seen enough, and click ends quietly
         except (ValueError, OSError, MemoryError, RuntimeError) as error:
-            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             may_pass = isinstance(error, StorageError)
             message = redacted(str(error) if may_pass else explain(error))
-            status = _TRY_AGAIN if is_full or may_pass else 1
+            status = _TRY_AGAIN if may_pass or getattr(error, "errno", None) in FULL_DISK else 1
             say(f"Error: {message}", err=True)
             if progress == "json":
                 report("error", message=message, status=status)
@@ -145,13 +106,9 @@ def run(job: str, force: bool, quiet: bool, progress: str = "text", **options: A
 
 def _in_words(event: str, facts: dict[str, Any]) -> str:
     if event == "start":
-        lists = {"Columns": facts["columns"], "Not numbers, so left out": facts["left_out"]}
-        named = "".join(f" {title}: {', '.join(it)}." for title, it in lists.items() if it)
-        return (
-            "{rows:,} rows of {features:,} features, in {shards:,} file(s).".format(**facts) + named
-        )
+        return "{rows:,} rows of {features:,} features, in {shards:,} file(s).".format(**facts)
     if event == "done" and "inertia" in facts:
-        ending = "converged" if facts["converged"] else "stopped by --max-iter"
+        ending = "converged" if facts["converged"] else "stopped"
         scores = "after {iterations} iteration(s), inertia {inertia:.6g}".format(**facts)
         return f"{'Already done' if facts['was_finished'] else 'Done'}: {ending} {scores}."
     if event == "iteration":

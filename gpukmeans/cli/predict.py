@@ -8,7 +8,6 @@ import click
 from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
-from gpukmeans.files import check_not_input, check_writable
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 
@@ -22,7 +21,8 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
     metavar="FILE",
     required=True,
     type=batch_jobs.PathOrUrl(),
-    help="A .csv, .tsv or .parquet file for the labelled rows, or .npy for the labels alone.",
+    help="A .csv, .tsv or .parquet file for the labelled rows, .npy for the labels alone, or for "
+    "shards a folder.",
 )
 @shared.missing_option(None)
 @shared.reading_options
@@ -30,37 +30,40 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 @shared.output_options
 @backend_option
 def command(
-    model: Path, source: Path, output: Path, force: bool, quiet: bool, **options: Any
+    model: Path | str,
+    source: Path | str,
+    output: Path | str,
+    force: bool,
+    quiet: bool,
+    memory: int | None,
+    scheduler: str | None,
+    progress: str | None,
+    **options: Any,
 ) -> None:
     """Give each row of a table the nearest cluster of a saved model.
 
-    MODEL is a model.npz, or the folder that holds it. Columns are matched by name, then filled and
-    scaled as in the fit.
-
-    A folder of shards, a quoted pattern, a URL, a .npy file over 1 GB or any batch option makes a
-    batch job: it streams .npy or Parquet files, and writes the labels alone as .npy.
+    MODEL is a model.npz, or the folder that holds it. INPUT is as for `gpukmeans cluster`. Columns
+    are matched by name, then filled and scaled as in the fit.
     """
-    is_local = isinstance(model, Path) and isinstance(source, Path)
-    if is_local and model.suffix.lower() in _TABLE_SUFFIXES and _is_model(source):
+    if Path(model).suffix.lower() in _TABLE_SUFFIXES and _is_model(Path(source)):
         raise click.UsageError(f"{source} is a model. Give MODEL first, then INPUT.")
-    if (job := batch_jobs.take_options(options, source, output, model)) is not None:
-        batch_jobs.run("predict", force, quiet, model=model, source=source, output=output, **job)
-        return
-    with quick_imports(), shared.reported_errors():
-        from gpukmeans.tables.display import labelling
-        from gpukmeans.tables.model import TableModel
+    # Standard output may be where the rows go.
+    path = Path(output)
+    is_stream = path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir()))
+    with batch_jobs.running(progress, quiet or is_stream) as tell:
+        with quick_imports():
+            from gpukmeans.batch.opening import Running
+            from gpukmeans.batch.predicting import run_predict
+            from gpukmeans.sources.storage import redacted
+            from gpukmeans.tables.display import labelling
 
-        model = model / "model.npz" if model.is_dir() else model
-        loaded = TableModel.load(model)
-        for path in (model, source):
-            check_not_input(output, path)
-        check_writable(output, force)
-        result = loaded.label(source, **options)
-        result.write(output, overwrite=force)
-    if not quiet:
-        # Standard output may be where the rows went.
-        for line in [*labelling(result.table, result.labels, result.notes), f"Wrote {output}"]:
-            say(line, err=not output.is_file() or output.is_symlink())
+        running = Running(memory, scheduler, bool(progress))
+        tally = run_predict(model, source, output, running, force, tell, **options)
+    if not quiet and progress != "json":
+        n_rows = int(tally.sizes.sum()) + tally.missing.left_out
+        lines = labelling(str(source), n_rows, tally.sizes.tolist(), tally.notes)
+        for line in [*lines, f"Wrote {output}"]:
+            say(redacted(line), err=is_stream)
 
 
 def _is_model(path: Path) -> bool:

@@ -120,7 +120,7 @@ output_options = together(
 )
 
 
-def _spare_arrow_pandas() -> None:
+def spare_arrow_pandas() -> None:
     """Arrow looks for pandas at its first conversion, and remembers if that failed.
 
     The import takes about as long as all the rest of a command on a small table.
@@ -142,7 +142,7 @@ def _spare_arrow_pandas() -> None:
 @contextmanager
 def reported_errors() -> Iterator[None]:
     try:
-        _spare_arrow_pandas()
+        spare_arrow_pandas()
         yield
     except BrokenPipeError:
         raise  # the reader has seen enough, and click ends quietly

@@ -58,14 +58,16 @@ class Partition:
         total = float(backend.to_host(backend.xp.sum(weights)))
         return Survey(*facts, value_range, total, survey_weights(backend, weights))
 
-    def survey_and_checksum(self) -> tuple[Survey, int]:
-        return self.survey(), zlib_ng.crc32(np.ascontiguousarray(to_host(self.rows)).data)
+    def survey_and_checksums(self) -> tuple[Survey, tuple[int, int], tuple[int, int]]:
+        weights = np.empty(0) if self.weights is None else self.weights
+        return self.survey(), checksum(self.rows), checksum(weights)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return to_host(self.rows[indices])
 
     def weights_at(self, indices: np.ndarray) -> np.ndarray:
-        assert self.weights is not None
+        if self.weights is None:
+            return np.ones(len(indices))
         return to_host(self.weights[indices]).astype(np.float64)
 
     def moments(self, whole: Whole, anchor: np.ndarray, reach: float) -> np.ndarray:
@@ -112,7 +114,9 @@ class Partition:
     def _source(self, whole: Whole) -> MemorySource:
         if self._opened is None:
             first = self.span.start
-            self._opened = MemorySource(self.backend, self.rows, self.weights, whole, first)
+            # Other partitions may have weights where this one has none.
+            weights = 1.0 if self.weights is None and whole.mean_weight != 1 else self.weights
+            self._opened = MemorySource(self.backend, self.rows, weights, whole, first)
         return self._opened
 
     def _masses(self, whole: Whole, size: int, rough_fit: RoughFit | None) -> list[Array]:
@@ -125,3 +129,9 @@ class Partition:
         given = self.backend.asarray(centres)
         known = self.state.labels_for(centres) if self.state else None
         return given, self._source(whole).block.assign(given) if known is None else known
+
+
+def checksum(values: Array) -> tuple[int, int]:
+    """The CRC-32 of their bytes, and how many those are."""
+    values = np.ascontiguousarray(to_host(values))
+    return zlib_ng.crc32(values.data), values.nbytes

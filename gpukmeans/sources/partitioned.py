@@ -1,7 +1,7 @@
 """A source whose rows come in partitions, from files or a cluster. It adds up their answers."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -12,9 +12,9 @@ from gpukmeans.arrays import Array
 from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Backend, Step
 from gpukmeans.sources import importance
-from gpukmeans.sources.checks import UNWEIGHTED, weight_range
+from gpukmeans.sources.checks import UNWEIGHTED, survey_weights, weight_range
 from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
-from gpukmeans.sources.partition import Answer, Partition, Survey
+from gpukmeans.sources.partition import Answer, Partition
 from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 
 
@@ -52,24 +52,31 @@ def add_up(answers: Iterator[np.ndarray]) -> np.ndarray:
     return total
 
 
+def joint_checksum(checksums: Iterable[tuple[int, int]]) -> int:
+    """That of consecutive arrays, from each one's `partition.checksum`."""
+    joint = 0
+    for checksum, size in checksums:
+        joint = zlib_ng.crc32_combine(joint, checksum, size)
+    return joint
+
+
 class PartitionedSource:
     """Checked rows and weights. Use it inside `partitions.backend.activate()`.
 
-    `checksum` is the CRC-32 of the rows' bytes if it was asked for, however they are split.
+    `checksums` are the CRC-32 of the rows and of the weights, however they are split.
     """
 
-    def __init__(self, partitions: Partitions, with_checksum: bool = False) -> None:
+    def __init__(self, partitions: Partitions, with_checksums: bool = False) -> None:
         self.backend = backend = partitions.backend
         self.partitions = partitions
         self._sizes = np.array([*map(len, partitions.spans)])
         self.n_rows = int(self._sizes.sum())
         self.row_cells = self.n_features = partitions.n_features
-        self.checksum = 0
-        surveys = (
-            self._survey_and_checksum()
-            if with_checksum
-            else [*ask_all(partitions, Partition.survey)]
-        )
+        if with_checksums:
+            surveys, *found = zip(*ask_all(partitions, Partition.survey_and_checksums), strict=True)
+            self.checksums = [*map(joint_checksum, found)]
+        else:
+            surveys = (*ask_all(partitions, Partition.survey),)
 
         # A Dask array only claims its shape and dtype.
         for survey, span in zip(surveys, partitions.spans, strict=True):
@@ -84,18 +91,12 @@ class PartitionedSource:
         )
         facts = [survey.weight_facts for survey in surveys if survey.weight_facts is not None]
         self._is_weighted = bool(facts)
+        if 0 < len(facts) < len(surveys):
+            facts.append(survey_weights(backend, backend.asarray(np.ones(1))))
         weights = weight_range(np.concatenate(facts)) if facts else UNWEIGHTED
         mean_weight = sum(survey.weight for survey in surveys) / self.n_rows
         limb_split = LimbSplit.covering(self.value_range, weights, self.n_rows)
         self.whole = Whole(self.n_rows, self.value_range, limb_split, mean_weight)
-
-    def _survey_and_checksum(self) -> list[Survey]:
-        surveys, row_bytes = [], self.n_features * self.partitions.dtype.itemsize
-        answers = ask_all(self.partitions, Partition.survey_and_checksum)
-        for (survey, checksum), size in zip(answers, self._sizes.tolist(), strict=True):
-            self.checksum = zlib_ng.crc32_combine(self.checksum, checksum, size * row_bytes)
-            surveys.append(survey)
-        return surveys
 
     def ask_all(self, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
         return ask_all(self.partitions, question, self.whole, *arguments)

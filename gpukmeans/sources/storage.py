@@ -71,8 +71,12 @@ class Local:
     def is_file(self) -> bool:
         return self.path.is_file()
 
-    def holds(self, other: "Location") -> bool:
-        return isinstance(other, Local) and other.path.resolve().is_relative_to(self.path.resolve())
+    def name_of(self, other: "Location") -> str | None:
+        """The other's name below this folder, if it is there."""
+        with suppress(ValueError):
+            if isinstance(other, Local):
+                return other.path.resolve().relative_to(self.path.resolve()).as_posix()
+        return None
 
     def children(self) -> list[tuple[str, bool]]:
         """Each name in this folder, and whether it is a folder too."""
@@ -102,15 +106,15 @@ class Local:
         return self.path.read_bytes()
 
     @contextmanager
-    def write(self) -> Iterator[BinaryIO]:
-        """A file that replaces this one only when it is whole, even if the power fails."""
+    def write(self, overwrite: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
+        """A file that gets this name only when whole: if `durable`, even if the power fails."""
         if not self.path.parent.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with atomic_write(self.path, overwrite=True) as file:
+            with atomic_write(self.path, overwrite=overwrite) as file:
                 yield file
                 file.flush()
-                if self.path.is_file() or not self.path.exists():
+                if durable and (self.path.is_file() or not self.path.exists()):
                     os.fsync(file.fileno())
         except OSError as error:
             if error.errno in FULL_DISK:
@@ -173,9 +177,11 @@ class Remote:
         # Some tools mark a folder with an empty object of its name.
         return info["type"] == "file" and (info["size"] != 0 or "." in self.name)
 
-    def holds(self, other: "Location") -> bool:
-        is_beside = isinstance(other, Remote) and other.fs.protocol == self.fs.protocol
-        return is_beside and f"{other.path}/".startswith(f"{self.path}/")
+    def name_of(self, other: "Location") -> str | None:
+        if isinstance(other, Remote) and other.fs.protocol == self.fs.protocol:
+            before, found, name = other.path.partition(f"{self.path}/")
+            return name if found and not before else None
+        return None
 
     def children(self) -> list[tuple[str, bool]]:
         with self._reported():
@@ -220,11 +226,13 @@ class Remote:
             return self.fs.cat_file(self.path)
 
     @contextmanager
-    def write(self) -> Iterator[BinaryIO]:
+    def write(self, overwrite: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
         with self._reported():
             file = self.fs.open(self.path, "wb", autocommit=False)
             try:
                 yield file
+                if not overwrite and self.is_file():
+                    raise FileExistsError(errno.EEXIST, "File exists", str(self))
                 file.close()
                 file.commit()
             except BaseException:

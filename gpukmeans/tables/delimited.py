@@ -1,7 +1,8 @@
 """Reading CSV and its kin, with every cell as text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpukmeans.tables import arrow, header
-from gpukmeans.tables.header import Header, LineError
+from gpukmeans.tables.header import Header, LineError, NoRowsError
 from gpukmeans.tables.options import ReadOptions
 from gpukmeans.tables.table import Dialect, Table, placeholder
 from gpukmeans.tables.wording import counted, shorten
@@ -37,10 +38,38 @@ def parse(
     text: bytes, source: str, dialect: Dialect, reading: ReadOptions, again: Callable[[], bytes]
 ) -> Table:
     """The table in UTF-8 `text`. To name a line later, the text is fetched `again`, not kept."""
-    try:
+    with _naming_lines(source, 0):
         return _parse(text, source, dialect, reading, again)
+
+
+def parse_more(text: bytes, first: Table, reading: ReadOptions, lines_before: int) -> pa.Table:
+    """Later lines of the file whose first lines gave that table."""
+    assert isinstance(first.data, pa.Table)
+    delimiter, names = first.dialect.delimiter, first.data.column_names
+    text = _single_spaced(_without_footer(text, reading), delimiter)
+    found = Header([], None, 1, first.dialect.fields)
+    with _naming_lines(first.source, lines_before):
+        data = _read_rows(text or b"\n", 0, delimiter, found)[0]
+        _count_breaks(text, 0, delimiter, found, data)
+    if any(_filled(column).any() for column in data.columns[len(names) :]):
+        raise first.error("a last column without a name has values only far down. Give it a name.")
+    return data.select(range(len(names))).rename_columns(names)
+
+
+@contextmanager
+def _naming_lines(source: str, lines_before: int) -> Iterator[None]:
+    try:
+        yield
     except LineError as error:
-        raise ValueError(f"{source}, line {error.line}: {error.message}") from None
+        message = f"{source}, line {lines_before + error.line}: {error.message}"
+        raise ValueError(message) from error
+
+
+def _single_spaced(text: bytes, delimiter: str) -> bytes:
+    """For columns that are aligned with spaces."""
+    if delimiter != " " or b'"' in text:
+        return text
+    return b"\n".join(b" ".join(line.split()) for line in text.splitlines())
 
 
 def _parse(
@@ -51,10 +80,9 @@ def _parse(
     skip = reading.skip_rows if reading.skip_rows is not None else 1 if declared else 0
     delimiter = reading.delimiter or (declared and declared[1].decode())
     delimiter = delimiter or header.guess_delimiter(text, skip)
-    if delimiter == " " and b'"' not in text:
-        text = b"\n".join(b" ".join(line.split()) for line in text.splitlines())  # aligned columns
+    text = _single_spaced(text, delimiter)
     if not (head := header.head(text, delimiter, skip)):
-        raise ValueError(f"{source}: there are no rows.")
+        raise NoRowsError(1, "there are no rows.")
     found = header.find_header(head, reading)
     if found.width == 1 and not reading.delimiter and re.search(r"\d +-?\d", head[-1].fields[0]):
         raise LineError(
@@ -94,7 +122,7 @@ def _parse(
         record = next(islice((record for record in rows if not record.is_blank), row, None), None)
         return f"line {record.line}" if record else f"row {row + 1}"
 
-    dialect = dialect._replace(delimiter=delimiter)
+    dialect = dialect._replace(delimiter=delimiter, fields=found.width)
     return Table(source, data.rename_columns(names), dialect=dialect, locate=locate, notes=notes)
 
 

@@ -3,13 +3,11 @@
 import textwrap
 from typing import Any
 
-import numpy as np
 from rich.cells import cell_len
 
 from gpukmeans.arrays import slabs
 from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.segments import Profile, Segment
-from gpukmeans.tables.table import Table
 from gpukmeans.tables.wording import counted, listing, readable, shorten
 
 _WIDTH = 100
@@ -24,7 +22,7 @@ TINY_ADVICE = (
 )
 
 
-def preparation(features: Features, notes: list[str]) -> list[str]:
+def preparation(features: Features, notes: list[str], n_rows: int | None = None) -> list[str]:
     """What was read, and each column's fate. Columns that share one are listed together."""
     table, groups = features.table, dict[tuple[bool, str], list[str]]()
     for it in features.decisions:
@@ -32,17 +30,17 @@ def preparation(features: Features, notes: list[str]) -> list[str]:
         if not it.is_feature and it.role != "weights":
             fate = f"Carried along, {it.role}" + (f" ({it.reason})" if it.reason else "")
         groups.setdefault((not it.is_feature, fate), []).append(it.name)
-    lines = [f"{table.source}: {counted(len(table), 'row')}, {counted(len(table.names), 'column')}"]
+    rows = counted(n_rows or len(table), "row")
+    lines = [f"{table.source}: {rows}, {counted(len(table.names), 'column')}"]
     for (_, fate), names in sorted(groups.items(), key=lambda group: group[0][0]):
         lines += wrapped(f"{fate}: {listing(names, _MOST_NAMES)}", "  ")
     return lines + [line for note in notes for line in wrapped(note, "  ")]
 
 
-def labelling(table: Table, labels: np.ndarray, notes: list[str]) -> list[str]:
-    sizes = np.bincount(labels[labels >= 0]).tolist()
+def labelling(source: str, n_rows: int, sizes: list[int], notes: list[str]) -> list[str]:
     shares = listing([f"{size:,} in cluster {at}" for at, size in enumerate(sizes) if size], 24)
     lines = [line for note in [*notes, f"Rows: {shares}"] for line in wrapped(note, "  ")]
-    return [f"{table.source}: {counted(len(table), 'row')}", *lines]
+    return [f"{source}: {counted(n_rows, 'row')}", *lines]
 
 
 def clusters(profile: Profile, scores: dict[str, Any]) -> list[str]:

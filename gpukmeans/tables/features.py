@@ -6,16 +6,18 @@ import numpy as np
 
 from gpukmeans.parallel import parallel_map
 from gpukmeans.tables import columns
-from gpukmeans.tables.missing import find_code, select_rows
+from gpukmeans.tables.missing import MissingCounts, find_code, select_rows
 from gpukmeans.tables.numbers import NumberReader
 from gpukmeans.tables.options import FeatureOptions, ReadOptions
 from gpukmeans.tables.preprocessor import Features, Preprocessor
+from gpukmeans.tables.sampling import FEWEST_ROWS, sample_rows
 from gpukmeans.tables.scaling import Scaler
 from gpukmeans.tables.table import Table, placeholder
 from gpukmeans.tables.totals import refuse_totals
 from gpukmeans.tables.values import Column, Values, category_values, number_values, weight_values
 from gpukmeans.tables.wording import counted
 
+_MEDIAN_CELLS = 1 << 20
 _METHODS = {"none": "not scaled", "rows": "z-score within each row"}
 
 
@@ -43,18 +45,14 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
     kept, missing = select_rows(table, values, options.missing)
     _check(table, values, kept, reading, options)
 
-    def method(column: Column) -> str:
-        if options.scale != "auto":
-            return options.scale
-        return "none" if column.kind == "vector" else "z-score"
-
     def fit_scaler(it: Values) -> Scaler:
-        if it.column.kind == "category" or options.scale == "rows":
+        if (method := scaling_method(it.column, options)) is None:
             return Scaler.identity(it.column.width)
         data = it.data if kept is None else it.data[kept]
         if len(it.missing) >= len(data) and np.isnan(data).all(axis=0).any():
             raise table.error("there is no value to fill the missing ones with.", column=it.place)
-        return Scaler.fit(data, method(it.column), bool(len(it.missing)))
+        rows = median_rows(it.column, options, missing, len(table))
+        return Scaler.fit(data, method) if rows is None else sample_scaler(it.data[rows])
 
     is_unnamed = all(name == placeholder(index) for index, name in enumerate(table.names))
     preprocessor = Preprocessor(
@@ -67,7 +65,9 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
     )
     for it in values:
         has_comma = table.decimal_marks.get(it.column.name) == ","
-        reason = _describe(it.column, method(it.column), has_comma)
+        reason = _describe(
+            it.column, scaling_method(it.column, options) or options.scale, has_comma
+        )
         decisions[it.place] = replace(decisions[it.place], reason=reason, n_missing=len(it.missing))
     X = preprocessor.assemble(values, kept)
     features = Features(table, preprocessor, values, X, kept, missing, notes, decisions)
@@ -77,6 +77,34 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
         if not features.weights.any():
             raise table.error("every weight is zero.", column=place)
     return features
+
+
+def scaling_method(column: Column, options: FeatureOptions) -> str | None:
+    """None for a column that has no median and no scale."""
+    if column.kind == "category" or options.scale == "rows":
+        return None
+    if options.scale != "auto":
+        return options.scale
+    return "none" if column.kind == "vector" else "z-score"
+
+
+def median_rows(
+    column: Column, options: FeatureOptions, missing: MissingCounts, n_rows: int
+) -> np.ndarray | None:
+    """The rows that give the medians of a vector that is neither scaled nor filled, or else None.
+
+    Such medians serve only later tables, and are not worth sorting all rows for.
+    """
+    is_filled = options.missing == "median" and missing.by_column[column.name]
+    if column.kind != "vector" or scaling_method(column, options) != "none" or is_filled:
+        return None
+    return sample_rows(n_rows, min(max(_MEDIAN_CELLS // column.width, 100), FEWEST_ROWS))
+
+
+def sample_scaler(values: np.ndarray) -> Scaler:
+    """For the values in `median_rows`, which might all be missing."""
+    scaler = Scaler.fit(values, "none")
+    return scaler._replace(fill=np.nan_to_num(scaler.fill))
 
 
 def _check(

@@ -51,6 +51,10 @@ class LineError(Exception):
         self.line, self.message = line, message
 
 
+class NoRowsError(LineError):
+    """An empty table is an error by itself, but not as one shard of many."""
+
+
 def records(text: bytes, delimiter: str, skip: int = 0, strict: bool = False) -> Iterator[Record]:
     """The records after `skip` lines. This is slow: it serves the first lines, and errors."""
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
@@ -112,7 +116,7 @@ def find_header(found: list[Record], reading: ReadOptions) -> Header:
                 f"If it is a title, pass --skip-rows {found[0].line - 1}; else check --delimiter.",
             )
     if len(found) <= count:
-        raise LineError(found[-1].line, "there are no rows below the header.")
+        raise NoRowsError(found[-1].line, "there are no rows below the header.")
     header = _fit_header(found[0], found[count:], width) if count else None
     return Header(titles, header, found[count].line, len(header) if header else width)
 

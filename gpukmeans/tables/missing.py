@@ -31,14 +31,19 @@ class MissingCounts:
     by_column: Counter[str] = field(default_factory=Counter)
     left_out: int = 0
     first_left_out: str = ""
+    unknown: Counter[str] = field(default_factory=Counter)
+    """By column, the rows of a category that the fit did not have."""
 
     def __add__(self, later: "MissingCounts") -> "MissingCounts":
         first = self.first_left_out or later.first_left_out
-        return MissingCounts(
-            self.by_column + later.by_column, self.left_out + later.left_out, first
-        )
+        sums = self.by_column + later.by_column, self.left_out + later.left_out
+        return MissingCounts(*sums, first, self.unknown + later.unknown)
 
     def notes(self, policy: str) -> list[str]:
+        new = [f"{it}: {counted(n, 'row')} of no known category." for it, n in self.unknown.items()]
+        return self._missing_notes(policy) + new
+
+    def _missing_notes(self, policy: str) -> list[str]:
         where = listing([f"{n:,} in {name}" for name, n in self.by_column.items()], 10)
         rows = counted(self.left_out, "row")
         if policy == "drop":

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,11 @@ import pyarrow as pa
 from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import to_host
-from gpukmeans.files import atomic_write
+from gpukmeans.backends.select import select_backend
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
+from gpukmeans.sources.storage import Local, Location, locate
 from gpukmeans.tables import writing
+from gpukmeans.tables.folder import check_not_inputs
 from gpukmeans.tables.options import MISSING_POLICIES, ReadOptions, check_choice
 from gpukmeans.tables.preprocessor import Features, Preprocessor
 from gpukmeans.tables.reading import read_table
@@ -26,11 +27,16 @@ _WORK_WORTH_NUMBA = 5e6
 """Multiply-adds. NumPy does this many in a fraction of the time that Numba takes to load."""
 
 
-def nearest(model: Model, X: np.ndarray, backend: str) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and distances. A fit finds them here too, so that `predict` repeats every digit."""
+def nearest(model: Model, X: np.ndarray, backend: str, n_rows: int) -> tuple[Any, Any]:
+    """Labels and distances of some of `n_rows` rows.
+
+    A fit finds them here too, so that `predict` repeats every digit, however the rows are split.
+    """
+    work = n_rows * model.centres.size
     is_free = backend == "auto" and not os.environ.get("GPUKMEANS_BACKEND")
-    is_small = not model.kernel_centres and len(X) * model.centres.size < _WORK_WORTH_NUMBA
-    return variants.nearest(model, X, "array-api" if is_free and is_small else backend)
+    is_small = not model.kernel_centres and work < _WORK_WORTH_NUMBA
+    chosen = select_backend("array-api" if is_free and is_small else backend, X, work)
+    return variants.nearest(model, X, chosen)
 
 
 @dataclass(repr=False)
@@ -87,11 +93,17 @@ class Labelled:
         overwrite : bool, default=False
             Whether to replace an existing file. The input is never replaced.
         """
-        suffix = writing.check_output(self.table, path := Path(path))
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path, overwrite=overwrite) as file:
-            writing.write_rows(file, suffix, self.table, self.labels, self.distances)
+        write_labelled(self, locate(path), overwrite)
+
+
+def write_labelled(rows: Labelled, place: Location, overwrite: bool) -> None:
+    table, suffix = rows.table, writing.output_format(rows.table, place)
+    check_not_inputs([place], [Local(table.path)] if table.path else [])
+    with (
+        place.write(overwrite, durable=False) as file,
+        writing.RowWriter(file, suffix, len(table)) as writer,
+    ):
+        writer.add(table, rows.labels, rows.distances)
 
 
 @dataclass(repr=False)
@@ -169,18 +181,12 @@ class TableModel:
         Labelled
         """
         features = self._transform(source, missing, options)
-        return Labelled.of(features, *nearest(self.model, features.X, backend))
+        return Labelled.of(features, *nearest(self.model, features.X, backend, len(features.table)))
 
     def _transform(self, source: Any, missing: str | None, options: dict[str, Any]) -> Features:
-        missing = missing or self.preprocessor.missing
-        check_choice("missing", missing, MISSING_POLICIES)
-        if missing == "median" and not self.has_medians:
-            raise ValueError(
-                "The model is an estimator's or a batch job's: it has no medians to fill with."
-            )
         reading = ReadOptions(**options)
         table = read_table(source, reading)
-        features = replace(self.preprocessor, missing=missing).transform(table, reading)
+        features = preprocessor_for(self, missing).transform(table, reading)
         if table.has_lines:
             numbers = [it.data[:, 0] for it in features.values if it.column.kind == "number"]
             refuse_totals(table, numbers, reading.skip_footer)
@@ -197,8 +203,7 @@ class TableModel:
         overwrite : bool, default=False
             Whether to replace an existing file.
         """
-        preprocessing = self.preprocessor.to_dict() | {"has_medians": self.has_medians}
-        write_model(path, Saved(self.model, self.features, preprocessing), overwrite=overwrite)
+        write_model(path, saved_model(self), overwrite=overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TableModel":
@@ -236,3 +241,17 @@ class TableModel:
     def __repr__(self) -> str:
         k, width = self.model.centres.shape
         return f"<TableModel: {self.model.algorithm}, {k} clusters, {width} features>"
+
+
+def preprocessor_for(model: TableModel, missing: str | None) -> Preprocessor:
+    """The model's, with another policy for missing values if one is given."""
+    missing = missing or model.preprocessor.missing
+    check_choice("missing", missing, MISSING_POLICIES)
+    if missing == "median" and not model.has_medians:
+        raise ValueError("The model has no medians to fill with, as an estimator's has none.")
+    return replace(model.preprocessor, missing=missing)
+
+
+def saved_model(model: TableModel) -> Saved:
+    preprocessing = model.preprocessor.to_dict() | {"has_medians": model.has_medians}
+    return Saved(model.model, model.features, preprocessing)

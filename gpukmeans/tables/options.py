@@ -68,10 +68,13 @@ class FitOptions:
     n_init: int | None = None
     max_iter: int | None = None
     tol: float | None = None
+    effort: str | None = None
+    max_samples: int | None = None
 
     def __post_init__(self) -> None:
         _check_count("n_init", self.n_init, 1)
         _check_count("max_iter", self.max_iter, 1)
+        _check_count("max_samples", self.max_samples, 1)
         if not 0 <= (self.tol or 0) < math.inf:
             raise ValueError(f"tol must be a finite number from 0, not {self.tol}.")
 

@@ -77,6 +77,9 @@ class Preprocessor:
         """The features of another table, whose columns are found by name."""
         values, notes = self.extract(table, reading)
         kept, missing = select_rows(table, values, self.missing)
+        for it in values:
+            if it.column.kind == "category" and (new := int(np.sum(it.data < 0))):
+                missing.unknown[it.column.name] = new
         X = self.assemble(values, kept)
         return Features(table, self, values, X, kept, missing, [*table.notes, *notes])
 
@@ -109,8 +112,6 @@ class Preprocessor:
         for place, column in wanted:
             if column.kind == "category":
                 values.append(category_values(reader, place, column.categories))
-                if new := int(np.sum(values[-1].data < 0)):
-                    notes.append(f"{column.name}: {counted(new, 'row')} of no known category.")
                 continue
             found = numbers[place]
             if column.width > 1 and not _has_values(table, place, found):

@@ -1,12 +1,16 @@
 """Putting columns on one scale, and taking them back to their own units."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpukmeans.arrays import slabs
 
 _SLAB_CELLS = 1 << 20
+_CACHED_CELLS = 1 << 15
+_BITS = 62
 
 
 class Scaler(NamedTuple):
@@ -20,14 +24,27 @@ class Scaler(NamedTuple):
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray, method: str, has_missing: bool) -> "Scaler":
-        """For (n, width) values. The missing ones count as filled."""
-        n, width = values.shape
-        if method == "none" and not has_missing:
-            # The median then serves only later tables: not worth reading all of a huge array for.
-            values = values[:: -(-n * width // _SLAB_CELLS)]
-        parts = [_fit(values[:, part], method) for part in slabs(width, _SLAB_CELLS // len(values))]
-        return cls.join(parts)
+    def fit(cls, values: np.ndarray, method: str) -> "Scaler":
+        """For (n, width) values in memory."""
+        parts = slabs(values.shape[1], _SLAB_CELLS // len(values))
+        return cls.join([cls.of(_InMemory(values[:, part]), method) for part in parts])
+
+    @classmethod
+    def of(cls, columns: "Columns", method: str) -> "Scaler":
+        """Missing values count as filled. The bits do not depend on how the rows are split."""
+        low, fill, high = columns.quantiles([0.5])
+        if method == "none":
+            return cls.identity(len(fill))._replace(fill=fill)
+        if method == "min-max":
+            shift, scale = low, high - low
+        else:
+            shift, scale = _mean_and_deviation(columns, low, fill, high, method == "log")
+        if method == "robust":
+            _, first, third, _ = columns.quantiles([0.25, 0.75], fill)
+            # A column that is mostly one value has no interquartile range.
+            shift, scale = fill, np.where(third > first, third - first, scale)
+        scale = np.where((high > low) & (scale > 0), scale, 1.0)
+        return cls(fill, np.full(len(fill), method == "log"), shift, scale)
 
     @classmethod
     def join(cls, parts: list["Scaler"]) -> "Scaler":
@@ -74,36 +91,67 @@ def _log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
-def _fit(values: np.ndarray, method: str) -> Scaler:
-    columns = np.array(values.T, np.float64, order="C")
-    is_missing = np.isnan(columns)
-    if is_missing.any():
-        fill = np.array(
-            [_median(it[~absent]) for it, absent in zip(columns, is_missing, strict=True)]
-        )
-        np.copyto(columns, fill[:, None], where=is_missing)
-    else:
-        fill = _median(columns.copy())
-    if method == "none":
-        return Scaler.identity(len(fill))._replace(fill=fill)
-    if method == "log":
-        columns = _log(columns)
-    low, high = columns.min(axis=1), columns.max(axis=1)
-    if method == "min-max":
-        shift, scale = low, high - low
-    else:
-        shift, scale = columns.mean(axis=1), columns.std(axis=1)
-    if method == "robust":
-        first, third = np.quantile(columns, [0.25, 0.75], axis=1)
-        # A column that is mostly one value has no interquartile range.
-        shift, scale = fill, np.where(third > first, third - first, scale)
-    scale = np.where((high > low) & (scale > 0), scale, 1.0)
-    return Scaler(fill, np.full(len(fill), method == "log"), shift, scale)
+class Columns(Protocol):
+    """Columns of numbers, with NaN where one is missing."""
+
+    def quantiles(self, shares: Sequence[float], fill: np.ndarray | None = None) -> np.ndarray:
+        """A line each for the least values, for these quantiles and for the greatest."""
+
+    def total(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The sum of its results for (width, rows) values that together are all rows."""
 
 
-def _median(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, which it reorders. One partition is several times NumPy's speed."""
-    n = values.shape[-1]
-    values.partition(n // 2)
-    upper = values[..., n // 2]
-    return upper.copy() if n % 2 else (values[..., : n // 2].max(axis=-1) + upper) / 2
+class _InMemory:
+    def __init__(self, values: np.ndarray) -> None:
+        self._columns = np.ascontiguousarray(values.T, np.float64)
+
+    def quantiles(self, shares: Sequence[float], fill: np.ndarray | None = None) -> np.ndarray:
+        ordered = np.sort(filled(self._columns, fill))  # NaN comes last
+        known, each = ordered.shape[1] - np.isnan(ordered).sum(axis=1), np.arange(len(ordered))
+        ranks = [ranks_around(share, known) for share in (0, *shares, 1)]
+        return np.array([between(ordered[each, a], ordered[each, b], part) for a, b, part in ranks])
+
+    def total(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        width, n_rows = self._columns.shape
+        blocks = slabs(n_rows, max(_CACHED_CELLS // width, 256))
+        return np.sum([function(self._columns[:, rows]) for rows in blocks], axis=0)
+
+
+def filled(columns: np.ndarray, fill: np.ndarray | None) -> np.ndarray:
+    return columns if fill is None else np.where(np.isnan(columns), fill[:, None], columns)
+
+
+def ranks_around(share: float, count: Any) -> tuple[Any, Any, Any]:
+    """The two ranks that a quantile of that many values lies between, and how far along."""
+    place = share * (count - 1)
+    return np.floor(place).astype(np.int64), np.ceil(place).astype(np.int64), place % 1
+
+
+def between(low: Any, high: Any, fraction: Any) -> Any:
+    return np.where(low == high, low, low * (1 - fraction) + high * fraction) + 0.0
+
+
+def _mean_and_deviation(
+    columns: Columns, low: np.ndarray, fill: np.ndarray, high: np.ndarray, is_log: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """From offsets to the median, which is within a deviation of the mean: nothing cancels."""
+    low, origin, high = map(_log, (low, fill, high)) if is_log else (low, fill, high)
+    unit = np.ldexp(1.0, np.frexp(np.maximum(high - origin, origin - low))[1])
+    count, offsets, squares = columns.total(partial(_whole_sums, fill, is_log, origin, unit))
+    mean, square = ((it / (count << _BITS)).astype(np.float64) for it in (offsets, squares))
+    return origin + mean * unit, np.sqrt(np.maximum(square - mean**2, 0)) * unit
+
+
+def _whole_sums(
+    fill: np.ndarray, is_log: bool, origin: np.ndarray, unit: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The count, and the sums of the offsets and their squares in fixed point, as Python's ints."""
+    offsets = filled(columns, fill)
+    offsets = ((_log(offsets) if is_log else offsets) - origin[:, None]) / unit[:, None]
+    sums = [np.full(len(fill), columns.shape[1], object)]
+    for terms in offsets, offsets * offsets:
+        # int64 keeps the exact sum's last 64 bits, and float64 tells how often that wrapped.
+        wrapped = (terms * 2.0**_BITS).astype(np.int64).sum(axis=1)
+        wraps = np.rint((terms.sum(axis=1) * 2.0**_BITS - wrapped) / 2.0**64).astype(np.int64)
+        sums.append(wrapped.astype(object) + (wraps.astype(object) << 64))
+    return np.array(sums)

@@ -1,10 +1,12 @@
 """What `cluster_table` returns, and the folder that it saves."""
 
+import io
 import json
 import math
 import os
 import platform
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpukmeans import __version__
-from gpukmeans.files import atomic_write
-from gpukmeans.lazy import cached_property
+from gpukmeans.model_file import dump_model
+from gpukmeans.sources.storage import Local
 from gpukmeans.tables import display
 from gpukmeans.tables.columns import Decision
-from gpukmeans.tables.folder import check_folder
-from gpukmeans.tables.model import Labelled, TableModel
+from gpukmeans.tables.folder import MODEL, REPORT, SUMMARY, Folder
+from gpukmeans.tables.model import Labelled, TableModel, saved_model, write_labelled
 from gpukmeans.tables.options import FeatureOptions, FitOptions, ReadOptions
 from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.segments import Profile, Segment
@@ -28,7 +30,27 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Segmentation(Labelled):
-    """A clustered table. Print it for the decisions, the sizes and the profiles."""
+    """A clustered table. Print it for the decisions, the sizes and the profiles.
+
+    Attributes
+    ----------
+    labels, distances : ndarray of shape (n_rows,)
+        As in `Labelled`.
+    model : TableModel
+    segments : list of Segment
+    decisions : list of Decision
+        What was done with each column, and why.
+    summary : dict
+        The contents of `summary.json`.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from gpukmeans import cluster_table
+    >>> result = cluster_table(pa.table({"spend": [10, 12, 90, 95]}), 2)
+    >>> [path.name for path in result.save("segments")]
+    ['labels.parquet', 'model.npz', 'summary.json']
+    """
 
     model: TableModel
     features: Features
@@ -41,6 +63,13 @@ class Segmentation(Labelled):
     """The input file's path, size and SHA-256."""
     choice: "Choice | None"
     """The evidence for k, if it was "auto"."""
+    n_rows: int
+    """Of the input. If that was streamed, `table` and `labels` are those of a sample."""
+    shards: list[dict[str, Any]]
+    job: dict[str, Any] | None = None
+    """What a streamed job knows itself again by."""
+    files: dict[str, int] = field(default_factory=dict)
+    """The size of each file that was saved."""
 
     @property
     def segments(self) -> list[Segment]:
@@ -50,20 +79,22 @@ class Segmentation(Labelled):
     def decisions(self) -> list[Decision]:
         return self.features.decisions
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`."""
-        import numba
-
-        libraries = {module.__name__: module.__version__ for module in (np, numba, pa)}
+        libraries = {module.__name__: module.__version__ for module in (np, pa)}
+        libraries["numba"] = version("numba")  # without importing it
         summary = {
             "command": self._command(),
             "parameters": self.parameters,
             "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
             "backend": self.backend,
             "input": self.fingerprint,
-            "rows": len(self.table),
-            "rows_clustered": len(self.features.X),
+            "shards": self.shards,
+            "job": self.job,
+            "files": self.files,
+            "rows": self.n_rows,
+            "rows_clustered": sum(segment.rows for segment in self.segments),
             "notes": self.notes,
             "columns": [
                 {"name": it.name, "role": it.role, "reason": it.reason, "gaps": it.n_missing}
@@ -79,7 +110,12 @@ class Segmentation(Labelled):
         return plain(summary)
 
     def report(self) -> str:
-        """One self-contained HTML page."""
+        """One self-contained HTML page.
+
+        Returns
+        -------
+        str
+        """
         from gpukmeans.tables.report import render
 
         return render(self)
@@ -87,28 +123,33 @@ class Segmentation(Labelled):
     def save(
         self, folder: str | os.PathLike[str], *, report: bool = False, overwrite: bool = False
     ) -> list[Path]:
-        """Write the labelled rows, `model.npz` and, last of all, `summary.json`."""
-        folder = Path(folder)
-        check_folder(folder, self.table.path, report, overwrite)
-        texts = {"report.html": self.report()} if report else {}
-        # Only without indentation does json use its C encoder.
-        indent = 2 if len(self.profile.means) * len(self.segments) < 5000 else None
-        texts["summary.json"] = json.dumps(self.summary, indent=indent, ensure_ascii=False) + "\n"
-        names = [f"labels{self.table.suffix}", "model.npz", *texts]
+        """Write the labelled rows, `model.npz` and, last of all, `summary.json`.
 
-        # The rows are the write most likely to fail. If it does, the earlier run stays whole.
-        self.write(folder / names[0], overwrite=overwrite)
-        if overwrite:
-            (folder / "summary.json").unlink(missing_ok=True)  # it marks a finished run
-        self.model.save(folder / "model.npz", overwrite=overwrite)
-        for name, text in texts.items():
-            with atomic_write(folder / name, overwrite=overwrite) as file:
-                file.write(text.encode(errors="backslashreplace"))
-        return [folder / name for name in names]
+        Parameters
+        ----------
+        folder : path
+        report : bool, default=False
+            Whether to write `report.html` too.
+        overwrite : bool, default=False
+            Whether to replace the files of an earlier run. The input is never replaced.
+
+        Returns
+        -------
+        list of Path
+            The files.
+        """
+        save_table(self, output := Folder(Local(Path(folder)), overwrite, report))
+        return [Path(folder, name) for name in output.written]
 
     def lines(self) -> list[str]:
+        """What the command prints.
+
+        Returns
+        -------
+        list of str
+        """
         return [
-            *display.preparation(self.features, self.notes),
+            *display.preparation(self.features, self.notes, self.n_rows),
             *(["", *display.wrapped(self.choice.reason, hang="")] if self.choice else []),
             "",
             *display.clusters(self.profile, self.scores),
@@ -118,15 +159,46 @@ class Segmentation(Labelled):
         return "\n".join(self.lines())
 
     def _command(self) -> list[str] | None:
-        if self.table.path is None:
+        if self.fingerprint is None:
             return None
         defaults = asdict(ReadOptions()) | asdict(FeatureOptions()) | asdict(FitOptions())
-        words = ["gpukmeans", "cluster", str(self.table.path), "-k", str(self.parameters["k"])]
+        words = [
+            "gpukmeans",
+            "cluster",
+            self.fingerprint["path"],
+            "-k",
+            str(self.parameters["k"] or "auto"),
+        ]
         for name, value in self.parameters.items():
             if name != "k" and value != defaults.get(name):
                 values = value if isinstance(value, tuple) else [value]
                 words += [f"--{name.replace('_', '-')}={item}" for item in values]
         return words
+
+
+def save_table(result: Segmentation, folder: Folder) -> None:
+    rows, path = f"labels{result.table.suffix}", result.table.path
+    names = [SUMMARY, MODEL, *[REPORT] * folder.has_report]
+    folder.check_not_inputs(names, [Local(path)] if path else [])
+    folder.check_free(names)
+    # The rows are the write most likely to fail. If it does, the earlier run stays whole.
+    write_labelled(result, folder / rows, folder.overwrite)
+    if folder.overwrite:
+        (folder / SUMMARY).remove()
+    save_rest(result, folder, [rows])
+
+
+def save_rest(result: Segmentation, folder: Folder, rows: list[str]) -> None:
+    """After the files of labelled `rows`. The summary lists all files, and marks success."""
+    dump_model(model := io.BytesIO(), saved_model(result.model))
+    contents = {MODEL: model.getvalue()}
+    if folder.has_report:
+        contents[REPORT] = result.report().encode(errors="backslashreplace")
+    result.files = folder.sizes(rows) | {name: len(it) for name, it in contents.items()}
+    # Only without indentation does json use its C encoder.
+    indent = 2 if len(result.profile.means) * len(result.segments) < 5000 else None
+    text = json.dumps(result.summary, indent=indent, ensure_ascii=False) + "\n"
+    folder.finish(rows, contents | {SUMMARY: text.encode(errors="backslashreplace")})
 
 
 def plain(value: Any) -> Any:

@@ -25,6 +25,8 @@ class Dialect(NamedTuple):
     encoding: str = "utf-8"
     bom: bool = False
     line_end: str = "\n"
+    fields: int = 0
+    """In a line, with any empty ones at its end."""
 
 
 @dataclass
@@ -113,6 +115,8 @@ class Table:
         cells = self.data.column(column)
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
+        if isinstance(cells.type, pa.FixedShapeTensorType):
+            cells = cells.cast(cells.type.storage_type)
         is_other_text = cells.type in _TEXT_TYPES[1:]
         return cells.cast(pa.string()) if is_other_text else cells
 

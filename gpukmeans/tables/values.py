@@ -29,6 +29,9 @@ class Column:
     missing_code: float | None = None
     """A number, such as -999, that stands for a missing value in this column alone."""
 
+    def __str__(self) -> str:
+        return self.name if self.kind == "number" else f"{self.name}[{self.width}]"
+
     @property
     def features(self) -> list[str]:
         if self.categories is not None:

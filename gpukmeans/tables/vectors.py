@@ -23,8 +23,8 @@ def is_numeric(kind: pa.DataType) -> bool:
 def is_vector(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return [field.name for field in kind] == ["type", "size", "indices", "values"]
-    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return is_list and is_numeric(kind.value_type)
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.FixedShapeTensorType
+    return isinstance(kind, lists) and is_numeric(kind.value_type)
 
 
 def is_written_vector(cell: str) -> bool:

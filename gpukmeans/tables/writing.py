@@ -1,16 +1,17 @@
 """Writing the rows back, unchanged and in order, with their cluster and distance."""
 
 import codecs
+from contextlib import AbstractContextManager
 from itertools import count
-from pathlib import Path
-from typing import BinaryIO
+from pathlib import PurePath
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpukmeans.files import check_not_input
 from gpukmeans.parallel import parallel_imap
+from gpukmeans.sources.storage import Location
 from gpukmeans.tables import arrow
 from gpukmeans.tables.notation import number_pattern
 from gpukmeans.tables.table import Table
@@ -30,10 +31,9 @@ def result_names(table: Table) -> tuple[str, str]:
     return next(pair for pair in pairs if taken.isdisjoint(pair))
 
 
-def check_output(table: Table, path: Path) -> str:
+def output_format(table: Table, path: Location) -> str:
     """The format that the name asks for, if it can hold this table."""
-    check_not_input(path, table.path)
-    suffix = path.suffix.lower() or table.suffix
+    suffix = PurePath(path.name).suffix.lower() or table.suffix
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}.")
     if suffix in (".csv", ".tsv") and isinstance(table.data, pa.Table):
@@ -52,32 +52,58 @@ def labelled(table: Table, labels: np.ndarray, distances: np.ndarray) -> pa.Tabl
     return table.data.append_column(names[0], added[0]).append_column(names[1], added[1])
 
 
-def write_rows(
-    file: BinaryIO, suffix: str, table: Table, labels: np.ndarray, distances: np.ndarray
-) -> None:
-    if suffix == ".npy":
-        np.save(file, labels)
-    elif suffix == ".parquet":
-        from pyarrow.parquet import write_table
+class RowWriter(AbstractContextManager):
+    """Writes `n_rows` labelled rows to one file, a table at a time."""
 
+    def __init__(self, file: BinaryIO, suffix: str, n_rows: int) -> None:
+        self._file, self._suffix = file, suffix
+        self._parquet: Any = None
+        self._encoder: codecs.IncrementalEncoder | None = None
+        if suffix == ".npy":
+            header = {"descr": "<i4", "fortran_order": False, "shape": (n_rows,)}
+            np.lib.format.write_array_header_1_0(file, header)
+
+    def add(self, table: Table, labels: np.ndarray, distances: np.ndarray) -> None:
+        if self._suffix == ".npy":
+            self.add_labels(labels)
+            return
         rows = labelled(table, labels, distances)
+        if self._suffix != ".parquet":
+            is_first = self._encoder is None
+            self._encoder = self._encoder or codecs.getincrementalencoder(table.dialect.encoding)()
+            _write_text(self._file, self._suffix, table, rows, self._encoder, is_first)
+            return
+        from pyarrow.parquet import ParquetWriter
+
         if len(set(rows.column_names)) < rows.num_columns:  # no reader opens such a file
             rows = rows.rename_columns([*table.names, *rows.column_names[-2:]])
-        write_table(rows, file)
-    else:
-        _write_text(file, suffix, table, labelled(table, labels, distances))
+        self._parquet = self._parquet or ParquetWriter(self._file, rows.schema)
+        self._parquet.write_table(rows)
+
+    def add_labels(self, labels: np.ndarray) -> None:
+        self._file.write(labels.astype("<i4").tobytes())
+
+    def __exit__(self, *_: object) -> None:
+        if self._parquet:
+            self._parquet.close()
 
 
-def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> None:
+def _write_text(
+    file: BinaryIO,
+    suffix: str,
+    table: Table,
+    rows: pa.Table,
+    encoder: codecs.IncrementalEncoder,
+    has_header: bool,
+) -> None:
     """In the input's own dialect and encoding, so that it opens wherever the input did.
 
     Arrow's own writer would quote every cell, as all of them are text.
     """
-    delimiter, encoding, bom, line_end = table.dialect
+    delimiter, encoding, bom, line_end, _ = table.dialect
     if suffix != table.suffix:
         delimiter = "\t" if suffix == ".tsv" else ","
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
-    encoder = codecs.getincrementalencoder(encoding)()
 
     has_commas = "," in table.decimal_marks.values()
     is_in_numbers = delimiter in "+-.0123456789Ee" + "," * has_commas
@@ -94,8 +120,10 @@ def _write_text(file: BinaryIO, suffix: str, table: Table, rows: pa.Table) -> No
         return arrow.utf8(pc.binary_join_element_wise(*fields, last, delimiter))
 
     header = _as_field(pa.array(rows.column_names), delimiter).to_pylist()
-    file.write(encoder.encode("\ufeff" * bom + delimiter.join(header) + line_end))
-    for text in parallel_imap(lines, arrow.blocks(len(rows), rows.num_columns)):
+    if has_header:
+        file.write(encoder.encode("\ufeff" * bom + delimiter.join(header) + line_end))
+    blocks = arrow.blocks(len(rows), rows.num_columns)
+    for text in parallel_imap(lines, blocks) if len(blocks) > 1 else map(lines, blocks):
         file.write(text if is_utf8 else encoder.encode(str(text, "utf-8")))
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.batch import tables
 from tests.batch.jobs import K, in_memory, write_shards
 from tests.truth import blobs
 
@@ -18,7 +19,7 @@ def expected(X):
 @pytest.fixture(autouse=True)
 def some_shards_are_small(monkeypatch):
     """Of `shards`, the first two are then joined, and the largest is mapped."""
-    monkeypatch.setattr("gpukmeans.sources.dataset._SMALL_BYTES", 450_000)
+    monkeypatch.setattr("gpukmeans.batch.dataset._SMALL_BYTES", 450_000)
 
 
 @pytest.fixture
@@ -29,3 +30,16 @@ def shards(X, tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def table():
+    return tables.customers()
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    """The plan of `table` is then made from a sixth of its rows."""
+    monkeypatch.setattr("gpukmeans.batch.plan._SAMPLE_CELLS", 0)
+    for module in "batch.plan", "batch.request", "tables.features":
+        monkeypatch.setattr(f"gpukmeans.{module}.FEWEST_ROWS", 2000)

@@ -12,8 +12,13 @@ from click.testing import CliRunner
 
 import gpukmeans
 from gpukmeans import KMeans
+from gpukmeans.batch.dataset import Dataset
+from gpukmeans.batch.listing import list_shards
+from gpukmeans.batch.workers import Workers
 from gpukmeans.cli import main
 from gpukmeans.model_file import read_model
+from gpukmeans.sources.storage import locate
+from gpukmeans.tables.options import ReadOptions
 from tests import truth
 
 K = 8
@@ -41,6 +46,10 @@ def vectors(X):
     return pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), X.shape[1])
 
 
+def open_dataset(source, budget=10**9, **reading):
+    return Dataset(list_shards(locate(source)), ReadOptions(**reading), Workers(budget))
+
+
 def command(*words, status=0):
     result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == status, result.output
@@ -63,11 +72,15 @@ def start(*words, **options):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }
 
 
 def assert_same_fit(out, X, expected):
-    assert sorted(contents(out)) == RESULTS
+    assert [name for name in contents(out) if not name.endswith(".parquet")] == RESULTS
     labels, centres = np.load(out / "labels.npy"), read_model(out / "model.npz").model.centres
     np.testing.assert_array_equal(centres, expected.cluster_centers_, strict=True)
     np.testing.assert_array_equal(labels, expected.labels_, strict=True)
@@ -75,7 +88,7 @@ def assert_same_fit(out, X, expected):
     summary = json.loads((out / "summary.json").read_text())
     np.testing.assert_allclose(summary["scores"]["inertia"], truth.inertia(X, centres), rtol=1e-10)
     assert summary["scores"]["iterations"] == expected.n_iter_
-    assert [it["size"] for it in summary["clusters"]] == np.bincount(labels).tolist()
+    assert [it["rows"] for it in summary["clusters"]] == np.bincount(labels).tolist()
 
 
 class Interrupt:

@@ -34,7 +34,8 @@ class Flaky:
         request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         status, code = self.failure
         respond(status, [("Content-Type", "application/xml")])
-        return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+        body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body.encode()]
 
 
 @contextmanager

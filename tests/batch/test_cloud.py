@@ -11,9 +11,9 @@ from fsspec.spec import AbstractBufferedFile
 from pyarrow.parquet import write_table
 
 from gpukmeans import batch
-from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.listing import list_shards
+from gpukmeans.batch.listing import list_shards
 from gpukmeans.sources.storage import Remote, StorageError, locate, redacted
+from tests.batch import tables
 from tests.batch.jobs import (
     MEMORY,
     SMALL,
@@ -23,6 +23,7 @@ from tests.batch.jobs import (
     cluster,
     command,
     contents,
+    open_dataset,
     vectors,
 )
 from tests.batch.servers import SECRET, s3_server
@@ -64,9 +65,19 @@ def test_from_a_bucket_to_a_bucket(s3, bucket, out, X, expected, tmp_path):
     assert s3.cat(f"{bucket}/new.npy") == (out / "labels.npy").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "suffix"), [("kmeans", ".csv.gz"), ("spherical", ".parquet")]
+)
+def test_a_table_in_a_bucket(s3, bucket, table, tmp_path, out, small_samples, algorithm, suffix):
+    s3.put(str(tables.write_shards(table, tmp_path / "t", suffix)), f"{bucket}/t", recursive=True)
+    options = tables.OPTIONS | {"algorithm": algorithm}
+    batch.cluster(f"{bucket}/t", 4, f"{bucket}/out", **options)
+    tables.assert_same_by_id(downloaded(s3, f"{bucket}/out", out), table, 4, **options)
+
+
 def test_a_pattern_in_a_bucket(s3, bucket):
     s3.pipe(f"{bucket}/shards/old/part-1.npy", b"not read")
-    names = [str(file) for file in Dataset(locate(f"{bucket}/sh*/part-1*.npy")).files.shards]
+    names = [str(file) for file in list_shards(locate(f"{bucket}/sh*/part-1*.npy")).shards]
     assert names == [f"{bucket}/shards/part-{number}.npy" for number in (1, 10, 11)]
 
 
@@ -79,9 +90,20 @@ def test_keys_in_the_settings_are_not_sent_to_workers(bucket, monkeypatch):
 
 def test_long_reads_and_single_rows(bucket, X, monkeypatch):
     monkeypatch.setattr("gpukmeans.sources.storage._REQUEST_BYTES", 300_001)
-    piece = Dataset(locate(f"{bucket}/shards/part-10.npy")).pieces(lambda _: 10**6)[0]
-    np.testing.assert_array_equal(piece.load()[0], X[9001:31000])
-    np.testing.assert_array_equal(piece.take(np.array([5, 20_000])), X[[9006, 29_001]])
+    [chunk] = open_dataset(f"{bucket}/shards/part-10.npy").chunks()
+    np.testing.assert_array_equal(chunk.read().data, X[9001:31000])
+    np.testing.assert_array_equal(chunk.take(np.array([5, 20_000]))[0], X[[9006, 29_001]])
+
+
+@pytest.mark.parametrize(("window", "most"), [(10**9, 3), (2_000_000, 6)])
+def test_wide_parquet_takes_few_requests(server, s3, bucket, window, most):
+    table = pa.table({f"x{at}": np.random.default_rng(at).random(4000) for at in range(100)})
+    with s3.open(f"{bucket}/x.parquet", "wb") as file:
+        write_table(table, file, row_group_size=1000)
+    [chunk] = open_dataset(f"{bucket}/x.parquet", 8 * window).chunks()
+    server.reset()
+    assert chunk.read(table.column_names[::2]).data == table.select(range(0, 100, 2))
+    assert len(server.requests) <= most
 
 
 def test_a_failed_request_is_retried(server, bucket, out, X, expected):

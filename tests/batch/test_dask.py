@@ -1,9 +1,13 @@
 """Dask arrays and `--scheduler`, on worker processes that listen on loopback."""
 
 import os
+import pickle
 import signal
 import socket
+import subprocess
+import sys
 
+import cloudpickle
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -13,10 +17,13 @@ import pytest
 from distributed import Client
 from scipy.sparse import csr_array
 
-from gpukmeans import KMeans, KMedians, batch
+from gpukmeans import KMeans, KMedians, SphericalKMeans, batch
 from gpukmeans.backends.cuda.availability import unusable_reason
-from gpukmeans.sources.storage import StorageError
+from gpukmeans.sources.dask_cluster import Cluster
+from gpukmeans.sources.sealing import sealed
+from gpukmeans.sources.storage import StorageError, locate
 from tests import truth
+from tests.batch import tables
 from tests.batch.jobs import Interrupt, K, assert_same_fit, cluster, command, in_memory
 from tests.batch.servers import dask_cluster
 
@@ -64,6 +71,16 @@ def test_weights_restarts_and_empty_clusters(request, X, has_client):
         found, expected = (KMeans(K, random_state=1, max_iter=3, **options) for _ in range(2))
         found.fit(chunked(X), sample_weight=da.from_array(weights, 7000))
         assert_same(found, expected.fit(X, sample_weight=weights))
+
+
+@pytest.mark.parametrize("zeros", [[], [20_000]])
+def test_spherical(X, zeros):
+    X = X.copy()
+    X[zeros] = 0
+    found, expected = (SphericalKMeans(K, random_state=0, max_iter=3) for _ in range(2))
+    found.fit(chunked(X)), expected.fit(X)
+    np.testing.assert_array_equal(found.cluster_centers_, expected.cluster_centers_, strict=True)
+    assert found.inertia_ == pytest.approx(expected.inertia_, rel=1e-12)
 
 
 def test_applying_a_model(X, expected):
@@ -125,6 +142,45 @@ def test_the_commands(workers, shards, out, X, expected, tmp_path, monkeypatch):
     assert_same_fit(out, X, expected)
     command("predict", out, shards, "-o", tmp_path / "new.npy", scheduler)
     np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), expected.labels_)
+
+
+@pytest.mark.parametrize(("algorithm", "suffix"), [("kmeans", ".parquet"), ("spherical", ".csv")])
+def test_a_table_on_the_workers(workers, table, tmp_path, out, small_samples, algorithm, suffix):
+    shards = tables.write_shards(table, tmp_path / "table", suffix)
+    options = tables.OPTIONS | {"algorithm": algorithm, "missing": "drop"}
+    batch.cluster(shards, 4, out, scheduler=workers.scheduler_address, **options)
+    tables.assert_same_by_id(out, table, 4, **options)
+
+
+def test_no_task_takes_more_chunks_than_fit_a_worker(client, X, expected, monkeypatch):
+    taken, submit = [], Cluster.submit
+
+    def counting(cluster, task, *inputs, **where):
+        taken.extend(map(len, inputs[1:]))
+        return submit(cluster, task, *inputs, **where)
+
+    monkeypatch.setattr(Cluster, "submit", counting)
+    monkeypatch.setattr(Cluster, "budgets", lambda it: dict.fromkeys(it.threads(), X.nbytes // 8))
+    assert_same(in_memory(da.from_array(X, (2000, -1)), max_iter=2), in_memory(X, max_iter=2))
+    assert max(taken) <= 2
+
+
+def test_tasks_reach_a_scheduler_without_naming_the_package():
+    code = "import pickle, sys; sys.modules['gpukmeans'] = None; pickle.load(sys.stdin.buffer)"
+    task = cloudpickle.dumps(sealed(locate))
+    subprocess.run([sys.executable, "-c", code], input=task, check=True)
+    assert pickle.loads(task)("a") == locate("a")
+
+
+def test_losing_the_last_worker_keeps_the_checkpoint(shards, out, monkeypatch):
+    monkeypatch.setattr("gpukmeans.batch.workers._PATIENCE_SECONDS", 0.2)
+    with (
+        dask_cluster(n_workers=1, processes=False, protocol="tcp") as local,
+        pytest.raises(StorageError, match="no worker for"),
+    ):
+        lose = Interrupt(2, lambda: local.sync(local.workers[0].close))
+        batch.cluster(shards, K, out, scheduler=local.scheduler_address, report=lose)
+    assert "Resumed after iteration 2" in cluster(shards, out).output
 
 
 def test_workers_without_a_gpu_fail_the_job_at_once(workers, shards, out):

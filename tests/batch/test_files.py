@@ -2,15 +2,14 @@
 
 import json
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from pyarrow.parquet import write_table
+from pyarrow.parquet import read_table, write_table
 
 from gpukmeans import KMedians, batch, cluster_table, load
-from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.storage import locate
 from tests import truth
 from tests.batch.jobs import (
     MEMORY,
@@ -20,8 +19,10 @@ from tests.batch.jobs import (
     assert_same_fit,
     cluster,
     command,
+    contents,
     events,
     in_memory,
+    open_dataset,
     vectors,
 )
 
@@ -55,33 +56,33 @@ def test_restarts_share_their_passes(shards, out, X):
 
 
 def test_a_large_array_is_a_batch_job_by_itself(tmp_path, out, X, expected, monkeypatch):
-    monkeypatch.setattr("gpukmeans.cli.batch_jobs.LARGE_BYTES", 1000)
+    monkeypatch.setattr("gpukmeans.batch.opening.LARGE_BYTES", 1000)
     np.save(tmp_path / "x.npy", X)
     assert "checkpoint" in cluster(tmp_path / "x.npy", out).output
     assert_same_fit(out, X, expected)
-    assert "checkpoint" not in cluster(tmp_path / "x.npy", out, "-f", "--scale=min-max").output
+    assert (
+        "checkpoint" not in cluster(tmp_path / "x.npy", out, "-f", "--algorithm=minibatch").output
+    )
 
 
 @pytest.mark.parametrize("group_rows", [700, 40_000])
 def test_parquet_vectors(tmp_path, out, X, expected, group_rows):
     table = pa.table({"id": np.arange(len(X)), "text": ["a"] * len(X), "v": vectors(X)})
     write_table(table, path := tmp_path / "x.parquet", row_group_size=group_rows)
-    assert "--scale none to cluster id" in cluster(path, out, MEMORY, status=1).stderr
-    cluster(path, out, MEMORY, "--exclude=id")
+    cluster(path, out, MEMORY)
     assert_same_fit(out, X, expected)
     model = load(out / "model.npz")
     np.testing.assert_array_equal(model.predict(path), expected.labels_)
-    with pytest.raises(ValueError, match="no medians"):
-        model.predict(path, missing="median")
+    assert read_table(out / "labels.parquet").column_names == ["id", "text", "cluster", "distance"]
 
 
 def test_parquet_is_read_in_any_order(tmp_path, X, monkeypatch):
-    monkeypatch.setattr("gpukmeans.sources.parquet._BATCH_BYTES", 1)
+    monkeypatch.setattr("gpukmeans.batch.parquet._BATCH_BYTES", 1)
     lists = vectors(X).cast(pa.list_(pa.float32()))
     write_table(pa.table({"v": lists}), tmp_path / "x.parquet", row_group_size=15_000)
-    pieces = Dataset(locate(tmp_path / "x.parquet")).pieces(lambda _: 3001)
+    chunks = open_dataset(tmp_path / "x.parquet").chunks(3001)
     for index in [0, 1, 3, 2, 13, 4, 5, 6, 9]:
-        np.testing.assert_array_equal(pieces[index].load()[0], X[pieces[index].span])
+        assert chunks[index].read().data["v"].combine_chunks() == lists.take([*chunks[index].span])
 
 
 def test_arrays_in_flight_stay_within_the_budget(tmp_path, out):
@@ -94,7 +95,7 @@ def test_arrays_in_flight_stay_within_the_budget(tmp_path, out):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < budget + 8_000_000  # the sample of 65,536 rows is extra
+    assert peak < budget + 25_000_000  # the samples are extra, and so is the chunk being labelled
 
 
 def test_predict_streams_any_member(shards, tmp_path, X):
@@ -119,22 +120,22 @@ def test_predict_scales_as_the_fit_did(tmp_path, out, X):
 def test_predict_refuses_other_rows(shards, tmp_path, X):
     in_memory(X[:100, :5]).save(tmp_path / "model.npz")
     words = "predict", tmp_path / "model.npz", shards, "-o", tmp_path / "labels.npy"
-    assert "has 12 float32 columns, but the model needs" in command(*words, status=1).stderr
+    assert "12 values a row; the model has 5" in command(*words, status=1).stderr
     assert not (tmp_path / "labels.npy").exists()
 
 
-def with_nan(X):
+def with_infinity(X):
     X = X[:22_000].copy()
-    X[21_000, 3] = np.nan
+    X[21_000, 3] = np.inf
     return X
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X: X[:9, :5], "part-10.npy has 5 float32 columns, but"),
+        (lambda X: X[:9, :5], "part-10.npy has 5 columns, but"),
         (lambda X: np.array([["a"]]), "part-10.npy: expected rows of real numbers"),
-        (with_nan, "part-10.npy: X contains NaN at row 21000, column 3."),
+        (with_infinity, "part-10.npy, row index 21000: inf at index 3 is too large"),
     ],
 )
 def test_a_wrong_shard_is_named(shards, out, X, change, message):
@@ -153,19 +154,10 @@ def test_a_truncated_file_is_named(tmp_path, out, X, name, size):
     assert f"{name} is truncated" in cluster(tmp_path / name, out, MEMORY, status=1).stderr
 
 
-@pytest.mark.parametrize(
-    ("cell", "message"),
-    [
-        (None, "no vector of 2"),
-        ([1.0], "no vector of 2"),
-        ([1.0, None], "a gap"),
-        ([1.0, np.nan], "NaN"),
-    ],
-)
-def test_gaps_in_parquet_are_named(tmp_path, out, cell, message):
+@pytest.mark.parametrize("cell", [None, [1.0], [1.0, None], [1.0, np.nan]])
+def test_a_bad_vector_in_parquet_is_named(tmp_path, out, cell):
     write_table(pa.table({"v": [[0.0, 1.0]] * 20 + [cell]}), path := tmp_path / "x.parquet", 8)
-    error = cluster(path, out, MEMORY, status=1).stderr
-    assert message in error and "at row 20, column 'v'" in error
+    assert "row 21, column 'v'" in cluster(path, out, MEMORY, "--missing=refuse", status=1).stderr
 
 
 @pytest.mark.parametrize("memory", [SMALL, None])
@@ -181,10 +173,8 @@ def test_a_shard_truncated_midway_is_an_error_not_a_crash(shards, out, memory):
     [
         (["--memory=500"], 2, "such as 500MB"),
         (["--memory=1kB"], 1, "Allow at least"),
-        (["--report", "--algorithm=kmedians"], 2, "does not take --report, --algorithm"),
-        (["-k", "auto"], 2, "does not take -k auto"),
-        (["--scale=z-score"], 1, "does not scale"),
-        (["-k", "50000"], 1, "40,000 row(s) are too few for 50,000 clusters"),
+        (["--algorithm=kmedians"], 1, "The kmedians algorithm cannot stream"),
+        (["-k", "50000"], 1, "40,000 rows cannot make 50,000 clusters"),
         (["--backend=cuda"], 1, "no GPU is usable. Because."),
     ],
 )
@@ -198,11 +188,22 @@ def test_inputs_are_never_replaced(shards, out, X):
     assert "within the input" in cluster(shards, shards / "out", "-f", status=1).stderr
     out.mkdir()
     np.save(out / "labels.npy", X)
-    for source in out / "labels.npy", out / "*.npy":
-        assert "is an input" in cluster(source, out, "-f", MEMORY, status=1).stderr
+    assert "is an input" in cluster(out / "labels.npy", out, "-f", MEMORY, status=1).stderr
+    assert "within the input" in cluster(out / "*.npy", out, "-f", status=1).stderr
     in_memory(X[:100]).save(model := out / "model.npz")
     words = "predict", model, out / "*.npy", "-o", out / "labels.npy", "-f"
-    assert "is the input" in command(*words, status=1).stderr
+    assert "within the input" in command(*words, status=1).stderr
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("name", ["labels.npy", "model.npz", "summary.json", "checkpoint.npz"])
+def test_an_output_that_is_a_link_to_the_input_is_refused(shards, out, link, name):
+    before = contents(shards)
+    out.mkdir()
+    link(out / name, shards / "part-1.npy")
+    for source in shards, shards / "part-1.npy":
+        assert "Choose another output" in cluster(source, out, "-f", MEMORY, status=1).stderr
+    assert contents(shards) == before
 
 
 def test_predict_keeps_a_file_that_appears_while_it_runs(shards, tmp_path, expected):
@@ -235,7 +236,7 @@ def test_a_model_of_an_array_labels_the_only_list_column(tmp_path, X, expected, 
     np.testing.assert_array_equal(np.load(labels), expected.labels_)
     write_table(pa.table({"title": vectors(X), "body": vectors(X)}), source)
     error = command("predict", model, source, "-o", labels, "--force", *options, status=1).stderr
-    assert ("needs array[12]" if options else "exactly one list column") in error
+    assert "exactly one list column" in error
 
 
 def test_labels_left_by_a_replaced_run_are_pointed_out(shards, out):

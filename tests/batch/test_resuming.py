@@ -1,5 +1,6 @@
 """Jobs that are stopped, killed or run again."""
 
+import errno
 import json
 import os
 import resource
@@ -7,13 +8,16 @@ import shutil
 import signal
 import time
 from itertools import product
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table
 
 from gpukmeans import batch
 from gpukmeans.batch.checkpoint import Progress, read_checkpoint, write_checkpoint
-from gpukmeans.sources.storage import locate
+from gpukmeans.sources.storage import Local, locate
 from tests.batch.jobs import (
     MEMORY,
     SMALL,
@@ -121,9 +125,47 @@ def test_a_finished_job_is_left_alone(shards, out, X, expected):
     stamps = [path.stat().st_mtime_ns for path in sorted(out.iterdir())]
     assert events(cluster(shards, out, "--progress=json"))[-1]["was_finished"]
     assert [path.stat().st_mtime_ns for path in sorted(out.iterdir())] == stamps
-    (out / "labels.npy").unlink()
+
+
+@pytest.mark.parametrize("name", ["labels.npy", "model.npz"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 200)])
+def test_damaged_results_are_written_again(shards, out, name, damage):
     cluster(shards, out)
-    assert_same_fit(out, X, expected)
+    before = contents(out)
+    damage(out / name)
+    assert not events(cluster(shards, out, "--progress=json"))[-1]["was_finished"]
+    assert contents(out) == before
+
+
+def test_a_checkpoint_that_cannot_be_removed_is_a_warning(shards, out, monkeypatch):
+    def remove(place):
+        if place.name == "checkpoint.npz":
+            raise PermissionError(errno.EACCES, "Permission denied", str(place))
+
+    monkeypatch.setattr(Local, "remove", remove)
+    for ending in "Done:", "Already done:":
+        result = cluster(shards, out)
+        assert ending in result.stdout and "checkpoint could not be removed" in result.stderr
+
+
+@pytest.mark.parametrize("stage", ["stopped", "done"])
+@pytest.mark.parametrize("kind", ["array", "table"])
+def test_folders_of_version_0_1(tmp_path, out, kind, stage):
+    """That version kept Parquet's whole numbers, and the order of --columns."""
+    released, rows = Path(__file__).with_name("version_0_1"), np.arange(600)
+    X = np.column_stack([rows * rows % 101, rows * 37 % 89])
+    np.save(source := tmp_path / "x.npy", X.astype(np.float32))
+    words = ["-k", 3, "-o", out, MEMORY]
+    if kind == "table":
+        write_table(pa.table({"a": X[:, 0], "b": X[:, 1]}), source := tmp_path / "x.parquet")
+        words += ["--columns=b,a", "--scale=none"]
+    shutil.copytree(released / f"{kind}_{stage}", out)
+    printed = command("cluster", source, *words).stdout
+    assert ("Resumed after" if stage == "stopped" else "Already done") in printed
+    labels = np.load(released / f"{kind}_done/labels.npy")
+    np.testing.assert_array_equal(np.load(out / "labels.npy"), labels)
+    command("predict", released / f"{kind}_done", source, "-o", tmp_path / "new.npy", MEMORY)
+    np.testing.assert_array_equal(np.load(tmp_path / "new.npy"), labels)
 
 
 @pytest.mark.parametrize("name", ["labels.npy", "model.npz", "summary.json", "checkpoint.npz"])

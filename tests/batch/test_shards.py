@@ -7,11 +7,10 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from pyarrow.parquet import write_table
+from pyarrow.parquet import read_table, write_table
 
-from gpukmeans.sources.dataset import Dataset
-from gpukmeans.sources.storage import locate
-from tests.batch.jobs import MEMORY, assert_same_fit, cluster, events, vectors
+from gpukmeans import batch
+from tests.batch.jobs import MEMORY, assert_same_fit, cluster, events, open_dataset, vectors
 
 
 @pytest.fixture
@@ -20,9 +19,9 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
-def rows_of(path, *columns):
-    pieces = Dataset(locate(path), columns).pieces(lambda _: 1000)
-    return np.concatenate([piece.load()[0] for piece in pieces])
+def rows_of(path):
+    parts = [chunk.read().data for chunk in open_dataset(path).chunks(1000)]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_tables(parts)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,9 @@ def test_many_small_shards_are_joined(folder, out, X, expected):
     assert start["shards"] == 200 and start["parts"] < 40
     assert_same_fit(out, X, expected)
     np.save(folder / "123.npy", np.where(np.arange(200)[:, None] == 7, np.nan, rows))
-    assert "123.npy: X contains NaN at row 7," in cluster(folder, out, "-f", status=1).stderr
+    assert (
+        "123.npy, row index 7:" in cluster(folder, out, "-f", "--missing=refuse", status=1).stderr
+    )
 
 
 def test_dtypes_are_joined_as_numpy_joins_them(folder, X):
@@ -56,15 +57,23 @@ def test_dtypes_are_joined_as_numpy_joins_them(folder, X):
     np.testing.assert_array_equal(rows_of(folder), np.concatenate(parts), strict=True)
 
 
-def test_parquet_columns_are_matched_by_name(folder):
+def test_parquet_columns_are_matched_by_name(folder, out):
     tables = {"a": [1], "b,c": [0.5]}, {"b,c": [Decimal("1.25")], "a": [2.5]}, {"other": []}
     for number, table in enumerate(tables):
         write_table(pa.table(table), folder / f"{number}.parquet")
-    assert rows_of(folder).tolist() == [[1, 0.5], [2.5, 1.25]]
-    assert rows_of(folder, "b,c").tolist() == [[0.5], [1.25]]
-    write_table(pa.table({"a": [1], "b,c": [None]}), folder / "3.parquet")
-    with pytest.raises(ValueError, match=r"3.parquet has 1 int64 columns \(a\), but"):
-        rows_of(folder)
+    assert rows_of(folder).to_pydict() == {"a": [1, 2.5], "b,c": [0.5, 1.25]}
+    write_table(pa.table({"a": [1]}), folder / "3.parquet")
+    assert "3.parquet has no column 'b,c'" in cluster(folder, out, status=1).stderr
+    write_table(pa.table({"a": ["one"]}), folder / "3.parquet")
+    assert "3.parquet does not match" in cluster(folder, out, status=1).stderr
+
+
+def test_hive_partitions_are_columns(folder, out):
+    for name, values in {"S%C3%A3o Paulo": [1, 2], "__HIVE_DEFAULT_PARTITION__": [9]}.items():
+        (partition := folder / f"city={name}").mkdir()
+        write_table(pa.table({"x": values}), partition / "0.parquet")
+    batch.cluster(folder, 2, out)
+    assert read_table(out / "labels")["city"].to_pylist() == ["São Paulo", "São Paulo", None]
 
 
 def test_a_repeated_column_name_is_refused(folder):
@@ -76,15 +85,16 @@ def test_a_repeated_column_name_is_refused(folder):
 def test_a_column_of_tensors(folder, X):
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(X[:99].reshape(-1, 3, 4))
     write_table(pa.table({"v": tensors}), folder / "0.parquet")
-    np.testing.assert_array_equal(rows_of(folder), X[:99], strict=True)
+    summary = batch.cluster(folder, 1, folder.with_name("out"))
+    np.testing.assert_allclose([*summary["means"].values()], X[:99].mean(axis=0), rtol=1e-5)
 
 
-def test_what_is_left_out_is_named(folder, out, X):
+def test_parquet_needs_no_extension_and_other_files_are_named(folder, out, X):
     for name in "0.parquet", "000001_0":
         write_table(pa.table({"v": vectors(X[:99]), "paid": X[:99, 0] > 0}), folder / name)
     (folder / "notes.txt").write_text("mine")
     result = cluster(folder, out)
-    assert "Columns: v[12]. Not numbers, so left out: paid." in result.stdout
+    assert "Carried along, unused" in result.stdout
     assert "Left out 1 file(s)" in result.stderr and "notes.txt" in result.stderr
     assert json.loads((out / "summary.json").read_text())["rows"] == 198
 

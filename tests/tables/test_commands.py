@@ -95,14 +95,14 @@ def test_nothing_is_replaced_unasked_and_inputs_never(tmp_path, source):
 
 
 def test_a_full_disk_leaves_the_earlier_run_whole(tmp_path, source, monkeypatch):
-    def fail(file, *_):
-        file.write(b"half")
+    def fail(writer, *_):
+        writer._file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     run("cluster", source, "-k", 3, "-o", out := tmp_path / "out")
     before = contents(out)
-    monkeypatch.setattr("gpukmeans.tables.writing.write_rows", fail)
-    assert "No space left" in run("cluster", source, "-k", 2, "-o", out, "-f", status=1).stderr
+    monkeypatch.setattr("gpukmeans.tables.writing.RowWriter.add", fail)
+    assert "No space left" in run("cluster", source, "-k", 2, "-o", out, "-f", status=75).stderr
     assert contents(out) == before
 
 
@@ -111,7 +111,7 @@ def test_a_reader_that_stops_early_gets_no_message(tmp_path, source, monkeypatch
         raise BrokenPipeError(errno.EPIPE, "Broken pipe")
 
     run("cluster", source, "-k", 3, "-o", tmp_path / "out")
-    monkeypatch.setattr("gpukmeans.tables.writing.write_rows", fail)
+    monkeypatch.setattr("gpukmeans.tables.writing.RowWriter.add", fail)
     assert run("predict", tmp_path / "out", source, "-o", tmp_path / "a.csv", status=1).output == ""
 
 

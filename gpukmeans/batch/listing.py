@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from gpukmeans.parallel import parallel_imap
@@ -22,6 +23,8 @@ _TABLE_LOGS = {"_delta_log": "", ".hoodie": "", "metadata": ".metadata.json"}
 class Listing(NamedTuple):
     format: str
     """"npy", "parquet" or "text"."""
+    location: Location
+    """As it was given."""
     folder: Location
     names: list[str]
     """Of the shards below the folder, with a slash between folders on every system."""
@@ -33,15 +36,22 @@ class Listing(NamedTuple):
     def shards(self) -> list[Location]:
         return [self.folder / name for name in self.names]
 
+    def refuse_output(self, place: Location) -> None:
+        """A file that the next run would take for a shard, or that is in the way of one."""
+        name = None if self.is_one_file else self.folder.name_of(place)
+        if name and _matches(name, _split(self.location)[1]) and not _BOOKKEEPING.search(name):
+            raise ValueError(f"{place} is within the input. Choose another output.")
+
 
 def list_shards(location: Location) -> Listing:
     """A single file of no known format counts as text."""
     if not location.is_pattern() and location.is_file():
-        return Listing(_format(location) or "text", location.parent, [location.name], [], True)
-    folder, names = _matches(location)
-    names = sorted((it for it in names if not _BOOKKEEPING.search(it)), key=_in_natural_order)
-    found = parallel_imap(_format, [folder / it for it in names], folder.requests_at_once)
-    formats = {name: it for name, it in zip(names, found, strict=True) if it != "marker"}
+        format = found if (found := _format(location)) in _FORMATS else "text"
+        return Listing(format, location, location.parent, [location.name], [], True)
+    folder, patterns = _split(location)
+    names = sorted(_walk(folder, patterns), key=_in_natural_order)
+    kinds = parallel_imap(_format, [folder / it for it in names], folder.requests_at_once)
+    formats = {name: it for name, it in zip(names, kinds, strict=True) if it != "marker"}
     present = [it for it in _FORMATS if it in formats.values()]
     if not present:
         raise ValueError(f"{location} holds no .npy, Parquet or CSV files.")
@@ -49,7 +59,8 @@ def list_shards(location: Location) -> Listing:
         raise ValueError(f"{location} holds both Parquet and .npy files. Choose with a pattern.")
     shards = [name for name, it in formats.items() if it == present[0]]
     _refuse_logs(folder, folder / shards[0])
-    return Listing(present[0], folder, shards, [it for it in formats if formats[it] != present[0]])
+    others = [name for name, it in formats.items() if it != present[0]]
+    return Listing(present[0], location, folder, shards, others)
 
 
 def _format(file: Location) -> str | None:
@@ -62,42 +73,44 @@ def _format(file: Location) -> str | None:
     return "parquet" if "." not in file.name and file.read([(0, 4)]) == [b"PAR1"] else None
 
 
-def _matches(location: Location) -> tuple[Location, list[str]]:
-    """The folder before the first wildcard, and the names of the files below it that match."""
+def _split(location: Location) -> tuple[Location, list[str]]:
+    """The folder before the first wildcard, and a pattern for each level below it."""
     folder, patterns = location, list[str]()
     while folder.is_pattern() and folder.parent != folder:
         folder, patterns = folder.parent, [folder.name.replace("[", "[[]"), *patterns]
-    return folder, [*_walk(folder, patterns or ["**"])]
+    return folder, patterns or ["**"]
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return bool(_regex("/".join(patterns)).match(name))
+
+
+@cache
+def _regex(pattern: str) -> re.Pattern[str]:
+    from fsspec.utils import glob_translate
+
+    return re.compile(glob_translate(pattern))
 
 
 def _walk(root: Location, patterns: list[str]) -> Iterator[str]:
-    """fsspec's `glob` and `find` skip a linked folder, and one that fails to list: rows would be
-    lost in silence."""
-    from fsspec.utils import glob_translate
-
-    def matches(name: str, first: list[str]) -> bool:
-        return bool(re.match(glob_translate("/".join(first)), name))
-
-    deep = patterns.index("**") if "**" in patterns else None
+    """Not fsspec's `glob`, which skips a folder that is linked or fails to list, and its rows."""
     level, seen, depth = {"": root}, dict[object, Location](), 0
     while level:
         for folder in level.values():
             if (first := seen.setdefault(folder.identity(), folder)) != folder:
                 raise ValueError(f"{folder} and {first} are one folder, whose rows would repeat.")
-        listed = parallel_imap(lambda it: it.children(), level.values(), root.requests_at_once)
-        entries = [
-            (at + name, it) for at, own in zip(level, listed, strict=True) for name, it in own
-        ]
-        is_file = re.compile(glob_translate("/".join(patterns))).match
-        yield from (name for name, is_folder in entries if not is_folder and is_file(name))
-        depth += 1
-        level = {
-            f"{name}/": root / name
-            for name, is_folder in entries
-            if is_folder and not _BOOKKEEPING.search(name)
-            if (deep is not None and depth > deep)
-            or (depth < len(patterns) and matches(name, patterns[:depth]))
-        }
+        listed = parallel_imap(lambda it: it.children(), [*level.values()], root.requests_at_once)
+        above, level, depth = level, {}, depth + 1
+        for prefix, children in zip(above, listed, strict=True):
+            for name, is_folder in children:
+                if _BOOKKEEPING.search(name := prefix + name):
+                    continue
+                if not is_folder:
+                    yield from [name] * _matches(name, patterns)
+                elif "**" in patterns[:depth] or (
+                    depth < len(patterns) and _matches(name, patterns[:depth])
+                ):
+                    level[f"{name}/"] = root / name
 
 
 def _refuse_logs(folder: Location, shard: Location) -> None:

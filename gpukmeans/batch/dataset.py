@@ -1,0 +1,306 @@
+"""The shards of a job as one table, which is read in chunks."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gpukmeans.arrays import slabs
+from gpukmeans.batch.listing import Listing
+from gpukmeans.batch.npy import NpyShard
+from gpukmeans.batch.shard import Columns, Shard, TableShard
+from gpukmeans.batch.workers import Workers
+from gpukmeans.parallel import parallel_imap
+from gpukmeans.sources.importance import deal
+from gpukmeans.sources.storage import Location
+from gpukmeans.tables.options import ReadOptions
+from gpukmeans.tables.table import Dialect, Table
+
+_Result = TypeVar("_Result")
+
+_CHUNK_BYTES, _CHUNK_ROWS = 1 << 24, 1 << 18
+_SMALL_BYTES = 1 << 21
+"""A smaller array is read with its neighbours: mapping it alone would cost more than its rows."""
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows of one shard."""
+
+    shard: Shard
+    name: str
+    """The shard's, below the input's folder. Empty if the input is this one file."""
+    rows: slice
+
+    def read(self, columns: Columns = None) -> Any:
+        return self.with_folder_columns(self.shard.read(self.rows, columns))
+
+    def with_folder_columns(self, rows: Any) -> Any:
+        """Hive and Spark keep a column's value in a folder's name, as in day=7."""
+        if isinstance(self.shard, TableShard):
+            for name, value in re.findall(r"([^/=]+)=([^/]*)/", self.name):
+                if unquote(name) not in self.shard.schema.names:
+                    text = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+                    cells = pa.repeat(pa.scalar(text, pa.string()), len(rows))
+                    rows = rows.append_column(unquote(name), cells)
+        return rows
+
+    def locate(self, row: int) -> str:
+        row += self.rows.start
+        place = f"row index {row}" if isinstance(self.shard, NpyShard) else f"row {row + 1}"
+        return f"{self.name}, {place}" if self.name else place
+
+
+@dataclass
+class Layout:
+    """What all chunks have in common."""
+
+    source: str
+    types: pa.Schema | np.dtype
+    suffix: str
+    dialect: Dialect
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+
+    def table(self, parts: list[Any], locate: Callable[[int], str], columns: Columns) -> Table:
+        if isinstance(self.types, np.dtype):
+            is_ready = len(parts) == 1 and parts[0].dtype == self.types
+            data = parts[0] if is_ready else np.concatenate(parts, dtype=self.types)
+        elif len(set(self.types.names)) < len(self.types):  # such names match by position
+            data = pa.concat_tables(parts)
+        else:
+            parts = [pa.Table.from_batches([], self.types), *parts]
+            data = pa.concat_tables(parts, promote_options="permissive")
+            if columns is not None and self.suffix == ".parquet":
+                names = dict(zip(data.column_names, Table("", data).names, strict=True))
+                data = data.select(columns).rename_columns([names[it] for it in columns])
+        marks = dict(self.decimal_marks)
+        return Table(self.source, data, None, self.dialect, self.suffix, marks, locate=locate)
+
+
+class TableChunk(NamedTuple):
+    """Some rows of one shard, or all rows of several."""
+
+    layout: Layout
+    span: range
+    stretches: list[Stretch]
+
+    def read(self, columns: Columns = None) -> Table:
+        parts = _each(lambda stretch: stretch.read(columns), self.stretches)
+        return self.layout.table(parts, self.locate, columns)
+
+    def take(self, indices: np.ndarray) -> list[Any]:
+        """The rows at these ascending indices, for `Layout.table`."""
+        sizes = np.array([it.rows.stop - it.rows.start for it in self.stretches])
+        own = dict(zip(map(id, self.stretches), deal(indices, sizes), strict=True))
+        return _each(
+            lambda it: it.with_folder_columns(it.shard.take(it.rows, own[id(it)])),
+            [it for it in self.stretches if len(own[id(it)])],
+        )
+
+    def locate(self, row: int) -> str:
+        for stretch in self.stretches[:-1]:
+            if row < stretch.rows.stop:
+                return stretch.locate(row)
+            row -= stretch.rows.stop
+        return self.stretches[-1].locate(row)
+
+    @property
+    def entry(self) -> object:
+        """Chunks with the same entry are best read one after another, by one thread."""
+        shard, name, rows = self.stretches[0]
+        return name, shard.entry_before(rows.start) if isinstance(shard, TableShard) else rows.start
+
+
+class Dataset:
+    """The rows of its shards, one after another. Empty shards are left out."""
+
+    def __init__(self, listing: Listing, reading: ReadOptions, workers: Workers) -> None:
+        self.listing, self.workers = listing, workers
+        opening = partial(_open, listing.format, reading, workers.budget // 8)
+        # Text is parsed as it is opened, which is work for a cluster and takes memory.
+        at_once = listing.folder.requests_at_once
+        if listing.format == "text":
+            shards = workers.flat_map(opening, listing.shards, min(at_once, 4))
+        else:
+            shards = Workers(0).flat_map(opening, listing.shards, at_once)
+        names = [""] if listing.is_one_file else listing.names
+        found = zip(shards, names, strict=True)
+        self.stretches = [Stretch(it, name, slice(0, it.n_rows)) for it, name in found if it.n_rows]
+        self.shards = [stretch.shard for stretch in self.stretches]
+        if not self.shards:
+            raise ValueError(f"{listing.location}: there are no rows.")
+        self._starts = [*accumulate((shard.n_rows for shard in self.shards), initial=0)]
+        self.n_rows = self._starts[-1]
+        self.row_bytes = max(shard.row_bytes for shard in self.shards)
+        self.layout = self._common_layout()
+        self.budget = workers.budget
+        """What is left of the workers' once the shards have theirs."""
+
+    def hold_if_small(self) -> None:
+        """For a job of several passes. Rows that are mapped need no copy."""
+        size = sum(shard.n_rows * shard.row_bytes for shard in self.shards)
+        if all(map(_is_mapped, self.shards)):
+            return
+        if self.workers.is_local and 3 * size <= self.budget:
+            _each(lambda stretch: stretch.shard.hold(), self.stretches)
+            self.budget -= size
+        elif self.listing.format != "npy":
+            self.budget -= self.budget // 4  # for decoding
+
+    def chunks(self, most_rows: int | None = None, joins: bool = True) -> list[TableChunk]:
+        """By default their size is fixed, so that no result depends on the budget."""
+        most_rows = most_rows or self.chunk_rows()
+        groups: list[list[Stretch]] = []
+        room = 0
+        for whole in self.stretches:
+            n_rows = whole.shard.n_rows
+            may_join = joins and not _is_mapped(whole.shard)
+            if may_join and n_rows <= room:
+                groups[-1].append(whole)
+                room -= n_rows
+                continue
+            even = -(-n_rows // -(-n_rows // most_rows))
+            groups += [[whole._replace(rows=rows)] for rows in slabs(n_rows, even)]
+            room = (most_rows - n_rows) * may_join
+        chunks, span = [], range(0)
+        for group in groups:
+            span = range(span.stop, span.stop + sum(it.rows.stop - it.rows.start for it in group))
+            chunks.append(TableChunk(self.layout, span, group))
+        return chunks
+
+    def chunk_rows(self, n_features: int = 1) -> int:
+        """Enough to hide a chunk's fixed costs. One-hot features can be far wider than a row."""
+        row_bytes = max(self.row_bytes, 4 * n_features)
+        return min(max(_CHUNK_BYTES // row_bytes, 256), _CHUNK_ROWS)
+
+    def scan(
+        self,
+        task: Callable[[TableChunk, Table], _Result],
+        chunks: Sequence[TableChunk],
+        columns: Columns,
+    ) -> Iterator[_Result]:
+        """A pass over the rows: the task's result for each chunk, in order."""
+        return self.workers.flat_map(partial(scan, task, columns), self._runs(chunks))
+
+    def take(self, indices: np.ndarray) -> Table:
+        """The rows at these ascending indices, with all their columns."""
+        chunks = self.chunks()
+        dealt = zip(chunks, deal(indices, np.array([len(it.span) for it in chunks])), strict=True)
+        runs = self._runs([it for it in dealt if len(it[1])], lambda it: it[0].entry)
+        parts = [*self.workers.flat_map(_take, runs)]
+        table = self.layout.table(parts, lambda row: self.locate(int(indices[row])), None)
+        if isinstance(table.data, pa.Table):
+            table.data = table.data.combine_chunks()
+        table.notes += self.shards[0].notes
+        return table
+
+    def locate(self, row: int) -> str:
+        at = bisect_right(self._starts, row) - 1
+        return self.stretches[at].locate(row - self._starts[at])
+
+    def require(self, places: Sequence[int]) -> Columns:
+        """The stored names of these columns, which no shard may lack."""
+        names = self.stored_names(places)
+        for stretch in self.stretches if names else []:
+            if lacking := set(names or []).difference(_schema(stretch).names):
+                raise ValueError(f"{stretch.shard.location} has no column {min(lacking)!r}.")
+        return names
+
+    def stored_names(self, places: Sequence[int]) -> Columns:
+        if isinstance(self.layout.types, np.dtype):
+            return None
+        names = self.layout.types.names
+        return [names[place] for place in sorted(set(places))]
+
+    def check_unchanged(self) -> None:
+        _each(lambda stretch: stretch.shard.check_unchanged(), self.stretches)
+
+    def _runs(
+        self, items: Sequence[Any], entry: Callable[[Any], object] = lambda chunk: chunk.entry
+    ) -> list[list[Any]]:
+        return [[*items]] if self.workers.is_local else [[*it] for _, it in groupby(items, entry)]
+
+    def _common_layout(self) -> Layout:
+        source, first = str(self.listing.location), self.shards[0]
+        if not isinstance(first, TableShard):
+            return Layout(source, _common_dtype(self.shards), ".npy", Dialect())
+        schema = _schema(self.stretches[0])
+        for stretch in self.stretches:
+            try:
+                if not schema.equals(own := _schema(stretch)):
+                    schema = pa.unify_schemas([schema, own], promote_options="permissive")
+            except pa.ArrowException as error:
+                message = f"{stretch.shard.location} does not match the shards before it ({error})."
+                raise ValueError(message) from None
+        text = ".tsv" if ".tsv" in first.location.name.lower() else ".csv"
+        suffix = text if self.listing.format == "text" else ".parquet"
+        return Layout(source, schema, suffix, first.dialect)
+
+
+def scan(
+    task: Callable[[TableChunk, Table], _Result], columns: Columns, chunks: Sequence[TableChunk]
+) -> Iterator[_Result]:
+    """Reads the next chunk while the task works on the last."""
+    if len(chunks) == 1:
+        yield task(chunks[0], chunks[0].read(columns))
+        return
+    tables = parallel_imap(lambda chunk: chunk.read(columns), chunks, workers=1, ahead=1)
+    with closing(tables):
+        yield from map(task, chunks, tables)
+
+
+def _take(run: list[tuple[TableChunk, np.ndarray]]) -> Iterator[Any]:
+    for chunk, indices in run:
+        yield from chunk.take(indices)
+
+
+def _open(format: str, reading: ReadOptions, window: int, location: Location) -> Iterator[Shard]:
+    if format == "text":
+        from gpukmeans.batch.text import TextShard
+
+        yield TextShard(location, reading)
+        return
+    from gpukmeans.batch.parquet import ParquetShard
+
+    shard = NpyShard(location) if format == "npy" else ParquetShard(location, window)
+    shard.n_rows = max(shard.n_rows - (reading.skip_footer or 0), 0)
+    yield shard
+
+
+def _each(task: Callable[[Stretch], _Result], stretches: Sequence[Stretch]) -> list[_Result]:
+    """A lone stretch stays on this thread, which knows where its last read stopped."""
+    at_once = min(stretches[0].shard.location.requests_at_once, len(stretches))
+    return [*(map(task, stretches) if at_once == 1 else parallel_imap(task, stretches, at_once))]
+
+
+def _is_mapped(shard: Shard) -> bool:
+    return isinstance(shard, NpyShard) and shard.is_mappable and shard.size > _SMALL_BYTES
+
+
+def _schema(stretch: Stretch) -> pa.Schema:
+    assert isinstance(stretch.shard, TableShard)
+    return stretch.with_folder_columns(pa.Table.from_batches([], stretch.shard.schema)).schema
+
+
+def _common_dtype(shards: list[Any]) -> np.dtype:
+    """The one that `np.concatenate` would give."""
+    for shard in shards:
+        if shard.row_cells != shards[0].row_cells:
+            raise ValueError(
+                f"{shard.location} has {shard.row_cells} columns, but {shards[0].location} has "
+                f"{shards[0].row_cells}."
+            )
+        if shard.ndim == 1 and len(shards) > 1:
+            raise ValueError(
+                f"{shard.location} has one dimension, so it could be a row or a column. "
+                f"Save it with the shape (1, {shard.n_rows}) or ({shard.n_rows}, 1)."
+            )
+    dtypes = {shard.dtype for shard in shards}
+    return np.result_type(*dtypes) if len(dtypes) > 1 else dtypes.pop()
