@@ -28,7 +28,7 @@ from skimage.metrics import structural_similarity
 import gpukmeans
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import quantize
-from gpukmeans.backends.cpu.threads import thread_count
+from gpukmeans.parallel import thread_count
 
 SETTINGS = ((16, 0.0), (64, 0.0), (256, 0.0), (256, 1.0))
 SAMPLES = Path(skimage.data_dir)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from llvmlite.binding import get_host_cpu_name
-
 import gpukmeans
-from gpukmeans.parallel import thread_count
+from gpukmeans.backends.describe import describe_cpu
 
 SETTLE_SECONDS = 0.25
 """The peers' OpenMP and BLAS threads spin for a while after a job, and would slow the next one."""
@@ -32,7 +30,7 @@ def describe_machine() -> str:
     commit = subprocess.run(describe, cwd=Path(__file__).parent, capture_output=True, text=True)
     return (
         f"gpukmeans {gpukmeans.__version__} ({commit.stdout.strip() or 'no commit'}), Python "
-        f"{platform.python_version()}, {get_host_cpu_name()}, {thread_count()} threads"
+        f"{platform.python_version()}, {describe_cpu()}"
     )
 
 

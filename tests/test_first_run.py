@@ -35,7 +35,10 @@ def test_a_first_small_fit_runs_on_numpy_and_gives_the_same_answer():
 
 @pytest.mark.parametrize(("X", "work"), [(SMALL, 1e12), (np.empty((10**6, 8), np.uint8), 0)])
 def test_after_a_large_job_all_use_the_kernels(new_process, X, work):
-    assert chosen(X, work) == "cpu"
+    backend = select_backend("auto", X, work)
+    assert (backend.name, chosen()) == ("cpu", "array-api")  # to ask is not to use
+    with backend.activate():
+        pass
     new_process()
     assert chosen() == "cpu"
 

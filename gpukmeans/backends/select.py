@@ -70,7 +70,6 @@ def host_backend() -> "CpuBackend":
     """For work that is too small or too sequential for a device, wherever the data is."""
     from gpukmeans.backends.cpu.backend import CpuBackend
 
-    first_run.use_kernels_from_now_on()
     return CpuBackend()
 
 
@@ -93,6 +92,6 @@ def _gpu_pays(X: Array, work: float) -> bool:
         overhead += _GPU_START_SECONDS
     if work / _CPU_WORK_A_SECOND <= overhead:
         return False
-    from gpukmeans.backends.cpu.threads import thread_count
+    from gpukmeans.parallel import thread_count
 
     return work / (_CPU_WORK_A_SECOND * thread_count()) > overhead

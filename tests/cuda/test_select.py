@@ -38,7 +38,7 @@ def _no_driver(monkeypatch):
     ],
 )
 def test_a_host_job_moves_only_when_that_pays(usable, monkeypatch, X, work, started, expected):
-    monkeypatch.setattr("gpukmeans.backends.cpu.threads.thread_count", lambda: 4)
+    monkeypatch.setattr("gpukmeans.parallel.thread_count", lambda: 4)
     monkeypatch.setattr(availability, "has_started", lambda: started)
     assert select_backend("auto", X, work).name == expected
 

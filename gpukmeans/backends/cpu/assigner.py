@@ -12,7 +12,7 @@ from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_R
 from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, QUEUE_ROWS, Drift, Rows, sweep
-from gpukmeans.backends.cpu.threads import Plan
+from gpukmeans.parallel import Plan
 
 NO_DRIFT = Drift(np.empty(0, np.float32), 0.0, np.empty(0, np.uint32), 0.0)
 _MOST_FEATURES_FOR_INTEGERS = 1 << 15

@@ -1,5 +1,6 @@
 """The CPU backend's side of the seam."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
 from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sums import fill_means
+from gpukmeans.backends.first_run import use_kernels_from_now_on
 from gpukmeans.backends.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
 from gpukmeans.backends.sparse.block import CpuSparseBlock
@@ -26,6 +28,10 @@ class CpuBackend(ArrayApiBackend):
     @property
     def color(self) -> HostColorKernels:
         return CpuColorKernels()
+
+    def activate(self) -> AbstractContextManager[Any]:
+        use_kernels_from_now_on()
+        return nullcontext()
 
     def asarray(self, array: Any, dtype: Any = None) -> ndarray:
         return np.asarray(to_host(array), dtype)

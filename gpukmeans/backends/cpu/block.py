@@ -29,11 +29,11 @@ from gpukmeans.backends.cpu.simd_rows import BFLOAT, HALF
 from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
-from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.dtypes import CONVERT_CELLS, kernel_dtype
 from gpukmeans.backends.exact import LimbSplit, ValueRange
 from gpukmeans.backends.protocol import Descent, Memberships, Neighbours, Shortlists
 from gpukmeans.lazy import cached_property
+from gpukmeans.parallel import Plan
 
 _FEW_ROWS, _LITTLE_WORK = 8, 400_000
 """Up to either, measuring every distance is quicker than setting up the filter."""

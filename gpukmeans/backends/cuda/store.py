@@ -7,8 +7,8 @@ import numpy as np
 
 from gpukmeans import arrays
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.cpu.threads import Plan
 from gpukmeans.backends.cuda.gpu import Gpu
+from gpukmeans.parallel import Plan
 
 KINDS = ("uint8", "float16", "bfloat16", "float32", "float64")
 """The dtypes that are read as they are, in the order of `Kind` in rows.cuh."""
