@@ -19,7 +19,7 @@ def all_inputs_are_large(monkeypatch):
     monkeypatch.setattr("gpukmeans.backends.cpu.block.CONVERT_CELLS", 50_000)
     monkeypatch.setattr("gpukmeans.estimators.inputs._COPY_CELLS", 50_000)
     monkeypatch.setattr("gpukmeans.sources.memory.SLAB_ROWS", 1 << 16)
-    monkeypatch.setattr("gpukmeans.backends.manhattan.state._SORT_CELLS", 1 << 16)
+    monkeypatch.setattr("gpukmeans.backends.cpu.manhattan.state._SORT_CELLS", 1 << 16)
 
 
 def mixed_frame(X):

@@ -8,10 +8,10 @@ import numpy as np
 from gpukmeans import arrays
 from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api.block import ArrayApiBlock
+from gpukmeans.backends.array_api.color import ArrayApiColorKernels
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.array_api.updates import ArrayApiUpdates
-from gpukmeans.backends.color.array_api import ArrayApiColorKernels
 from gpukmeans.backends.color.protocol import ColorKernels
 from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock, UpdateRule, Updates
 

@@ -11,12 +11,12 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
+from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.cpu.serving import clear_labels
+from gpukmeans.backends.cpu.sparse.block import CpuSparseBlock
 from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.first_run import use_kernels_from_now_on
-from gpukmeans.backends.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
-from gpukmeans.backends.sparse.block import CpuSparseBlock
 
 
 class CpuBackend(ArrayApiBackend):

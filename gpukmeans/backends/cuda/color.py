@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.arrays import Array
+from gpukmeans.backends.array_api.color import ArrayApiColorKernels
 from gpukmeans.backends.color import morton
-from gpukmeans.backends.color.array_api import ArrayApiColorKernels
 from gpukmeans.backends.color.protocol import Histogram, Usage
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, blocks_for
 from gpukmeans.backends.protocol import Backend

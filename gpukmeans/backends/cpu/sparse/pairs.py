@@ -12,9 +12,9 @@ from numpy import ndarray
 from gpukmeans.arrays import slabs
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd_memory import item
+from gpukmeans.backends.cpu.sparse.kernels import TRUSTED
+from gpukmeans.backends.cpu.sparse.rows import Csr
 from gpukmeans.backends.protocol import Memberships
-from gpukmeans.backends.sparse.kernels import TRUSTED
-from gpukmeans.backends.sparse.rows import Csr
 from gpukmeans.parallel import parallel_map
 
 _TILE_CELLS = 1 << 16

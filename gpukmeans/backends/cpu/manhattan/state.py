@@ -9,12 +9,12 @@ from numpy import ndarray
 
 from gpukmeans.arrays import slabs
 from gpukmeans.backends.array_api.manhattan import ArrayApiMedianState
-from gpukmeans.backends.manhattan import kernels
-from gpukmeans.backends.manhattan.windows import Windows
+from gpukmeans.backends.cpu.manhattan import kernels
+from gpukmeans.backends.cpu.manhattan.windows import Windows
 from gpukmeans.parallel import parallel_map
 
 if TYPE_CHECKING:
-    from gpukmeans.backends.manhattan.block import CpuManhattanBlock
+    from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
 
 _SLAB_ROWS, _SORT_CELLS = 1 << 16, 1 << 20
 

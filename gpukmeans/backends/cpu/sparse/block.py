@@ -10,12 +10,12 @@ from gpukmeans.arrays import least, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiPotentials
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.assigner import aligned_empty
+from gpukmeans.backends.cpu.sparse import hartigan, kernels
+from gpukmeans.backends.cpu.sparse.kernels import NARROW, UNSURE, WIDE
+from gpukmeans.backends.cpu.sparse.pairs import Pairs, distance_sums, fill_lengths
+from gpukmeans.backends.cpu.sparse.rows import Csr, checked
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Memberships, Neighbours, Shortlists, Step
-from gpukmeans.backends.sparse import hartigan, kernels
-from gpukmeans.backends.sparse.kernels import NARROW, UNSURE, WIDE
-from gpukmeans.backends.sparse.pairs import Pairs, distance_sums, fill_lengths
-from gpukmeans.backends.sparse.rows import Csr, checked
 from gpukmeans.lazy import cached_property
 from gpukmeans.parallel import Plan
 

@@ -25,7 +25,7 @@ from gpukmeans.backends.cpu.simd import (
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first, store_transposed
 from gpukmeans.backends.cpu.simd_rows import read_row
-from gpukmeans.backends.sparse.rows import Csr
+from gpukmeans.backends.cpu.sparse.rows import Csr
 
 UNSURE = -1
 NARROW, WIDE = 8, 32

@@ -1,4 +1,4 @@
-"""SciPy sparse rows on the CPU. They are never made dense."""
+"""Telling SciPy's sparse matrices from arrays."""
 
 
 def is_sparse(X: object) -> bool:

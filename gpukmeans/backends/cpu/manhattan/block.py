@@ -10,9 +10,9 @@ from gpukmeans.arrays import padded, slabs
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.cpu.block import CpuBlock, usual
 from gpukmeans.backends.cpu.cross import PANEL, as_panels
+from gpukmeans.backends.cpu.manhattan import kernels
+from gpukmeans.backends.cpu.manhattan.state import CpuMedianState
 from gpukmeans.backends.exact import LimbSplit
-from gpukmeans.backends.manhattan import kernels
-from gpukmeans.backends.manhattan.state import CpuMedianState
 from gpukmeans.parallel import Plan, parallel_map
 
 _CACHED_CELLS = 1 << 16

@@ -1,0 +1,1 @@
+"""SciPy sparse rows on the CPU. They are never made dense."""
