@@ -62,7 +62,7 @@ def _streamed_fit(path: Path, init: np.ndarray) -> np.ndarray:
     """From opening the file, through the column plan, to having every label."""
     data, first = _opened(path, BUDGET // 2), partial(init.astype, np.float64)
     settings = Settings(len(init), first, max_iter=ITERATIONS, tol=0, refine=False)
-    plan = plan_dataset(data, ReadOptions(), FeatureOptions())
+    plan = plan_dataset(data, ReadOptions(), FeatureOptions(), hopes=True)
     chunks, costs = feature_chunks(data, plan, settings, False)
     source = PartitionedSource(data.workers.partitions(chunks, costs, data.budget, "cpu", 0))
     return np.concatenate([*fit(source, settings).labels.by_partition()])

@@ -21,6 +21,7 @@ from gpukmeans.batch.events import Report
 from gpukmeans.batch.npy import MappedRows, NpyShard
 from gpukmeans.batch.plan import Plan, Transformer
 from gpukmeans.sources.budget import Costs
+from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.protocol import Source
 from gpukmeans.tables.table import Table
 
@@ -33,30 +34,38 @@ class FeatureChunk:
 
     span: range
     chunk: TableChunk
-    transformer: Transformer | None
-    """None for an array that holds the features already."""
+    transformer: Transformer
+    is_ready: bool
+    """See `Plan.is_ready`. A missing value is then a `RowError`."""
     dtype: np.dtype
     is_spherical: bool
 
     @property
+    def _is_stored(self) -> bool:
+        return self.is_ready and self.chunk.layout.suffix == ".npy" and not self.is_spherical
+
+    @property
     def mapping(self) -> MappedRows | None:
         (shard, _, rows), *others = self.chunk.stretches
-        if self.transformer or self.is_spherical or others or not isinstance(shard, NpyShard):
+        if not self._is_stored or others or not isinstance(shard, NpyShard):
             return None
         return MappedRows(shard, rows) if shard.is_mappable and shard.dtype == self.dtype else None
 
     def load(self) -> tuple[Array, Array | None]:
         if mapping := self.mapping:
             return mapping.file.view(mapping.rows), None
-        if self.transformer:
-            features = self.transformer(self.chunk.read(self.transformer.columns))
-            X, weights = features.X.astype(self.dtype, copy=False), features.weights
+        table = self.chunk.read(self.transformer.columns)
+        if self.is_ready and isinstance(table.data, np.ndarray):
+            X, weights = table.data, None
         else:
-            X, weights = np.asarray(self.chunk.read().data), None
+            features = self.transformer(table)
+            if self.is_ready and len(lacking := features.values[0].missing):
+                raise RowError("X contains NaN", self.span.start + int(lacking[0]), "")
+            X, weights = features.X.astype(self.dtype, copy=False), features.weights
         return unit_chunk(X, weights) if self.is_spherical else (X, weights)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        if self.transformer or self.is_spherical:
+        if not self._is_stored:
             return self.load()[0][indices]
         return np.concatenate(self.chunk.take(indices), dtype=self.dtype)
 
@@ -65,24 +74,24 @@ def feature_chunks(
     data: Dataset, plan: Plan, settings: Settings, is_spherical: bool
 ) -> tuple[list[FeatureChunk], Costs]:
     """As large as the budget allows, and enough for every worker to have one."""
-    sample, missing = plan.sample, plan.sample.missing
-    is_ready = sample.X is sample.values[0].data and not (missing.by_column or missing.left_out)
+    sample, missing, is_ready = plan.sample, plan.sample.missing, plan.is_ready
     dtype = sample.X.dtype if is_ready else np.dtype(np.float64)
-    transformer = None if is_ready and data.layout.suffix == ".npy" else plan.transformer
+    transformer = plan.transformer
     unit_dtype = np.dtype(np.float32 if is_ready and fits_float32(sample.X) else np.float64)
     shape = sample.X.shape[1], unit_dtype if is_spherical else dtype
     costs = Costs(*shape, settings.n_clusters, settings.n_init)
 
     def split(is_mapped: bool) -> list[FeatureChunk]:
         most = min(costs.chunk_rows(data.budget, is_mapped), -(-data.n_rows // data.workers.count))
-        if transformer:  # the cells, their numbers and the features are all in memory at once
+        if not is_ready or data.layout.suffix != ".npy":
+            # The cells, their numbers and the features are all in memory at once.
             most = min(most, max(data.budget // 16 // data.row_bytes, 256))
         chunks = data.chunks(most)
         sizes = [len(chunk.span) for chunk in chunks]
-        if transformer and missing.left_out:
+        if missing.left_out:
             sizes = [*data.scan(partial(_count_kept, transformer), chunks, transformer.columns)]
         return [
-            FeatureChunk(range(end - size, end), chunk, transformer, dtype, is_spherical)
+            FeatureChunk(range(end - size, end), chunk, transformer, is_ready, dtype, is_spherical)
             for chunk, size, end in zip(chunks, sizes, accumulate(sizes), strict=True)
             if size
         ]
@@ -128,15 +137,20 @@ class Fitting:
         try:
             centres = backend.asarray(progress.centres)
             runs = lloyd(source, centres, *limits, relocate, self._watch, settings.objective)
-            found = [*results(source, runs, settings)]
+            # A lone run that has iterated is the result, without a pass for its inertia.
+            is_plain = len(left) == 1 and settings.iterations(source)
+            found = [] if is_plain else [*results(source, runs, settings)]
         except BaseException:
             with suppress(OSError):  # the first error is the one to report
                 self._save(self._progress)
             raise
         self._save(self._progress)
-        best, (_, n_iter, converged, _) = best_of(iter(found)), self._progress
-        run = [it is best for it in found].index(True)
-        return Found(backend.to_host(best.centres), int(n_iter[run]), bool(converged[run]))
+        centres, n_iter, converged, _ = self._progress
+        run, best = 0, centres[0]
+        if found:
+            winner = best_of(iter(found))
+            run, best = [it is winner for it in found].index(True), backend.to_host(winner.centres)
+        return Found(best, int(n_iter[run]), bool(converged[run]))
 
     def _begin(self, settings: Settings) -> Progress:
         source = self._source

@@ -23,6 +23,7 @@ from gpukmeans.batch.plan import Plan, plan_dataset, plan_table
 from gpukmeans.batch.released import adopt_released
 from gpukmeans.batch.request import Fit, Request
 from gpukmeans.parallel import in_background
+from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.tables.clustering import silhouette
 from gpukmeans.tables.folder import CHECKPOINT, LABELS, MODEL, REPORT, SHARDS, SUMMARY, Folder
@@ -74,8 +75,14 @@ class StreamedJob:
             folder.check_free([] if earlier.jobs else names)
 
         data.hold_if_small()
-        plan = plan_dataset(data, request.reading, request.features)
-        fit = self._fit(plan, job, earlier)
+        plan = plan_dataset(data, request.reading, request.features, hopes=True)
+        try:
+            fit = self._fit(plan, job, earlier)
+        except RowError:
+            if plan.is_checked:
+                raise
+            plan = plan_dataset(data, request.reading, request.features)
+            fit = self._fit(plan, job, earlier)
         if fit is None:
             assert earlier and earlier.summary
             return self._done(earlier.summary, was_finished=True)
@@ -117,7 +124,6 @@ class StreamedJob:
         chunks, costs = feature_chunks(data, plan, settings, algorithm == "spherical")
         work = expected_work((data.n_rows, costs.n_features), settings)
         partitions = data.workers.partitions(chunks, costs, data.budget, request.backend, work)
-        report_start(self.report, data, plan.sample, partitions)
 
         def save(progress: Progress) -> None:
             if folder:
@@ -127,6 +133,7 @@ class StreamedJob:
         with partitions.backend.activate():
             source = PartitionedSource(partitions, with_checksums=True)
             job |= {"k": start.k, "init": start.checksum} | _rows_facts(plan, source)
+            report_start(self.report, data, plan.sample, partitions)
             self.report("checked", backend=source.backend_name)
             if folder and earlier:
                 adopt_released(earlier, job, plan.sample.preprocessor, source)

@@ -63,6 +63,14 @@ class Plan:
     """The rows of the sample. None if it has all."""
     n_rows: int
     transformer: Transformer
+    is_checked: bool = True
+    """Whether all rows were searched for missing values."""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the features are one column of vectors, just as they are stored."""
+        sample, missing = self.sample, self.sample.missing
+        return sample.X is sample.values[0].data and not (missing.by_column or missing.left_out)
 
     def sample_of(self, size: int) -> Features:
         """The features of the same few rows, however many the sample has."""
@@ -79,13 +87,22 @@ def plan_table(table: Table, reading: ReadOptions, options: FeatureOptions) -> P
     return Plan(features, None, len(table), Transformer(features.preprocessor, reading))
 
 
-def plan_dataset(data: Dataset, reading: ReadOptions, options: FeatureOptions) -> Plan:
+def plan_dataset(
+    data: Dataset, reading: ReadOptions, options: FeatureOptions, hopes: bool = False
+) -> Plan:
+    """If it `hopes`, vectors that need no scaling get no pass, on the bet that none has a NaN."""
     indices = sample_indices(data)
-    plan, survey = _guess(data, indices, reading, options)
+    plan = _guess(data, indices, reading, options)
+    is_bare = plan.is_ready and options.scale in ("auto", "none") and not options.weights
+    if hopes and is_bare and plan.indices is not None:
+        plan.is_checked, survey = False, _Survey(MissingCounts(), {}, {}, {})
+    else:
+        survey = _survey_all(data, plan)
     if plan.indices is None:
         return plan
     if surprises := survey.surprises(plan.sample):
-        plan, survey = _guess(data, np.union1d(indices, surprises), reading, options)
+        plan = _guess(data, np.union1d(indices, surprises), reading, options)
+        survey = _survey_all(data, plan)
 
     sample, scaler = plan.sample, _scaler(data, plan, survey.missing, options)
     preprocessor = replace(sample.preprocessor, scaler=scaler)
@@ -148,18 +165,25 @@ def _least(rows: dict[Any, int], key: Callable[[Any], Any], count: int) -> dict[
 
 def _guess(
     data: Dataset, indices: np.ndarray, reading: ReadOptions, options: FeatureOptions
-) -> tuple[Plan, _Survey]:
+) -> Plan:
     table, is_all = data.take(indices), len(indices) == data.n_rows
     sample = fit_features(table, reading if is_all else replace(reading, skip_footer=0), options)
     data.layout.decimal_marks = table.decimal_marks
-    roles = [it.role for it in sample.decisions]
-    used = [at for at, it in enumerate(sample.decisions) if it.is_feature or it.role == "weights"]
-    transformer = Transformer(sample.preprocessor, reading, options.weights, data.require(used))
-    watched = [at for at, role in enumerate(roles) if role in ("category", "constant")]
-    task = partial(_survey, transformer, [table.names[at] for at in watched])
-    surveys = data.scan(task, data.chunks(), data.stored_names([*used, *watched]))
-    survey = sum(surveys, next(surveys))
-    return Plan(sample, None if is_all else indices, data.n_rows, transformer), survey
+    columns = data.require(_used(sample))
+    transformer = Transformer(sample.preprocessor, reading, options.weights, columns)
+    return Plan(sample, None if is_all else indices, data.n_rows, transformer)
+
+
+def _used(sample: Features) -> list[int]:
+    return [at for at, it in enumerate(sample.decisions) if it.is_feature or it.role == "weights"]
+
+
+def _survey_all(data: Dataset, plan: Plan) -> _Survey:
+    sample = plan.sample
+    watched = [at for at, it in enumerate(sample.decisions) if it.role in ("category", "constant")]
+    task = partial(_survey, plan.transformer, [sample.table.names[at] for at in watched])
+    surveys = data.scan(task, data.chunks(), data.stored_names([*_used(sample), *watched]))
+    return sum(surveys, next(surveys))
 
 
 def _survey(

@@ -9,6 +9,8 @@ import pytest
 from pyarrow.parquet import read_table
 
 from gpukmeans import batch, cluster_table, load
+from gpukmeans.tables.sampling import sample_rows
+from tests.batch import jobs
 from tests.batch.jobs import MEMORY, SMALL, command, contents, vectors
 from tests.batch.tables import OPTIONS, assert_same_by_id, write, write_shards
 
@@ -72,11 +74,23 @@ def test_labels_join_to_the_folder_as_pandas_reads_it(shards, out):
 )
 def test_embeddings_with_an_odd_row(X, tmp_path, out, algorithm, odd):
     X = X[:9000].copy()
-    X[7001] = odd
+    X[np.setdiff1d(np.arange(7000, 7100), sample_rows(len(X), 2000))[0]] = odd
     table = pa.table({"id": np.arange(len(X)), "v": vectors(X)})
     options = {"algorithm": algorithm, "max_iter": 5}
     batch.cluster(write_shards(table, tmp_path / "shards"), 5, out, memory=SMALL, **options)
     assert_same_by_id(out, table, 5, **options)
+
+
+@pytest.mark.parametrize("algorithm", ["kmeans", "spherical"])
+def test_arrays_with_a_missing_value_outside_the_sample(X, tmp_path, out, algorithm):
+    X, options = X.copy(), {"algorithm": algorithm, "max_iter": 3}
+    X[np.setdiff1d(np.arange(9000, 9100), sample_rows(len(X), 2000))[0], 3] = np.nan
+    batch.cluster(jobs.write_shards(X, tmp_path / "shards"), 5, out, **options)
+    expected = cluster_table(X, 5, **options)
+    np.testing.assert_array_equal(np.load(out / "labels.npy"), expected.labels)
+    np.testing.assert_array_equal(
+        load(out / "model.npz").model.centres, expected.model.model.centres
+    )
 
 
 def test_k_auto_and_the_report(shards, table, out):
