@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.exact import folded_sum
-from gpukmeans.backends.protocol import Step, UpdateRule
+from gpukmeans.backends.protocol import MassRule, Step, UpdateRule
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
 
@@ -222,3 +222,23 @@ def test_updates_follow_their_rule_and_pause_at_an_empty_cluster(backend, centre
     assert updates.report().step_gain.tolist() == [1, 0, 0]
     assert_array_equal(host(updates.centres), [expected[0], *first[1:]])
     assert host(updates.active).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("given", ["distances", "weights", "both"])
+def test_masses_hold_each_point_once(backend, given):
+    rng, rule = np.random.default_rng(0), MassRule(2.0, 3.0, 31.4, 90.0)
+    distances, weights = rng.pareto(0.7, (2, 2100))
+    weights[1000:1030] = 0
+    needs = distances / 4 + 0.5 if given != "weights" else 1.0
+    needs = np.minimum(31.4 * (needs * (weights / 3) if given != "distances" else needs), 256 * 90)
+    expected = np.ceil(np.minimum(needs, np.sqrt(needs * 90))).astype(int)
+    distances, weights = map(backend.asarray, (distances, weights))
+    masses = backend.masses(
+        None if given == "weights" else distances, None if given == "distances" else weights, rule
+    )
+    assert masses.total == expected.sum()
+    holders = np.arange(2100).repeat(expected)
+    assert_array_equal(masses.locate(np.arange(masses.total)), [holders, expected[holders]])
+    assert masses.locate(np.arange(0)).shape == (2, 0)
+    host_total = backend.to_host(distances) @ backend.to_host(weights)
+    assert backend.total(distances, weights) == pytest.approx(host_total, rel=1e-13)

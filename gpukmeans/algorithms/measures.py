@@ -31,9 +31,7 @@ class Measured:
 
     def labels_and_inertia(self) -> tuple[Array, float]:
         labels, costs = self.labels_and_costs()
-        if self.source.weights is not None:
-            costs *= self.source.weights
-        return labels, float(self.source.backend.to_host(self._xp.sum(costs)))
+        return labels, self.source.backend.total(costs, self.source.weights)
 
     def nearest(self, count: int) -> tuple[Array, Array]:
         """(n, count) labels and float64 distances, the nearest first."""

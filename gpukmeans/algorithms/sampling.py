@@ -79,4 +79,4 @@ class Sampler:
         pilot, backend, k = self.pilot, self._source.backend, rough.shape[0]
         shares = cluster_weights(pilot, pilot.block.assign(rough), k) / pilot.total_weight()
         common = np.flatnonzero(shares > min(_RARE_ROWS / pilot.n_rows, 1 / (7 * k)))
-        return backend.xp.take(rough, backend.asarray(common), axis=0)
+        return backend.asarray(backend.to_host(rough)[common])

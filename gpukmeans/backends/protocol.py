@@ -141,6 +141,27 @@ class Updates(Protocol):
         """Waits for the last `advance`, and not for work that was queued after it."""
 
 
+class MassRule(NamedTuple):
+    """A row's whole-number mass in a sample. `array_api/masses.py` has the formula."""
+
+    typical_distance: float
+    mean_weight: float
+    per_need: float
+    """The mass of a row of typical distance and weight."""
+    enough: float
+    """Beyond this, masses grow with the square root, up to 16 times as much."""
+
+
+class Masses(Protocol):
+    """Of consecutive rows."""
+
+    n_rows: int
+    total: int
+
+    def locate(self, points: np.ndarray) -> np.ndarray:
+        """(2, points): the row that holds each sorted point below the total, and its mass."""
+
+
 class BlockState(Protocol):
     """The labels of a block through a batch of Lloyd runs, and private state to update them."""
 
@@ -306,6 +327,12 @@ class Backend(Protocol):
 
         Every backend gives the same bits for the centres and weights.
         """
+
+    def total(self, values: Array, weights: Array | None = None) -> float:
+        """The weighted sum of (n,) float64 values."""
+
+    def masses(self, distances: Array | None, weights: Array | None, rule: MassRule) -> Masses:
+        """For at most 2**20 rows. At least one of the arrays is given."""
 
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         """For runs that start from (runs, k, d) centres, which are not written to."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukmeans.arrays import Array, dtype_name, is_foreign, slabs
+from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.protocol import Backend, Block
 
@@ -18,6 +19,8 @@ SMALLEST_WEIGHT_SCALE = 1e-50
 UNWEIGHTED = ValueRange(1.0, 1.0)
 
 _SLAB_CELLS = 1 << 20
+_HOST_WEIGHTS = 1 << 20
+"""Up to this many are checked before they go to a device, where that would compile ten kernels."""
 
 
 class RowError(ValueError):
@@ -67,8 +70,9 @@ def check_weights(backend: Backend, weights: Any, n_rows: int) -> tuple[Array | 
     """The weights as float64 on the backend's device, and their value range."""
     if weights is None:
         return None, UNWEIGHTED
-    weights = as_weights(backend, weights, n_rows)
-    return weights, weight_range(survey_weights(backend, weights))
+    place = backend if is_foreign(weights) or n_rows > _HOST_WEIGHTS else ArrayApiBackend(np, "cpu")
+    weights = as_weights(place, weights, n_rows)
+    return backend.asarray(weights), weight_range(survey_weights(place, weights))
 
 
 def as_weights(backend: Backend, weights: Any, n_rows: int) -> Array:

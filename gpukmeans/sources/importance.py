@@ -6,32 +6,27 @@ block size.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gpukmeans.arrays import Array
-from gpukmeans.backends.protocol import Backend
+from gpukmeans.backends.protocol import Masses, MassRule
 
 # Not a round number: round needs must not land where backends could round them differently.
 _MASS_PER_NEED = 10 * np.pi
 
 
-def quantize(xp: Any, needs: Array, rows_per_draw: float) -> Array:
-    """Masses for rows whose `needs` average about 1.
+def mass_rule(rows_per_draw: float, typical_distance: float, mean_weight: float) -> MassRule:
+    """A few draws' worth makes a row certain to be drawn, and far more would crowd the others out.
 
-    A few draws' worth makes a row certain to be drawn, and far more would crowd the others out.
     Past that, masses grow slowly, so that the furthest rows stay certain even when many are far.
     """
     enough = min(2 * max(rows_per_draw, 1.0) * _MASS_PER_NEED, 2.0**26)
-    masses = xp.clip(needs * _MASS_PER_NEED, None, 256 * enough)
-    return xp.astype(xp.ceil(xp.minimum(masses, xp.sqrt(masses * enough))), xp.int32)
+    return MassRule(float(typical_distance), float(mean_weight), _MASS_PER_NEED, enough)
 
 
-def count(backend: Backend, masses: list[Array]) -> np.ndarray:
+def count(masses: list[Masses]) -> np.ndarray:
     """The total mass of each slab."""
-    xp = backend.xp
-    return backend.to_host(xp.stack([xp.sum(part, dtype=xp.int64) for part in masses]))
+    return np.array([part.total for part in masses])
 
 
 def draw(
@@ -47,20 +42,13 @@ def draw(
     return indices, wins * (total / size) / held[first]
 
 
-def locate(
-    backend: Backend, masses: list[Array], counts: np.ndarray, points: np.ndarray
-) -> np.ndarray:
+def locate(masses: list[Masses], points: np.ndarray) -> np.ndarray:
     """(2, points): the row of consecutive slabs that holds each, and that row's mass."""
-    xp = backend.xp
-    found_rows, found_masses = [], []
-    first_row = 0
-    for part, local in zip(masses, deal(points, counts), strict=True):
-        running = xp.cumulative_sum(part, dtype=xp.int64)
-        rows = xp.searchsorted(running, backend.asarray(local), side="right")
-        found_rows.append(rows + first_row)
-        found_masses.append(xp.take(part, rows))
-        first_row += part.shape[0]
-    return np.stack([backend.to_host(xp.concat(found)) for found in (found_rows, found_masses)])
+    found, first_row = [], 0
+    for part, own in zip(masses, deal(points, count(masses)), strict=True):
+        found.append(part.locate(own) + np.array([[first_row], [0]]))
+        first_row += part.n_rows
+    return np.hstack(found)
 
 
 def deal(numbers: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array, fits_float32, slabs
 from gpukmeans.backends.exact import LimbSplit, coarsen
-from gpukmeans.backends.protocol import Backend, Block, Step
+from gpukmeans.backends.protocol import Backend, Block, Masses, Step
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources import importance
 from gpukmeans.sources.checks import as_weights, check_shape, check_values, check_weights
@@ -92,27 +92,23 @@ class MemorySource:
         if rough_fit is None and self.weights is None:
             return importance.draw_evenly(self.n_rows, size, rng)
         masses = self.masses(size, rough_fit)
-        counts = importance.count(self.backend, masses)
-        find = partial(importance.locate, self.backend, masses, counts)
-        indices, shares = importance.draw(counts, size, rng, find)
+        find = partial(importance.locate, masses)
+        indices, shares = importance.draw(importance.count(masses), size, rng, find)
         return indices, shares * self.weights_at(indices)
 
-    def masses(self, size: int, rough_fit: RoughFit | None) -> list[Array]:
+    def masses(self, size: int, rough_fit: RoughFit | None) -> list[Masses]:
         """Slabs of each row's masses, in a sample of `size` rows of the whole."""
-        xp, whole = self.backend.xp, self._whole
-        parts = list(slabs(self.n_rows, SLAB_ROWS))
-        needs: Iterator[Array]
-        if rough_fit is None:
-            needs = (1.0 for _ in parts)
-        else:
-            distances = self.distances(rough_fit.centres, self.block.assign(rough_fit.centres))
+        backend, whole, typical, mean = self.backend, self._whole, 1.0, 1.0
+        parts: Iterator[tuple[slice, Array]] = (
+            (rows, None) for rows in slabs(self.n_rows, SLAB_ROWS)
+        )
+        if rough_fit is not None:
+            parts = self.distances(rough_fit.centres, self.block.assign(rough_fit.centres))
             typical = max(rough_fit.mean_distance, (1e-20 * self.value_range.largest) ** 2, 1e-300)
-            needs = (part / (2 * typical) + 0.5 for _, part in distances)
         if self.weights is not None:
-            weights = self.weights
-            mean = whole.mean_weight if whole else xp.mean(weights)
-            needs = (need * (weights[rows] / mean) for rows, need in zip(parts, needs, strict=True))
-        return [importance.quantize(xp, need, (whole or self).n_rows / size) for need in needs]
+            mean = whole.mean_weight if whole else backend.total(self.weights) / self.n_rows
+        rule = importance.mass_rule((whole or self).n_rows / size, typical, mean)
+        return [backend.masses(part, self._weights_in(rows), rule) for rows, part in parts]
 
     def weights_at(self, indices: np.ndarray) -> np.ndarray:
         if self.weights is None:
@@ -146,8 +142,11 @@ class MemorySource:
             yield rows, distances
 
     def inertia(self, centres: Array, labels: Array) -> float:
-        total = sum(self.backend.xp.sum(costs) for _, costs in self.costs(centres, labels))
-        return float(self.backend.to_host(total))
+        parts = self.distances(centres, labels)
+        return sum(self.backend.total(part, self._weights_in(rows)) for rows, part in parts)
+
+    def _weights_in(self, rows: slice) -> Array | None:
+        return None if self.weights is None else self.weights[rows]
 
     def errors(self, centres: Array, labels: Array) -> np.ndarray:
         """Each cluster's share of the inertia."""

@@ -76,15 +76,14 @@ class Partition:
         )
 
     def count_masses(self, whole: Whole, size: int, rough_fit: RoughFit | None) -> int:
-        return int(importance.count(self.backend, self._masses(whole, size, rough_fit)).sum())
+        return int(importance.count(self._masses(whole, size, rough_fit)).sum())
 
     def locate(
         self, points: np.ndarray, whole: Whole, size: int, rough_fit: RoughFit | None
     ) -> np.ndarray:
         """Masses are computed again: keeping them would take memory for every row."""
         masses = self._masses(whole, size, rough_fit)
-        counts = importance.count(self.backend, masses)
-        found = importance.locate(self.backend, masses, counts, points)
+        found = importance.locate(masses, points)
         found[0] += self.span.start
         return found
 

@@ -23,7 +23,8 @@ BARRIER = re.compile(r"__sync(threads|warp)\(\);")
 # For each file with barriers, a check in tests/cuda/checks.py that runs it.
 WITH_BARRIERS = {
     "descent.cu": "descent",
-    "measure.cu": "measure",
+    "pairs.cu": "pairs",
+    "sampling.cu": "sampling",
     "neighbours.cu": "neighbours",
     "phases.cuh": "descent",
     "shortlists.cuh": "descent",

@@ -10,10 +10,20 @@ from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api.block import ArrayApiBlock
 from gpukmeans.backends.array_api.color import ArrayApiColorKernels
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
+from gpukmeans.backends.array_api.masses import ArrayApiMasses
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.array_api.updates import ArrayApiUpdates
 from gpukmeans.backends.color.protocol import ColorKernels
-from gpukmeans.backends.protocol import MEAN_NOISE, Block, Means, SparseBlock, UpdateRule, Updates
+from gpukmeans.backends.protocol import (
+    MEAN_NOISE,
+    Block,
+    Masses,
+    MassRule,
+    Means,
+    SparseBlock,
+    UpdateRule,
+    Updates,
+)
 
 
 class ArrayApiBackend:
@@ -59,6 +69,12 @@ class ArrayApiBackend:
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
         return None
+
+    def total(self, values: Array, weights: Array | None = None) -> float:
+        return float(self.to_host(self.xp.sum(values if weights is None else values * weights)))
+
+    def masses(self, distances: Array | None, weights: Array | None, rule: MassRule) -> Masses:
+        return ArrayApiMasses(self, distances, weights, rule)
 
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         return ArrayApiUpdates(self, centres, rule)

@@ -10,14 +10,16 @@ from array_api_compat import is_torch_array
 
 from gpukmeans.arrays import Array, on_gpu
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.color.protocol import ColorKernels
-from gpukmeans.backends.cuda import GPU_SLAB_CELLS, updates
+from gpukmeans.backends.cuda import GPU_SLAB_CELLS, sampling, updates
 from gpukmeans.backends.cuda.block import CudaBlock
 from gpukmeans.backends.cuda.color import CudaColorKernels
 from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Reducer, blocks_for
+from gpukmeans.backends.cuda.manhattan import CudaManhattanBlock
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.search import MOST_FEATURES
-from gpukmeans.backends.protocol import Means, UpdateRule, Updates
+from gpukmeans.backends.protocol import Block, Masses, MassRule, Means, UpdateRule, Updates
 
 CASTS = {
     (np.dtype(np.float32), np.dtype(np.float64)): Kernel("update.cu", "widen_all"),
@@ -109,11 +111,29 @@ class CudaBackend(ArrayApiBackend):
         self._borrow(X, block.store)
         return block
 
+    def open_manhattan(self, X: Array, weights: Array | None) -> Block:
+        stored = self.open(X, weights)
+        if self.trusts("manhattan"):
+            return CudaManhattanBlock(stored)
+        return ArrayApiManhattanBlock(self, stored, X.shape)
+
     @retry_on_out_of_memory
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
             return super().means(sums, centres, is_float32)
         return updates.means(self.gpu, self.reducer, sums, centres, is_float32)
+
+    @retry_on_out_of_memory
+    def total(self, values: Array, weights: Array | None = None) -> float:
+        if not self.trusts("sampling"):
+            return super().total(values, weights)
+        return sampling.total(self.gpu, self.reducer, values, weights)
+
+    @retry_on_out_of_memory
+    def masses(self, distances: Array | None, weights: Array | None, rule: MassRule) -> Masses:
+        if not self.trusts("sampling"):
+            return super().masses(distances, weights, rule)
+        return sampling.CudaMasses(self.gpu, distances, weights, rule)
 
     @retry_on_out_of_memory
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array, padded
 from gpukmeans.backends.array_api import ArrayApiBlock
-from gpukmeans.backends.cuda import search, seeding, tensor
+from gpukmeans.backends.cuda import pairs, search, seeding, tensor
 from gpukmeans.backends.cuda.frame import Frame, FramedRows, stripe
 from gpukmeans.backends.cuda.gpu import THREADS, Kernel, Launch, blocks_for, lanes_for
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
@@ -23,7 +23,7 @@ from gpukmeans.backends.cuda.state import CudaBlockState
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.backends.cuda.tensor import HalfRows, TensorSearch
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import BlockState, Descent, Neighbours, Shortlists
+from gpukmeans.backends.protocol import BlockState, Descent, Memberships, Neighbours, Shortlists
 from gpukmeans.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -34,9 +34,8 @@ GATHER = Kernel("measure.cu", "gather")
 SCALE = Kernel("measure.cu", "scale")
 SQUARED_LENGTHS = Kernel("measure.cu", "squared_lengths")
 MOMENTS = Kernel("measure.cu", "moments")
-PAIRWISE = Kernel("measure.cu", "pairwise")
+ADD_PARTS = Kernel("measure.cu", "add_parts")
 
-_PAIRWISE_SHARED = 2 * 64 * 17 * 8
 _FEWEST_SLAB_ROWS = 256
 
 
@@ -58,6 +57,10 @@ class CudaBlock(ArrayApiBlock):
     @cached_property
     def frame(self) -> Frame:
         return Frame(self.gpu, self.store)
+
+    def resident_rows(self) -> FramedRows:
+        [(_, data)] = self.store.chunks()
+        return self.frame.rows(data)
 
     def shrink(self) -> bool:
         """Give up some device memory, cheapest loss first. False if there is none to give."""
@@ -106,7 +109,7 @@ class CudaBlock(ArrayApiBlock):
         if not (is_small and self.store.is_resident and self.backend.trusts("measure")):
             return None
         result = gpu.empty(self.store.shape, np.float32 if is_float32 else np.float64)
-        args = self.frame.rows(self.store.spread()), gpu.dense(factors, np.float64), axis, result
+        args = self.resident_rows(), gpu.dense(factors, np.float64), axis, result
         gpu.launch(SCALE, (1, blocks_for(cells, 4 * THREADS)), *args, is_float32)
         return result
 
@@ -114,45 +117,62 @@ class CudaBlock(ArrayApiBlock):
     def moments(self, anchor: Array, reach: float) -> Array:
         if not self.backend.trusts("measure"):
             return super().moments(anchor, reach)
-        gpu, anchor, total = self.gpu, self.gpu.dense(anchor, np.float64), 0.0
+        gpu, anchor, total = self.gpu, self.gpu.dense(anchor, np.float64), None
         for part, data in self.store.chunks():
             distances = gpu.empty(len(data), np.float64)
-            self._measure(data, anchor, None, distances)
+            self._measure(data, anchor, None, distances, False)
             stripes, grid = stripe(gpu, *data.shape)
             sums = gpu.empty((stripes, self.n_features + 2), np.float64)
             weights = None if self.weights is None else self.weights[part]
             rows = self.frame.rows(data)
             gpu.launch(MOMENTS, grid, rows, weights, anchor, distances, float(reach), stripes, sums)
-            total += self.xp.sum(sums, axis=0)
+            total = self.add_parts(sums) if total is None else total + self.add_parts(sums)
+        return total
+
+    def add_parts(self, parts: Array) -> Array:
+        """The sum over the first axis."""
+        if len(parts) == 1:
+            return parts[0]
+        total = self.gpu.empty(parts.shape[1:], np.float64)
+        lanes = 32 if len(parts) > total.size else 1
+        grid = 1, blocks_for(total.size * lanes, THREADS)
+        self.gpu.launch(ADD_PARTS, grid, parts, len(parts), total.size, total, lanes)
         return total
 
     @retry_on_out_of_memory
     def distances(self, centres: Array, labels: Array, rows: slice) -> Array:
         if not self.backend.trusts("measure"):
             return super().distances(centres, labels, rows)
+        return self.measure(centres, labels, rows, False)
+
+    def measure(self, centres: Array, labels: Array, rows: slice, manhattan: bool) -> Array:
         centres, labels = self.gpu.dense(centres, np.float64), self.gpu.dense(labels, np.int32)
         result = self.gpu.empty(labels.shape, np.float64)
         for part, data in self.store.within(rows):
             first = part.start - rows.start
-            self._measure(data, centres, labels[first:], result[first:])
+            self._measure(data, centres, labels[first:], result[first:], manhattan)
         return result
 
-    def _measure(self, data: Array, centres: Array, labels: Array | None, out: Array) -> None:
+    def _measure(
+        self, data: Array, centres: Array, labels: Array | None, out: Array, manhattan: bool
+    ) -> None:
         lanes = lanes_for(self.n_features)
         grid = 1, blocks_for(len(data) * lanes, THREADS)
-        self.gpu.launch(DISTANCES, grid, self.frame.rows(data), centres, labels, out, lanes)
+        self.gpu.launch(
+            DISTANCES, grid, self.frame.rows(data), centres, labels, out, lanes, manhattan
+        )
 
     @retry_on_out_of_memory
     def pairwise(self, centres: Array, dtype: Any) -> Array:
-        if not self.backend.trusts("measure") or dtype not in (np.float32, np.float64):
+        if not self.backend.trusts("pairs") or dtype not in (np.float32, np.float64):
             return super().pairwise(centres, dtype)
-        centres, k = self.gpu.dense(centres, np.float64), centres.shape[0]
-        result = self.gpu.empty((self.n_rows, k), dtype)
-        for part, data in self.store.chunks():
-            grid = 1, blocks_for(len(data), 64) * blocks_for(k, 64)
-            args = self.frame.rows(data), centres, k, result[part], dtype == np.float32
-            self.gpu.launch(PAIRWISE, grid, *args, shared=_PAIRWISE_SHARED)
-        return result
+        return pairs.pairwise(self, centres, dtype, False)
+
+    @retry_on_out_of_memory
+    def distance_sums(self, members: Memberships, rows: slice) -> Array:
+        if not (self.store.is_resident and self.backend.trusts("pairs")):
+            return super().distance_sums(members, rows)
+        return pairs.distance_sums(self, members, rows, False)
 
     @retry_on_out_of_memory
     def assign(self, centres: Array) -> Array:
@@ -172,8 +192,7 @@ class CudaBlock(ArrayApiBlock):
     def plusplus(self, first: Array, uniforms: Array) -> Array:
         if not (self.store.is_resident and self.backend.trusts("seeding")):
             return super().plusplus(first, uniforms)
-        rows = self.frame.rows(self.store.spread())
-        return seeding.plusplus(self.gpu, self.backend.reducer, rows, self.weights, first, uniforms)
+        return seeding.plusplus(self, first, uniforms, False)
 
     @retry_on_out_of_memory
     def nearest_centres(
@@ -269,7 +288,6 @@ class CudaBlock(ArrayApiBlock):
             return
         size = self.n_rows * HalfRows.row_bytes(self.n_features)
         if size <= self.store.piece_bytes or size <= 0.8 * self.gpu.free_bytes():
-            [(_, data)] = self.store.chunks()
             halves = HalfRows.allocate(self.gpu, self.n_rows, self.n_features)
-            halves.bind_rounding(self.gpu, self.frame.rows(data))()
+            halves.bind_rounding(self.gpu, self.resident_rows())()
             self._halves = halves

@@ -21,6 +21,9 @@ THREADS = 256
 PHASES_BYTES = 16
 """The shared memory of phases.cuh."""
 
+LAUNCH_WORK = 1 << 34
+"""Multiply-adds. A card that also drives a screen stops a kernel that runs for seconds."""
+
 SOURCES = Path(__file__).parent
 CUBINS = SOURCES / "cubins"
 """Filled by precompile.py, if at all."""

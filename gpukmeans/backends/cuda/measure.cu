@@ -6,13 +6,6 @@ DEVICE T same(T value) {
   return value;
 }
 
-DEVICE void store_real(void* out, i64 at, double value, bool is_float32) {
-  if (is_float32)
-    ((float*)out)[at] = to_single(value);
-  else
-    ((double*)out)[at] = value;
-}
-
 // Calls `visit(first row, column)` for this thread's shares. A share is one column of every
 // `stripes`-th row, so that a warp reads consecutive addresses whatever d is.
 template <class Visit>
@@ -93,16 +86,18 @@ KERNEL(THREADS) squared_lengths(FramedRows rows, double* out) {
   }
 }
 
-// Each row's squared distance to its centre, or with null `labels` to the first.
+// Each row's squared or Manhattan distance to its centre, or with null `labels` to the first.
 KERNEL(THREADS)
-distances(FramedRows rows, const double* centres, const int* labels, double* out, i64 lanes) {
+distances(FramedRows rows, const double* centres, const int* labels, double* out, i64 lanes,
+          i64 manhattan) {
   const int group = lanes;
   const i64 step = workers() / group;
   for (i64 first = worker() / 32 * (32 / group); first < rows.n; first += step) {
     const i64 row = first + lane_id() / group, read = lesser(row, rows.n - 1);
     const double* centre = centres + (labels ? labels[read] : 0) * rows.d;
     with_type(rows, [&](auto* data) {
-      const double distance = shared_distance(data + read * rows.d, centre, rows.d, group);
+      const double distance =
+          shared_distance(data + read * rows.d, centre, rows.d, group, manhattan);
       if (row < rows.n && lane_id() % group == 0) out[row] = distance;
     });
   }
@@ -130,41 +125,15 @@ moments(FramedRows rows, const double* weights, const double* anchor, const doub
   });
 }
 
-constexpr int SIDE = 64, SLICE = 16, OWN = 4;
-typedef double Tile[SIDE][SLICE + 1];
-
-// (n, k) Euclidean distances, as float if `single` and else as double. A block takes 64 rows by 64
-// centres, and a thread 4 by 4 of them, 16 apart. Shared memory: two Tiles.
-KERNEL(THREADS) pairwise(FramedRows rows, const double* centres, i64 k, void* out, i64 single) {
-  Tile* tiles = (Tile*)shared_memory();
-  const int down = threadIdx.x / 16, across = threadIdx.x % 16;
-  const i64 columns = (k + SIDE - 1) / SIDE, d = rows.d;
-  for (i64 tile = blockIdx.y; tile < (rows.n + SIDE - 1) / SIDE * columns; tile += gridDim.y) {
-    const i64 row = tile / columns * SIDE + down, centre = tile % columns * SIDE;
-    double sums[OWN][OWN] = {};
-    for (int feature = 0; feature < d; feature += SLICE) {
-      const i64 f = lesser((i64)feature + across, d - 1);
-      __syncthreads();
-      with_type(rows, [&](auto* data) {
-        UNROLL for (int i = 0; i < SIDE; i += 16)
-          tiles[0][down + i][across] = as_double(data[lesser(row + i, rows.n - 1) * d + f]);
-      });
-      UNROLL for (int i = 0; i < SIDE; i += 16)
-        tiles[1][down + i][across] = centres[lesser(centre + down + i, k - 1) * d + f];
-      __syncthreads();
-      ROLLED for (int at = 0; at < lesser((i64)SLICE, d - feature); at++) {
-        UNROLL for (int i = 0; i < OWN; i++)
-          UNROLL for (int j = 0; j < OWN; j++) {
-            const double difference = tiles[0][down + 16 * i][at] - tiles[1][across + 16 * j][at];
-            sums[i][j] += difference * difference;
-          }
-      }
-    }
-    UNROLL for (int i = 0; i < OWN; i++)
-      UNROLL for (int j = 0; j < OWN; j++) {
-        const i64 r = row + 16 * i, c = centre + across + 16 * j;
-        if (r >= rows.n || c >= k) continue;
-        store_real(out, r * k + c, sqrt(sums[i][j]), single);
-      }
+// out[i] = the sum over p of values[p, i], in a fixed order. `lanes` lanes take an i.
+KERNEL(THREADS) add_parts(const double* values, i64 parts, i64 size, double* out, i64 lanes) {
+  const int group = lanes;
+  for (i64 first = worker() / 32 * (32 / group); first < size; first += workers() / group) {
+    const i64 i = first + lane_id() / group;
+    double sum = 0;
+    UNROLL_4 for (i64 p = lane_id() % group; p < parts && i < size; p += group)
+      sum += values[p * size + i];
+    sum = lane_sum(sum, group);
+    if (i < size && lane_id() % group == 0) out[i] = sum;
   }
 }

@@ -10,7 +10,7 @@ struct Counters {
   int own;  // for the kernel's use
 };
 
-constexpr int PHASES_SHARED = 16;  // bytes at the start of shared memory
+[[maybe_unused]] constexpr int PHASES_SHARED = 16;  // bytes at the start of shared memory
 
 // The whole block calls `run(round, is_second_phase, task)` until that returns false, which it must
 // then do for all later tasks too.

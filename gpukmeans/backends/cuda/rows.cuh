@@ -35,6 +35,13 @@ DEVICE double as_double(T value) {
   return widen(number(value));
 }
 
+DEVICE void store_real(void* out, i64 at, double value, bool is_float32) {
+  if (is_float32)
+    ((float*)out)[at] = to_single(value);
+  else
+    ((double*)out)[at] = value;
+}
+
 // Calls `use(data)` with the pointer in its real type.
 template <class Use>
 DEVICE void with_type(const FramedRows& rows, Use use) {
@@ -114,13 +121,14 @@ DEVICE void with_reader(const FramedRows& rows, Use use) {
   });
 }
 
-// |x - point|^2 in float64, shared out over an aligned group of `lanes` lanes.
+// |x - point|^2, or the Manhattan distance, in float64, shared out over an aligned group of lanes.
 template <class T, class P>
-DEVICE double shared_distance(const T* x, const P* point, int d, int lanes) {
+DEVICE double shared_distance(const T* x, const P* point, int d, int lanes,
+                              bool manhattan = false) {
   double sum = 0;
   UNROLL_4 for (int f = threadIdx.x & (lanes - 1); f < d; f += lanes) {
     const double difference = as_double(x[f]) - as_double(point[f]);
-    sum += difference * difference;
+    sum += manhattan ? fabs(difference) : difference * difference;
   }
   return lane_sum(sum, lanes);
 }

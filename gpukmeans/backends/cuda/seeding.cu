@@ -16,6 +16,7 @@ struct Seeding {
   i64 trials;
   i64 parts;
   i64 k;
+  i64 manhattan;
   double tie;
 };
 
@@ -71,17 +72,17 @@ DEVICE int best_trial(const Seeding& seeding, int run) {
 }
 
 // The potentials of rows [start, stop) if a candidate were chosen, and in thread 0 their total.
-DEVICE double try_row(const FramedRows& rows, const double* weights, i64 candidate,
+DEVICE double try_row(const FramedRows& rows, const Seeding& seeding, i64 candidate,
                       const double* before, double* after, i64 start, i64 stop, int lanes,
                       double* sums) {
   double sum = 0;
   with_type(rows, [&](auto* data) {
     for (i64 first = start; first < stop; first += THREADS / lanes) {
       const i64 row = first + threadIdx.x / lanes, read = lesser(row, stop - 1);
-      double potential =
-          shared_distance(data + read * rows.d, data + candidate * rows.d, rows.d, lanes);
+      double potential = shared_distance(data + read * rows.d, data + candidate * rows.d, rows.d,
+                                         lanes, seeding.manhattan);
       if (row >= stop || threadIdx.x % lanes) continue;
-      if (weights) potential *= weights[row];
+      if (seeding.weights) potential *= seeding.weights[row];
       if (before) potential = lesser(potential, before[row]);
       after[row] = potential;
       sum += potential;
@@ -106,7 +107,7 @@ plusplus(FramedRows rows, Seeding seeding, i64 begin, i64 end, i64 lanes, int* s
       const double* before = seeding.potentials + (last + seeding.best[run]) * rows.n;
       const i64 start = rows.n * (task % parts) / parts, stop = rows.n * (task % parts + 1) / parts;
       const double total =
-          try_row(rows, seeding.weights, seeding.candidates[now + own], round ? before : nullptr,
+          try_row(rows, seeding, seeding.candidates[now + own], round ? before : nullptr,
                   seeding.potentials + (now + own) * rows.n, start, stop, lanes, shared);
       if (threadIdx.x == 0) seeding.totals[task] = total;
       return true;

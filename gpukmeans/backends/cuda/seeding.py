@@ -1,26 +1,24 @@
 """Greedy k-means++, with many centres to a launch and no wait for the device."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.cuda.frame import FramedRows
 from gpukmeans.backends.cuda.gpu import (
+    LAUNCH_WORK,
     PHASES_BYTES,
     THREADS,
-    Gpu,
     Kernel,
-    Reducer,
     blocks_for,
     lanes_for,
 )
 from gpukmeans.backends.protocol import TIE
 
-PLUSPLUS = Kernel("seeding.cu", "plusplus")
+if TYPE_CHECKING:
+    from gpukmeans.backends.cuda.block import CudaBlock
 
-LAUNCH_WORK = 1 << 34
-"""Multiply-adds. A card that also drives a screen stops a kernel that runs for seconds."""
+PLUSPLUS = Kernel("seeding.cu", "plusplus")
 
 
 class Seeding(NamedTuple):
@@ -38,22 +36,17 @@ class Seeding(NamedTuple):
     trials: int
     parts: int
     k: int
+    manhattan: bool
     tie: float = TIE
 
 
-def plusplus(
-    gpu: Gpu,
-    reducer: Reducer,
-    rows: FramedRows,
-    weights: Array | None,
-    first: Array,
-    uniforms: Array,
-) -> Array:
+def plusplus(block: "CudaBlock", first: Array, uniforms: Array, manhattan: bool) -> Array:
+    gpu, reducer, rows = block.gpu, block.backend.reducer, block.resident_rows()
     (steps, runs, trials), lanes, blocks = uniforms.shape, lanes_for(rows.d), 4 * gpu.processors
     draws = runs * trials
     parts = min(blocks_for(rows.n * lanes, 4 * THREADS), blocks_for(blocks, draws))
     seeding = Seeding(
-        weights,
+        block.weights,
         gpu.dense(first, np.int64),
         gpu.dense(uniforms, np.float64),
         potentials=gpu.empty((2, draws, rows.n), np.float64),
@@ -65,6 +58,7 @@ def plusplus(
         trials=trials,
         parts=parts,
         k=steps + 1,
+        manhattan=manhattan,
     )
     for rounds in slabs(steps + 2, min(LAUNCH_WORK // (draws * rows.n * rows.d), 4096)):
         args = rows, seeding, rounds.start, rounds.stop, lanes, reducer.counters()

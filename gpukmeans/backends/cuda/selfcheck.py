@@ -18,7 +18,15 @@ from gpukmeans.backends.cuda.backend import CudaBackend
 from gpukmeans.backends.cuda.gpu import Gpu
 from gpukmeans.backends.cuda.search import NARROW_SHAPES
 from gpukmeans.backends.exact import LimbSplit, ValueRange
-from gpukmeans.backends.protocol import Backend, Block, Shortlists, Step, UpdateRule
+from gpukmeans.backends.protocol import (
+    Backend,
+    Block,
+    MassRule,
+    Memberships,
+    Shortlists,
+    Step,
+    UpdateRule,
+)
 
 
 class KernelWarning(RuntimeWarning):
@@ -77,7 +85,6 @@ def _measure(backend: Backend) -> Iterator[tuple[Any, float]]:
         yield block.squared_lengths(), 0
         scaled = block.scaled(backend.asarray(weights), 0, True)
         yield (X * weights[:, None]).astype(np.float32) if scaled is None else scaled, 0
-        yield block.pairwise(centres, np.float64), 1e-12
         yield block.moments(backend.asarray(np.zeros(67)), 15e5), 1e-12
 
 
@@ -118,7 +125,12 @@ def _search(shapes: list[tuple[int, int]], backend: Backend) -> Iterator[tuple[A
         many = backend.asarray(np.tile(X.astype(np.float64), (2, 1)))
         yield backend.open(X[::9], None).assign(many), 0
         state.step(moved, backend.asarray(np.array([True, True])))
-        yield state.step(moved + 9.0, backend.asarray(np.array([True, True]))).gain, 1e-6
+        yield (
+            state.step(
+                backend.asarray(centres[::-1] + 9.0), backend.asarray(np.array([True, True]))
+            ).gain,
+            1e-6,
+        )
 
 
 def _seeding(backend: Backend) -> Iterator[tuple[Any, float]]:
@@ -165,6 +177,34 @@ def _color(backend: Backend) -> Iterator[tuple[Any, float]]:
     yield np.append(*kernels.usage(pixels, None, indices, palette)), 1e-12
 
 
+def _sampling(backend: Backend) -> Iterator[tuple[Any, float]]:
+    distances, weights = map(backend.asarray, np.random.default_rng(0).pareto(1, (2, 2500)))
+    yield np.array(backend.total(distances, weights)), 1e-12
+    masses = backend.masses(distances, weights, MassRule(2.0, 3.0, 31.4, 200.0))
+    yield masses.locate(np.arange(0, masses.total, 301)), 0
+
+
+def _pairs(manhattan: bool, backend: Backend) -> Iterator[tuple[Any, float]]:
+    for dtype in _DTYPES:
+        X, weights = _rows(70, 19, dtype)
+        block = (backend.open_manhattan if manhattan else backend.open)(X, backend.asarray(weights))
+        centres = backend.asarray(X[:6] + np.full(19, 0.5))
+        yield block.pairwise(centres, np.float64), 1e-12
+        clusters = np.column_stack([np.arange(70) // 30, 3 + np.arange(70) % 2])
+        members = Memberships(np.argsort(weights), clusters, weights, 5)
+        yield block.distance_sums(members, slice(2, 69)), 1e-9
+        if manhattan:
+            yield (labels := block.assign(centres)), 0
+            yield block.distances(centres, labels, slice(0, 70)), 1e-12
+            uniforms = backend.asarray(weights[:6].reshape(2, 1, 3))
+            yield block.plusplus(backend.asarray(np.array([0])), uniforms), 0
+            runs = centres.reshape(2, 3, 19)
+            step = block.start_lloyd(_LIMB_SPLIT, runs).step(
+                runs, backend.asarray(np.ones(2, bool))
+            )
+            yield from ((step.medians, 0), (step.sums, 1e-12))
+
+
 def _searching(*shapes: tuple[int, int]) -> Probe:
     return partial(_search, list(shapes))
 
@@ -176,6 +216,9 @@ FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
     "seeding": (_seeding, ("measure",)),
     "neighbours": (_neighbours, ("measure", "update")),
     "descent": (_descent, ("measure",)),
+    "sampling": (_sampling, ()),
+    "pairs": (partial(_pairs, False), ("measure",)),
+    "manhattan": (partial(_pairs, True), ("measure", "seeding")),
     "tiled": (_searching((37, 70), (36, 70)), ("measure", "update")),
     # A shape for each layout of the warps.
     "tensor": (_searching((36, 50), (100, 70), (390, 130)), ("measure", "update", "tiled")),

@@ -118,7 +118,7 @@ def descend(
     centre_span = padded(blocks_for(k, blocks), _WARPS)
     blocks = min(blocks, max(blocks_for(k, centre_span), blocks_for(lists.n, span)))
     rows, filtered = (
-        block.frame.rows(block.store.spread()),
+        block.resident_rows(),
         _filtered(gpu, block.frame, found.centres),
     )
     args = rows, filtered, lists, labelling, clusters, descent, centre_span, span, lanes_for(d)

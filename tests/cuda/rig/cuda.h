@@ -81,11 +81,14 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __uint_as_float(unsigned bits) { return emu::bits_as<float>(bits); }
 inline unsigned __float_as_uint(float value) { return emu::bits_as<unsigned>(value); }
 inline long long __double_as_longlong(double value) { return emu::bits_as<long long>(value); }
+inline double __longlong_as_double(long long bits) { return emu::bits_as<double>(bits); }
+inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline double __dadd_rn(double a, double b) {
   return emu::rounded(emu::rounded(a) + emu::rounded(b));
 }
 inline double __dmul_rn(double a, double b) { return emu::rounded(a * b); }
 #define memcpy __builtin_memcpy
+#define ceil __builtin_ceil
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define fabs __builtin_fabs
