@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpukmeans.estimators.saving import load
     from gpukmeans.model_file import ModelFileError
     from gpukmeans.selection import Choice, Scores, choose_k
-    from gpukmeans.tables.clustering import choose_table_k
+    from gpukmeans.tables.choosing import choose_table_k
     from gpukmeans.tables.columns import Decision
     from gpukmeans.tables.model import Labelled, TableModel
     from gpukmeans.tables.segmentation import Segmentation
@@ -84,7 +84,7 @@ _HOMES = {
     "Segment": "gpukmeans.tables.segments",
     "Segmentation": "gpukmeans.tables.segmentation",
     "TableModel": "gpukmeans.tables.model",
-    "choose_table_k": "gpukmeans.tables.clustering",
+    "choose_table_k": "gpukmeans.tables.choosing",
     "cluster_table": "gpukmeans.batch.clustering",
 }
 

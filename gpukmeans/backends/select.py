@@ -26,6 +26,7 @@ _TRANSFER_BYTES_A_SECOND = 8e9
 _GPU_START_SECONDS = 2.0
 """Importing CuPy, starting the driver, and loading and checking kernels."""
 _GPU_JOB_SECONDS = 0.02
+_WORK_WORTH_NUMBA = 5e6
 
 
 def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
@@ -71,6 +72,15 @@ def host_backend() -> "CpuBackend":
     from gpukmeans.backends.cpu.backend import CpuBackend
 
     return CpuBackend()
+
+
+def select_for_labelling(name: str, X: Array, work: float) -> Backend:
+    """`select_backend` for one pass over host rows, whose distances are written down.
+
+    A small pass is over before Numba has loaded, and on NumPy it always gives the same last digits.
+    """
+    is_free = name == "auto" and not os.environ.get("GPUKMEANS_BACKEND")
+    return select_backend("array-api" if is_free and work < _WORK_WORTH_NUMBA else name, X, work)
 
 
 def _automatic(X: Array, work: float) -> str:

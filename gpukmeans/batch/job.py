@@ -25,7 +25,7 @@ from gpukmeans.batch.request import Fit, Request
 from gpukmeans.parallel import in_background
 from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.partitioned import PartitionedSource
-from gpukmeans.tables.clustering import silhouette
+from gpukmeans.tables.choosing import silhouette
 from gpukmeans.tables.folder import CHECKPOINT, LABELS, MODEL, REPORT, SHARDS, SUMMARY, Folder
 from gpukmeans.tables.model import Labelled, TableModel
 from gpukmeans.tables.segmentation import Segmentation, save_rest

@@ -74,12 +74,7 @@ class Plan:
 
     def sample_of(self, size: int) -> Features:
         """The features of the same few rows, however many the sample has."""
-        sample, places = self.sample, _places(self.indices, sample_rows(self.n_rows, size))
-        if len(places) == len(sample.table):
-            return sample
-        rows = places if sample.kept is None else np.flatnonzero(np.isin(sample.kept, places))
-        weights = None if sample.weights is None else sample.weights[rows]
-        return replace(sample, X=sample.X[rows], kept=sample.in_table(rows), weights=weights)
+        return self.sample.of_rows(_places(self.indices, sample_rows(self.n_rows, size)))
 
 
 def plan_table(table: Table, reading: ReadOptions, options: FeatureOptions) -> Plan:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.batch.plan import Plan
 from gpukmeans.model_file import parse_model
 from gpukmeans.sources.storage import Location, locate, redacted
-from gpukmeans.tables.clustering import choose_features_k
+from gpukmeans.tables.choosing import choose_features_k, fit_without_outliers
 from gpukmeans.tables.folder import MODEL
 from gpukmeans.tables.model import TableModel
 from gpukmeans.tables.options import (
@@ -32,6 +32,8 @@ from gpukmeans.tables.wording import counted, listing
 
 if TYPE_CHECKING:
     from gpukmeans.selection import Choice
+
+_WITHOUT_INIT = ("bisecting", "kernel")
 
 
 class Start(NamedTuple):
@@ -82,7 +84,7 @@ class Request:
         options["effort"] = None if options.get("effort") == EFFORTS[0] else options.get("effort")
         if (options["effort"] or options.get("max_samples")) and VARIANTS[algorithm].fit is not fit:
             raise ValueError(f"The {algorithm} algorithm takes neither --effort nor --max-samples.")
-        if init and algorithm in ("bisecting", "kernel"):
+        if init and algorithm in _WITHOUT_INIT:
             raise ValueError(f"The {algorithm} algorithm cannot start from a model.")
         groups = (
             take(FitOptions, options),
@@ -125,6 +127,14 @@ class Request:
         variant = VARIANTS[self.algorithm]
         options: dict[str, Any] = {**self.fitting.given, "seed": self.seed}
         in_view, checksum = dict[str, Any](), None
+        if choice and self.algorithm not in _WITHOUT_INIT:
+            # From these centres, an outlier that the sample missed joins a cluster too.
+            found, left_out = fit_without_outliers(few, self.algorithm, k, self.backend, **options)
+            centres = found if left_out or len(few.X) < n_rows else None
+            if left_out:
+                options["max_iter"] = 0
+                note = f"The centres were fitted without {counted(left_out, 'outlier')}."
+                choice = replace(choice, reason=f"{choice.reason} {note}")
         if centres is not None:
             options |= {"init": centres.copy, "refine": False}
             in_view = {"init": variant.objective.to_view(centres).copy}

@@ -46,10 +46,10 @@ def command(
     """
     with quick_imports(), shared.reported_errors():
         from gpukmeans.tables import display
-        from gpukmeans.tables.clustering import choose_features_k, read_features
+        from gpukmeans.tables.choosing import choose_features_k, read_features
         from gpukmeans.tables.segmentation import plain
 
-        features, _ = read_features(source, options)
+        features = read_features(source, options)
         choice = choose_features_k(features, ks, seed, backend)
     for line in display.preparation(features, features.notes):
         say(line, err=as_json)

@@ -112,7 +112,5 @@ class Choice:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [" ".join(map(str.rjust, row, widths)).rstrip() for row in cells]
         if self.n_sampled < self.n_rows:
-            lines.append(
-                f"Measured on a weighted sample of {self.n_sampled:,} of {self.n_rows:,} rows."
-            )
+            lines.append(f"Measured on a sample of {self.n_sampled:,} of {self.n_rows:,} rows.")
         return "\n".join([*lines, "", self.reason])

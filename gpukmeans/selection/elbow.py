@@ -6,6 +6,7 @@ do, as fits of nearly equal inertia can differ in shape.
 Satopää, Albrecht, Irwin and Raghavan, "Finding a 'Kneedle' in a haystack", ICDCS Workshops, 2011.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,19 @@ class Elbow(NamedTuple):
     is_sharp: bool
 
 
-def find_elbow(ks: np.ndarray, inertias: np.ndarray, largest: int, is_allowed: np.ndarray) -> Elbow:
+def find_elbow(
+    ks: np.ndarray,
+    inertias: np.ndarray,
+    largest: int,
+    is_apart: Callable[[int], bool],
+    is_allowed: np.ndarray,
+) -> Elbow:
     """The last sharp bend, or else the point farthest below the line between the curve's ends.
 
     On log-log axes, splitting a cloud gives a straight line. Groups of clusters bend it early, and
-    the clusters themselves last. Points past the `largest` k only show whether it bends there.
+    the clusters themselves last. Halving long clusters bends it too, but leaves no space between
+    the halves, which `is_apart` tells for an index. Points past the `largest` k only show whether
+    it bends there.
     """
     if inertias[-1] == 0 and is_allowed[-1]:
         return Elbow(len(ks) - 1, True)
@@ -33,7 +42,8 @@ def find_elbow(ks: np.ndarray, inertias: np.ndarray, largest: int, is_allowed: n
     # Two steps after, because one can be short by chance.
     sharp = [at for at in range(1, len(falls)) if falls[at - 1] > _SHARP * falls[at:][:2].max()]
     if sharp := [at for at in sharp if is_allowed[at]]:
-        return Elbow(sharp[-1], True)
+        apart = filter(is_apart, sharp[::-1]) if len(sharp) > 1 else iter(sharp)
+        return Elbow(next(apart, sharp[-1]), True)
     ends = [0, int(np.searchsorted(ks, largest, "right")) - 1]
     depths = np.interp(ks, ks[ends], inertias[ends]) - inertias
     return Elbow(int(np.where(is_allowed, depths, -np.inf).argmax()), False)

@@ -8,6 +8,7 @@ import numpy as np
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.metrics.dispersion import Dispersion
 from gpukmeans.metrics.inputs import EncodedLabels
+from gpukmeans.selection.borders import border_density
 from gpukmeans.selection.choice import Scores
 from gpukmeans.selection.descent import Fit, fit_each
 from gpukmeans.selection.elbow import Elbow, are_strays, find_elbow
@@ -18,6 +19,7 @@ _PROBE_ROWS = 1500
 """The gap and the stability take many fits, so they are measured on about this many rows."""
 _LEAST_WEIGHT = 1e-30
 """Of the largest. A lighter row would be weightless in a subset, whose weights are float32."""
+_THIN_BORDER = 0.5
 _TRIMMINGS = 4
 _MOST_OUTLIERS = 0.05
 _SEGMENT_SHARE = 0.01
@@ -81,12 +83,16 @@ def _fit_without_outliers(
     def fit_all(rows: MemorySource) -> list[Fit]:
         return _until_exact(fit_each(rows, [k for k in wanted if k < rows.n_rows], rng))
 
+    def is_apart(at: int) -> bool:
+        X = rows.backend.to_host(rows.take(np.arange(rows.n_rows)))
+        return border_density(X, rows.host_weights(), fits[at].encoded) < _THIN_BORDER
+
     fits, elbow = fit_all(rows), Elbow(0, False)
     for turn in range(_TRIMMINGS + 1 if len(fits) > 1 else 0):
         fitted, weights = np.array([found.k for found in fits]), rows.host_weights()
         masses = [found.encoded.masses(weights) for found in fits]
         strays = [are_strays(it.encoded.sizes, mass) for it, mass in zip(fits, masses, strict=True)]
-        curve = fitted, np.array([found.variance for found in fits]), ks[-1]
+        curve = fitted, np.array([found.variance for found in fits]), ks[-1], is_apart
         is_tried = (fitted > 1) & (fitted <= ks[-1])
         elbow = find_elbow(*curve, is_tried)
         rest = np.flatnonzero(~strays[elbow.at][fits[elbow.at].encoded.codes])

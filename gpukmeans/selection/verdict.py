@@ -69,7 +69,7 @@ def _why(sweep: Sweep, best: Scores, picks: dict[str, int], is_clear: bool) -> I
             f"split, k={best.k} is the elbow of the inertia."
         )
     explained = (
-        f"Its clusters explain {1 - best.inertia / sweep.table[0].inertia:.0%} of the variance"
+        f"Its clusters explain {1 - best.inertia / sweep.table[0].inertia:.1%} of the variance"
     )
     if sweep.elbow.is_sharp:
         yield f"{explained}, and more of them add much less."

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import to_host
-from gpukmeans.backends.select import select_backend
+from gpukmeans.backends.select import select_for_labelling
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from gpukmeans.sources.storage import Local, Location, locate
 from gpukmeans.tables import writing
@@ -23,19 +23,14 @@ from gpukmeans.tables.table import Table
 from gpukmeans.tables.totals import refuse_totals
 from gpukmeans.tables.values import Column
 
-_WORK_WORTH_NUMBA = 5e6
-"""Multiply-adds. NumPy does this many in a fraction of the time that Numba takes to load."""
-
 
 def nearest(model: Model, X: np.ndarray, backend: str, n_rows: int) -> tuple[Any, Any]:
     """Labels and distances of some of `n_rows` rows.
 
     A fit finds them here too, so that `predict` repeats every digit, however the rows are split.
     """
-    work = n_rows * model.centres.size
-    is_free = backend == "auto" and not os.environ.get("GPUKMEANS_BACKEND")
-    is_small = not model.kernel_centres and work < _WORK_WORTH_NUMBA
-    chosen = select_backend("array-api" if is_free and is_small else backend, X, work)
+    landmarks = model.kernel_centres.landmarks.size if model.kernel_centres else 0
+    chosen = select_for_labelling(backend, X, n_rows * max(model.centres.size, landmarks))
     return variants.nearest(model, X, chosen)
 
 

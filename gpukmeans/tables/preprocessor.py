@@ -43,6 +43,14 @@ class Features:
         n = len(self.X)
         return np.sort(np.random.default_rng(seed).choice(n, min(size, n), replace=False))
 
+    def of_rows(self, places: np.ndarray) -> "Features":
+        """Only for these ascending rows of the table."""
+        if len(places) == len(self.table):
+            return self
+        rows = places if self.kept is None else np.flatnonzero(np.isin(self.kept, places))
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], kept=self.in_table(rows), weights=weights)
+
     def in_table(self, rows: Any) -> Any:
         """The table's rows for these rows of X."""
         return rows if self.kept is None else self.kept[rows]

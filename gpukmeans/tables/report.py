@@ -4,10 +4,10 @@ import base64
 import io
 import shlex
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -16,12 +16,13 @@ from matplotlib.figure import Figure
 
 from gpukmeans import plots
 from gpukmeans.plots.common import colours
+from gpukmeans.selection import Choice
 from gpukmeans.tables.display import TINY_ADVICE
 from gpukmeans.tables.members import printable
+from gpukmeans.tables.model import Labelled
+from gpukmeans.tables.preprocessor import Features
+from gpukmeans.tables.segments import Profile
 from gpukmeans.tables.wording import counted, readable, shorten
-
-if TYPE_CHECKING:
-    from gpukmeans.tables.segmentation import Segmentation
 
 _MOST_CLUSTERS = 60
 _MOST_FEATURES = 40
@@ -40,7 +41,14 @@ class _Outlier(NamedTuple):
     cells: list[str]
 
 
-def render(result: "Segmentation") -> str:
+def render(
+    result: Labelled,
+    features: Features,
+    centres: np.ndarray,
+    profile: Profile,
+    choice: Choice | None,
+    summary: dict[str, Any],
+) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -48,10 +56,11 @@ def render(result: "Segmentation") -> str:
     template = environment.from_string(
         files(__package__).joinpath("report.html").read_text("utf-8")
     )
-    table, summary = result.table, result.summary
-    present = [segment for segment in result.segments if segment.rows]
+    table, rows = result.table, features.in_table(slice(None))
+    labels, distances = result.labels[rows], result.distances[rows]
+    present = [segment for segment in profile.segments if segment.rows]
     palette = zip(present, colours(len(present)), strict=True)
-    roles = enumerate(decision.role for decision in result.decisions)
+    roles = enumerate(decision.role for decision in features.decisions)
     columns = [at for at, role in roles if role != "vector" and printable(table, at)][:_MOST_CELLS]
     return template.render(
         title=table.path.name if table.path else table.source,
@@ -60,14 +69,14 @@ def render(result: "Segmentation") -> str:
         segments=present[:_MOST_CLUSTERS],
         colours={segment.cluster: to_hex(colour) for segment, colour in palette},
         tiny_advice=TINY_ADVICE if any(segment.is_tiny for segment in present) else "",
-        means=result.profile.means,
-        features=result.profile.telling(_MOST_FEATURES),
-        categories=result.profile.categories,
+        means=profile.means,
+        features=profile.telling(_MOST_FEATURES),
+        categories=profile.categories,
         shade=_shade,
-        plots=_plots(result, len(present)),
-        outliers=_outliers(result, columns),
+        plots=_plots(features, labels, choice, len(present)),
+        outliers=_outliers(features, labels, distances, centres, profile, columns),
         column_names=[table.names[column] for column in columns],
-        decisions=result.decisions[:_MOST_DECISIONS],
+        decisions=features.decisions[:_MOST_DECISIONS],
     )
 
 
@@ -76,10 +85,11 @@ def _shade(contrast: float) -> str:
     return f"rgb({tint} / {min(abs(contrast) / 2.5, 1) * 0.75:.2f})"
 
 
-def _plots(result: "Segmentation", n_present: int) -> dict[str, str]:
+def _plots(
+    features: Features, labels: np.ndarray, choice: Choice | None, n_present: int
+) -> dict[str, str]:
     """Each plot's description, and its PNG in base64."""
-    X, labels = result.features.X, result.labels[result.labels >= 0]
-    names = result.model.features
+    X, names = features.X, features.preprocessor.features
     drawings: dict[str, Callable[..., Any]] = {
         "The rows in scaled units, coloured by cluster": partial(
             plots.clusters, X, labels, feature_names=names
@@ -89,13 +99,11 @@ def _plots(result: "Segmentation", n_present: int) -> dict[str, str]:
         drawings["Silhouettes: near 1 a row fits its cluster well, below 0 it fits another"] = (
             partial(plots.silhouette, X, labels, sample_size=_SILHOUETTE_ROWS)
         )
-    if result.choice and len(result.choice.table) > 1:
+    if choice and len(choice.table) > 1:
         drawings["Inertia for each k. Its elbow chose the number of clusters"] = partial(
-            plots.elbow, result.choice
+            plots.elbow, choice
         )
-        drawings["Silhouette for each k, for comparison"] = partial(
-            plots.silhouette_by_k, result.choice
-        )
+        drawings["Silhouette for each k, for comparison"] = partial(plots.silhouette_by_k, choice)
     return {description: _png(draw) for description, draw in drawings.items()}
 
 
@@ -109,26 +117,25 @@ def _png(draw: Callable[..., Any]) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _outliers(result: "Segmentation", columns: list[int]) -> list[_Outlier]:
+def _outliers(
+    features: Features,
+    labels: np.ndarray,
+    distances: np.ndarray,
+    centres: np.ndarray,
+    profile: Profile,
+    columns: list[int],
+) -> Iterator[_Outlier]:
     """The rows farthest from their centres, after those that are so far as to be their own."""
-    rows = np.flatnonzero(result.labels >= 0)
-    labels, distances = result.labels[rows], result.distances[rows]
-    X, centres, features = result.features.X, result.model.model.centres, result.model.features
-    is_alone = np.bincount(labels)[labels] == 1
-    alone = np.flatnonzero(is_alone)[: _OUTLIERS // 2]
-    least = np.sort(distances[~is_alone])[-_OUTLIERS:].min(initial=np.inf)
-    far = np.flatnonzero(~is_alone & (distances >= least))
-    order = far[np.argsort(-distances[far], kind="stable")]
-    usual = centres[np.bincount(labels).argmax()]
-    found = []
-    for at in [*alone, *order[: _OUTLIERS - len(alone)]]:
-        offsets = X[at] - (usual if is_alone[at] else centres[labels[at]])
-        feature = np.abs(offsets).argmax()
-        cause = f"{'high' if offsets[feature] > 0 else 'low'} {features[feature]}"
-        is_told = offsets.any() and features[feature] in result.profile.means
-        cause = "; ".join(["alone in its cluster"] * bool(is_alone[at]) + [cause] * bool(is_told))
-        cells = [result.table.cell(rows[at], column) for column in columns]
-        found.append(
-            _Outlier(result.table.locate(rows[at]), labels[at], distances[at], cause, cells)
-        )
-    return found
+    sizes, table = np.array([it.rows for it in profile.segments]), features.table
+    alone = np.flatnonzero(sizes[labels] == 1)[: _OUTLIERS // 2]
+    names, keys = features.preprocessor.features, -distances
+    keys[alone] = -np.inf
+    far = np.flatnonzero(keys <= np.sort(keys)[:_OUTLIERS][-1])
+    for at in far[np.argsort(keys[far], kind="stable")][:_OUTLIERS]:
+        offsets = features.X[at] - centres[sizes.argmax() if at in alone else labels[at]]
+        feature, row = np.abs(offsets).argmax(), features.in_table(at)
+        causes = ["alone in its cluster"] * (at in alone)
+        if offsets.any() and names[feature] in profile.means:
+            causes.append(f"{'high' if offsets[feature] > 0 else 'low'} {names[feature]}")
+        cells = [table.cell(row, column) for column in columns]
+        yield _Outlier(table.locate(row), labels[at], distances[at], "; ".join(causes), cells)

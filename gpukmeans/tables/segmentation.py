@@ -118,7 +118,8 @@ class Segmentation(Labelled):
         """
         from gpukmeans.tables.report import render
 
-        return render(self)
+        centres = self.model.model.centres
+        return render(self, self.features, centres, self.profile, self.choice, self.summary)
 
     def save(
         self, folder: str | os.PathLike[str], *, report: bool = False, overwrite: bool = False

@@ -160,10 +160,10 @@ def test_same_seed_same_table_on_any_threads():
 def test_the_elbow_is_the_last_sharp_bend_or_else_the_deepest_point():
     ks = np.array([1, 2, 4, 6, 12, 13])
     twice = np.select([ks == 1, ks < 6], [1e4, 36 / ks**2], (6 / ks) ** 0.3)
-    assert find_elbow(ks, twice, 13, ks > 1) == (3, True)
-    assert find_elbow(ks, twice, 13, ks != 6) == (1, True)
+    assert find_elbow(ks, twice, 13, bool, ks > 1) == (3, True)
+    assert find_elbow(ks, twice, 13, bool, ks != 6) == (1, True)
     ks = np.arange(1, 17)
-    assert find_elbow(ks, 1 / ks, 16, ks > 1) == (
+    assert find_elbow(ks, 1 / ks, 16, bool, ks > 1) == (
         3,
         False,
     )  # where its slope is the chord's: sqrt(16)
@@ -175,6 +175,17 @@ def test_outliers_are_no_clusters(far):
     choice = choose_k(np.vstack([X, far]), random_state=0)
     assert (choice.k, choice.n_outliers) == (4, len(far))
     assert choice.table[0].inertia == pytest.approx(200 * X.var(axis=0).sum())
+
+
+@pytest.mark.parametrize("k", [2, 3, 4, 5])
+def test_long_clusters_are_not_halved(k):
+    X = np.random.default_rng(0).uniform(-1.7, 1.7, (600, 2)) * [1, 0.2]
+    assert (
+        choose_k(
+            X + [[14 * (at % k), 9 * (at % k % 2)] for at in range(600)], n_seeds=0, random_state=0
+        ).k
+        == k
+    )
 
 
 def test_skewed_rows_get_one_k_for_every_seed_and_the_table_stars_it():

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from gpukmeans.tables.clustering import read_features
+from gpukmeans.tables.choosing import read_features
 
 HEADER = ["member", "city", "income", "visits", "balance", "joined"]
 FEATURES = ["income", "visits", "balance"]
@@ -52,7 +52,7 @@ def read_back(path, delimiter=",", encoding="utf-8"):
 
 
 def prepared(source, **options):
-    return read_features(source, options)[0]
+    return read_features(source, options)
 
 
 def unscaled(source, **options):

@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gpukmeans import TableModel, choose_table_k, cluster_table, load
 from gpukmeans.model_file import read_model, write_model
+from gpukmeans.tables.sampling import sample_rows
 from tests.tables.samples import (
     FEATURES,
     GROUPS,
@@ -110,6 +111,25 @@ def test_auto_finds_k_and_splits_noise_with_a_caveat(tmp_path):
     assert len(cluster_table(path, "auto", exclude="income").segments) == 3
     noise = cluster_table(np.random.default_rng(0).random((100, 2)), "auto")
     assert len(noise.segments) > 1 and "No clear clusters" in repr(noise)
+
+
+@pytest.mark.parametrize("algorithm", ["kmeans", "minibatch", "kmedians"])
+def test_auto_gives_an_outlier_no_cluster_of_its_own(algorithm):
+    X = np.vstack([NUMBERS[:, 1:], [[9000, 0]]])
+    result = cluster_table(X, "auto", algorithm=algorithm)
+    assert adjusted_rand_score(GROUPS, result.labels[:60]) == 1 and len(result.segments) == 3
+    assert result.labels[60] == result.labels[1] and "without 1 outlier" in repr(result).replace(
+        "\n", " "
+    )
+
+
+def test_auto_and_choose_k_judge_a_long_table_by_the_same_rows():
+    X = np.random.default_rng(0).normal(size=(15_000, 3)) + 8 * np.eye(3)[np.arange(15_000) % 3]
+    X[np.setdiff1d(np.arange(15_000), sample_rows(15_000, 10_000))[0]] = 3000
+    result, choice = cluster_table(X, "auto"), choose_table_k(X)
+    assert result.choice.reason == choice.reason and choice.k == 3
+    assert min(segment.rows for segment in result.segments) > 4990
+    assert choice.table[2].inertia == pytest.approx(3 * 15_000, rel=0.05)
 
 
 def test_rows_come_back_unchanged_in_their_own_dialect(tmp_path):
