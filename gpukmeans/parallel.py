@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,6 +24,7 @@ _Result = TypeVar("_Result")
 
 _CYCLES_WORTH_A_THREAD = 400_000
 _CYCLES_BETWEEN_INTERRUPTS = 50_000_000
+_QUOTA_FILES = Path("/sys/fs/cgroup/cpu.max"), Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us")
 
 
 def thread_count() -> int:
@@ -42,9 +44,16 @@ def thread_count() -> int:
 
 @cache
 def _cpu_count() -> int:
-    import joblib  # 30 ms, which a job too small for threads does not pay
+    # Importing joblib takes a tenth of a short command, and it only knows better under a limit.
+    if "LOKY_MAX_CPU_COUNT" in os.environ or any(map(_holds_a_number, _QUOTA_FILES)):
+        import joblib
 
-    return joblib.cpu_count()
+        return joblib.cpu_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _holds_a_number(path: Path) -> bool:
+    return os.access(path, os.R_OK) and path.read_bytes()[:1].isdigit()
 
 
 def _native_libraries() -> ThreadpoolController:

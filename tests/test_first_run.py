@@ -4,11 +4,13 @@ import time
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_sample_image
 
-from gpukmeans import KMeans
+from gpukmeans import KMeans, quantize
 from gpukmeans.backends import first_run
 from gpukmeans.backends.select import select_backend
 from tests import truth
+from tests.processes import run_python
 
 SMALL = truth.blobs(300, 4, 5)
 
@@ -47,8 +49,8 @@ def test_after_a_large_job_all_use_the_kernels(new_process, X, work):
 def test_time_on_numpy_adds_up(new_process, is_writable, tmp_path, monkeypatch):
     if not is_writable:
         (tmp_path / "cache").touch()
-    clock = iter(np.arange(0, 9, 0.6).tolist())
-    monkeypatch.setattr(time, "perf_counter", lambda: next(clock))
+    clock = iter(np.arange(9.0).tolist())
+    monkeypatch.setattr(time, "thread_time", lambda: next(clock))
     for _ in range(3):
         backend = select_backend("auto", SMALL, 0)
         with backend.activate():
@@ -62,3 +64,24 @@ def test_a_damaged_count_is_no_count(tmp_path):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / "seconds").write_bytes(b"\xff")
     assert chosen() == "array-api"
+
+
+def test_a_first_image_has_the_same_pixels():
+    image = load_sample_image("flower.jpg")[::4, ::4]
+    first, later = (quantize(image, 32, dither=1.0, backend=name) for name in ("auto", "cpu"))
+    assert first.backend == "array-api"
+    np.testing.assert_array_equal(first.palette, later.palette)
+    np.testing.assert_array_equal(first.indices, later.indices)
+
+
+FIRST = """
+import sys, numpy, gpukmeans
+X = numpy.random.default_rng(0).random((60, 3))
+labels = gpukmeans.KMeans(3).fit(X).predict(X)
+gpukmeans.metrics.silhouette_score(X, labels), gpukmeans.cluster_table(X, 3).summary
+assert "numba" not in sys.modules
+"""
+
+
+def test_a_first_script_does_not_import_numba(tmp_path):
+    run_python(FIRST, NUMBA_CACHE_DIR=str(tmp_path))

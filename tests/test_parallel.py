@@ -24,17 +24,12 @@ def test_thread_limits_are_honoured(monkeypatch):
     assert parallel.thread_count() == 1
 
 
-COUNT = """
-import sys
-from gpukmeans.parallel import thread_count
-assert not {"joblib", "numba"} & set(sys.modules)
-print(thread_count())
-"""
-
-
-@two_cores
-def test_joblib_counts_the_cpus_when_they_are_first_needed():
-    assert run_python(COUNT, LOKY_MAX_CPU_COUNT="1").stdout.strip() == "1"
+@pytest.mark.parametrize("quota", ["150000 100000", "150000", "max 100000", "-1"])
+def test_joblib_counts_the_cpus_under_a_quota(quota, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(parallel, "_QUOTA_FILES", [tmp_path / "absent", tmp_path / "cpu.max"])
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1234)
+    assert (parallel._cpu_count.__wrapped__() == 1234) == quota.startswith("150000")
 
 
 @pytest.mark.parametrize("n", [0, 1, 100])

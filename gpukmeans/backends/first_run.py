@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,14 @@ import numpy as np
 from gpukmeans import __version__
 from gpukmeans.backends.array_api import ArrayApiBackend
 
-_ALLOWANCE_SECONDS = 1.5
+_ALLOWANCE_SECONDS = 2.5
 _LONGEST_JOB_SECONDS = 4.0
 # Rough costs on NumPy. It takes as long over each distance as over 30 features.
 _SECONDS_A_VALUE, _SECONDS_A_MULTIPLY_ADD, _FEATURES_A_DISTANCE = 2e-6, 2e-10, 30
 
 _spent = 0.0
 """As far as this process knows. It also counts where no file can be written."""
+_is_active = ContextVar("is_active", default=False)
 
 
 class FirstRunBackend(ArrayApiBackend):
@@ -33,11 +35,18 @@ class FirstRunBackend(ArrayApiBackend):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        start = time.perf_counter()
+        # Not the clock's time, which a busy machine would run up in the middle of a first job.
+        start, token = time.thread_time(), _is_active.set(True)
         try:
             yield
         finally:
-            _spend(time.perf_counter() - start)
+            _is_active.reset(token)
+            _spend(time.thread_time() - start)
+
+
+def is_active() -> bool:
+    """Whether this thread is within such a job."""
+    return _is_active.get()
 
 
 def can_do_without_kernels(shape: tuple[int, ...], work: float) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from gpukmeans.arrays import Array, foreign_stream, gpu_index, is_foreign, on_gpu, on_host
 from gpukmeans.backends import first_run
 from gpukmeans.backends.array_api import ArrayApiBackend
+from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.sparse import is_sparse
@@ -58,7 +59,7 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
         device = gpu.open_gpu(gpu_index(X) if on_gpu(X) else None)
         return selfcheck.checked_backend(device, foreign_stream(X))
     if name == "cpu":
-        return host_backend()
+        return _cpu_backend()
     if not is_foreign(X):
         return ArrayApiBackend(np, "cpu")
     backend = ArrayApiBackend(array_api_compat.array_namespace(X), array_api_compat.device(X))
@@ -67,8 +68,17 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
     return backend
 
 
-def host_backend() -> "CpuBackend":
+def host_backend() -> Backend:
     """For work that is too small or too sequential for a device, wherever the data is."""
+    return first_run.FirstRunBackend() if first_run.is_active() else _cpu_backend()
+
+
+def host_color_kernels() -> HostColorKernels:
+    """Those that only the CPU has."""
+    return _cpu_backend().color
+
+
+def _cpu_backend() -> "CpuBackend":
     from gpukmeans.backends.cpu.backend import CpuBackend
 
     return CpuBackend()

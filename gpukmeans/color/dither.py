@@ -12,7 +12,7 @@ import numpy as np
 from gpukmeans.arrays import Array, padded, slabs
 from gpukmeans.backends.color.protocol import CANDIDATES, Histogram, Neighbours
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.select import host_backend
+from gpukmeans.backends.select import host_color_kernels
 from gpukmeans.color.cells import as_rows
 from gpukmeans.color.mapping import Mapping
 from gpukmeans.color.spaces import Space
@@ -44,7 +44,7 @@ def floyd_steinberg(
         space.points(backend.to_host(histogram.colors)),
     )
     neighbours = neighbours_of(mapping.palette, space)
-    diffuse = host_backend().color.diffuser(points, labels, neighbours, strength)
+    diffuse = host_color_kernels().diffuser(points, labels, neighbours, strength)
     rows = backend.asarray(np.arange(len(labels), dtype=np.uint32))
     rows_of = painter(backend, histogram, rows, channels)
 

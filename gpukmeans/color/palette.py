@@ -17,7 +17,7 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.objective import Objective
 from gpukmeans.backends.color.protocol import APART, Clusters
 from gpukmeans.backends.protocol import Means, UpdateRule
-from gpukmeans.backends.select import host_backend
+from gpukmeans.backends.select import host_backend, host_color_kernels
 from gpukmeans.color.cells import Cells
 from gpukmeans.color.settings import Settings
 from gpukmeans.color.spaces import SPACES
@@ -77,7 +77,7 @@ def posterized(colors: np.ndarray, bits: int) -> np.ndarray:
 def _cluster(
     cells: Cells, objective: "_EightBit", fine: Clusters, k: int, settings: Settings
 ) -> np.ndarray:
-    kernels, space = host_backend().color, SPACES[settings.space]
+    kernels, space = host_color_kernels(), SPACES[settings.space]
     histogram = cells.histogram._replace(counts=np.minimum(fine.weights, 2**40).astype(np.int64))
     stretch = np.eye(4)
     stretch[:3, :3] = space.emphasis

@@ -23,7 +23,6 @@ from gpukmeans.color.spaces import SPACES
 
 
 def backend_for(stack: Array, settings: Settings) -> Backend:
-    host_backend()  # the fit needs its kernels, so a first run gains nothing by doing without
     # A few operations a pixel: too little to repay starting a GPU for an image on the host.
     return select_backend(settings.backend, stack, math.prod(stack.shape))
 
