@@ -46,7 +46,7 @@ class Rules(NamedTuple):
     """The squared error worth repeating the entry to the left, since runs compress well."""
     run_spans: float = 0.25
     """A second limit on that error, in squared spans."""
-    still: float = 30.0
+    still: float = 16.0
     """The squared change between frames that counts as a camera's noise."""
 
 
