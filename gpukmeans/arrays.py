@@ -62,6 +62,11 @@ def foreign_stream(array: Array) -> Any:
     return SimpleNamespace(__cuda_stream__=lambda: (0, handle))
 
 
+def namespace(array: Array) -> Any:
+    """NumPy follows the standard by itself, and its wrapper takes 40 ms to import."""
+    return array_api_compat.array_namespace(array) if is_foreign(array) else np
+
+
 def dtype_name(array: Array) -> str:
     """Such as "float32", whatever the library."""
     return _name(array.dtype)

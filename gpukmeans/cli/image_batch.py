@@ -1,11 +1,11 @@
 """Running `gpukmeans quantize` over its files, side by side."""
 
+import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 import gpukmeans
-from gpukmeans.backends.select import select_backend
+from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.tasks import for_each
 from gpukmeans.cli.image_jobs import Job
 from gpukmeans.cli.image_report import Report
@@ -81,6 +81,9 @@ class Batch:
             "posterize": options.posterize,
             "backend": options.backend,
         }
+        self._settings = Settings(
+            dither=options.dither, dither_method=options.dither_method, **self._fit
+        )
 
     def run(self) -> int:
         """Convert every file, and return the exit status."""
@@ -88,10 +91,8 @@ class Batch:
         n_jobs = len(self._jobs)
         try:
             self._prepare()
-            # A large file takes as long to decode as Numba to import.
             with in_background(self._read, self._jobs[0]) as first, quick_imports():
-                import_module("gpukmeans.color.quantizer")
-                backend = select_backend(options.backend, np.empty((1, 1)), 0)
+                backend = self._warm_up()
             reads = [first, *(partial(self._read, job) for job in self._jobs[1:])]
             with progress("Quantizing", n_jobs, self._is_quiet) as advance:
                 for_each(
@@ -126,6 +127,16 @@ class Batch:
             except ValueError:
                 if not all(job.refusal for job in self._jobs):
                     raise
+
+    def _warm_up(self) -> Backend:
+        """Load the kernels, which takes as long as decoding a large file does."""
+        from gpukmeans.color.quantizer import Quantizer
+
+        noise = np.frombuffer(random.Random(0).randbytes(900), np.uint8).reshape(15, 20, 3)
+        result = Quantizer(read_picture(noise), replace(self._settings, quality=100), None)
+        with result.backend.activate():
+            list(result.indices())
+        return result.backend
 
     def _readable_pictures(self) -> Iterator[Picture]:
         with progress("Reading", len(self._jobs), self._is_quiet) as advance:
@@ -171,8 +182,7 @@ class Batch:
         for path in () if job.refusal else job.outputs:
             check_writable(path, options.force)
         picture, size, original = read()
-        settings = Settings(dither=options.dither, dither_method=options.dither_method, **self._fit)
-        result = Quantizer(picture, settings, self._palette)
+        result = Quantizer(picture, self._settings, self._palette)
         is_animated_gif = picture.timing and original.startswith(b"GIF")
         with result.backend.activate():
             image = result.indexed()

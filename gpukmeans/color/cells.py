@@ -68,7 +68,9 @@ class Cells(NamedTuple):
     def prized(self) -> np.ndarray:
         """The cells in which an error shows most: flat colours, and pure black and white."""
         rows = np.searchsorted(self.histogram.codes, _PURE_CODES).clip(max=len(self.colors) - 1)
-        return np.union1d(self.flat, rows[np.all(self.colors[rows] == _PURE, axis=1)])
+        return np.array(
+            sorted({*self.flat, *rows[np.all(self.colors[rows] == _PURE, axis=1)]}), int
+        )
 
     @property
     def has_invisible(self) -> bool:

@@ -1,9 +1,8 @@
 """Arrays of any type and layout that hold an image, as 8-bit RGB or RGBA."""
 
-import array_api_compat
 import numpy as np
 
-from gpukmeans.arrays import Array, dtype_name, is_foreign, to_host
+from gpukmeans.arrays import Array, dtype_name, is_foreign, namespace, to_host
 from gpukmeans.color.settings import check_number
 
 DOUBTFUL_BITS = 14
@@ -22,7 +21,7 @@ def image_array(array: Array, bit_depth: int | None) -> Array:
     _check_shape(tuple(array.shape))
     pixels = eight_bit(array[..., None] if array.ndim == 2 else array, bit_depth)
     if pixels.shape[-1] < 3:
-        xp = array_api_compat.array_namespace(pixels)
+        xp = namespace(pixels)
         pixels = xp.concat([pixels[..., :1], pixels[..., :1], pixels], axis=-1)
     return pixels
 
@@ -52,7 +51,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def eight_bit(array: Array, bit_depth: int | None = None) -> Array:
     """Levels of 0 to 255, from floats of 0 to 1 or from integers of `bit_depth` bits."""
-    xp, name = array_api_compat.array_namespace(array), dtype_name(array)
+    xp, name = namespace(array), dtype_name(array)
     if name in ("uint8", "bool"):
         return array if name == "uint8" else xp.astype(array, xp.uint8) * 255
     is_float = "float" in name
@@ -77,7 +76,7 @@ def eight_bit(array: Array, bit_depth: int | None = None) -> Array:
 def _depth_of(levels: Array, high: float) -> int:
     if high < 256:
         return 8
-    xp = array_api_compat.array_namespace(levels)
+    xp = namespace(levels)
     if high < 2**DOUBTFUL_BITS and bool(xp.any(levels % 257 != 0)):  # else 8 bits, scaled up
         likely = max(10, int(high).bit_length() + 1 & ~1)
         raise ValueError(

@@ -13,12 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import array_api_compat
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 from zlib_ng import zlib_ng
 
-from gpukmeans.arrays import is_foreign, slabs
+from gpukmeans.arrays import is_foreign, namespace, slabs
 from gpukmeans.color.apng import composed_frames
 from gpukmeans.color.appearance import Appearance, apply_profile, profile_mode
 from gpukmeans.color.levels import DOUBTFUL_BITS, eight_bit, image_array
@@ -58,7 +57,7 @@ def read_picture(image: Any, bit_depth: int | None = None) -> Picture:
     if isinstance(image, list | tuple) and image and _is_frame(image[0]):
         if not is_foreign(image[0]):
             return _read_sequence(image, bit_depth)
-        xp = array_api_compat.array_namespace(*image)
+        xp = namespace(image[0])
         image = xp.stack([image_array(frame, bit_depth) for frame in image])
     elif isinstance(image, Iterator):
         # Pillow's iterator gives one image again and again, at its next frame.

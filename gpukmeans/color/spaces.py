@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import array_api_compat
 import numpy as np
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, namespace
 
 Columns = Sequence[Array]
 """Three float32 coordinates, an array each: NumPy is slow along a short last axis."""
@@ -54,7 +53,7 @@ class Space(NamedTuple):
 
     def columns(self, colors: Array, with_alpha: bool) -> list[Array]:
         """Three or four float32 coordinates for (n, 4) levels, on their device."""
-        xp = array_api_compat.array_namespace(colors)
+        xp = namespace(colors)
         columns = self.forward([xp.astype(colors[:, axis], xp.float32) for axis in range(3)])
         if not with_alpha:
             return list(columns)
@@ -64,7 +63,7 @@ class Space(NamedTuple):
 
     def points(self, colors: Array) -> Array:
         """(n, 4) float32 points, with alpha."""
-        return array_api_compat.array_namespace(colors).stack(self.columns(colors, True), axis=1)
+        return namespace(colors).stack(self.columns(colors, True), axis=1)
 
     def colors(self, points: np.ndarray) -> np.ndarray:
         """The (n, 4) uint8 colours at `points`, rounded."""
@@ -76,7 +75,7 @@ class Space(NamedTuple):
 
 def to_light(levels: Array) -> Array:
     """sRGB levels as linear light from 0 to 1."""
-    xp, levels = array_api_compat.array_namespace(levels), levels / 255
+    xp, levels = namespace(levels), levels / 255
     return xp.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
 
 
@@ -90,7 +89,7 @@ def _times(matrix: np.ndarray, columns: Columns) -> list[Any]:
 
 
 def _to_oklab(levels: Columns) -> Columns:
-    xp = array_api_compat.array_namespace(*levels)
+    xp = namespace(levels[0])
     cones = _times(_RGB_TO_CONES, [to_light(xp.astype(each, xp.float64)) for each in levels])
     lab = _times(_CONES_TO_LAB, [cone ** (1 / 3) for cone in cones])
     # Rounding hides the last bits of the powers, in which libraries differ.

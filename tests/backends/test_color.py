@@ -162,7 +162,7 @@ def textbook_floyd_steinberg(pixels, palette, strength):
 @pytest.mark.parametrize("shape", [(21, 30), (19, 3), (20, 1), (1, 9)])
 @pytest.mark.parametrize(("levels", "strength"), [(2, 1.0), (4, 1.0), (4, 0.55)])
 def test_without_its_rules_diffusion_is_the_textbook_one(monkeypatch, shape, levels, strength):
-    plain = {"unseen": 0, "masking": 1e-6, "run_error": 0}
+    plain = {"unseen": 0, "masking": 1e-6, "run_most": 0}
     defaults = tuple((dither.Rules._field_defaults | plain).values())
     monkeypatch.setattr(dither.Rules.__new__, "__defaults__", defaults)
     rng = np.random.default_rng(0)

@@ -242,9 +242,12 @@ def test_transbug_puts_the_invisible_entry_last():
     assert np.array_equal(*(frames_of(io.BytesIO(data))[0] for data in (first, last)))
 
 
-def test_a_sky_gets_no_bands_by_default():
+@pytest.mark.parametrize("is_glow", [False, True])
+def test_a_sky_or_a_glow_gets_no_bands_by_default(is_glow):
     y, x = np.mgrid[:160, :320]
     sky = np.dstack([60 + y + x // 8, 90 + x // 3, 230 - y // 2]).astype(np.uint8)
+    if is_glow:
+        sky[..., 0] = 255 - 1.4 * np.hypot(x - 160, y - 80)
     Image.fromarray(sky).save("a.png")
     errors = []
     for flag in "", "--nofs":

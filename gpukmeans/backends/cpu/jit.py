@@ -28,6 +28,8 @@ def kernel(function: Callable[..., Any], **for_speed: bool) -> Any:
     """Compile a function that Python calls. Arithmetic is strict IEEE: nothing is reordered."""
     dispatcher = numba.njit(**_options(**for_speed))(function)
     dispatcher._cache = _Cache(function)
+    # Or loading it would import every other package's Numba extensions, which takes 40 ms or more.
+    dispatcher._compilation_chain_init_hook = lambda: None
     return dispatcher
 
 

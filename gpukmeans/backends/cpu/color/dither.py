@@ -23,6 +23,7 @@ from gpukmeans.backends.cpu.simd import (
     multiply_add,
     splat,
     total,
+    where,
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 
@@ -37,15 +38,19 @@ class Rules(NamedTuple):
     strength: float
     unseen: float = 3.1
     """A squared error of one level in each channel. Dithering so little only swells the file."""
-    reach: float = 0.55
+    reach: float = 0.7
     """The error that a pixel takes in, in spans: enough to tip it to its partner. More would make
     stray dots."""
-    masking: float = 6.0
+    masking: float = 11.0
     """How well texture hides bands. With less, dithering adds more grain than it removes bands."""
-    run_error: float = 20.0
+    smooth: float = 10.0
+    """The texture that rounding to 8 bits gives a gradient, which hides nothing."""
+    run_error: float = 8.0
     """The squared error worth repeating the entry to the left, since runs compress well."""
-    run_spans: float = 0.25
-    """A second limit on that error, in squared spans."""
+    run_most: float = 20.0
+    """Texture adds to that, up to this."""
+    run_spans: float = 0.3
+    """A second limit on it, in squared spans."""
     still: float = 16.0
     """The squared change between frames that counts as a camera's noise."""
 
@@ -69,13 +74,15 @@ def _offsets(columns: np.ndarray, ring: int, axis: int, point: np.ndarray, at: i
 
 
 @helper
-def _nearest(near: Rings, home: int, target: np.ndarray, at: int) -> int:
-    """The entry nearest to a target. A ring twice as far from `home` as it is cannot hold that."""
+def _nearest(near: Rings, home: int, target: np.ndarray, at: int, left: int, bonus: float) -> int:
+    """The entry nearest to a target, where `left` counts as nearer by a bonus. A ring twice as far
+    from `home` as the target is cannot hold that."""
     radius = load(target, at, 4) - load(near.points, 4 * home, 4)
     limit = float32(4) * total(radius * radius)
     best, place, ring = float32(np.inf), 0, home
     while True:
-        distances = splat(float32(0), RING)
+        is_left = load(near.entries, ring * RING, RING) == left
+        distances = where(is_left, -bonus, splat(float32(0), RING))
         for axis in range(4):
             offsets = _offsets(near.columns, ring, axis, target, at)
             distances = multiply_add(offsets, offsets, distances)
@@ -89,13 +96,17 @@ def _nearest(near: Rings, home: int, target: np.ndarray, at: int) -> int:
 
 @helper
 def _texture(colors: np.ndarray, points: np.ndarray, y: int, x: int) -> float:
-    """The squared distances of a pixel to the ones left of and above it. Never 0."""
-    width = colors.shape[1]
+    """How far a pixel lies from the mean of its neighbours across, and down: 0 in a gradient."""
+    height, width = colors.shape
     at = y * width + x
-    point = load(points, 4 * int64(item(colors, at)), 4)
-    across = load(points, 4 * int64(item(colors, at - min(x, 1))), 4) - point
-    down = load(points, 4 * int64(item(colors, at - min(y, 1) * width)), 4) - point
-    return total(multiply_add(across, across, down * down)) + float32(1e-9)
+    twice = load(points, 4 * int64(item(colors, at)), 4) * float32(2)
+    squared = splat(float32(0), 4)
+    across, down = (min(x, 1), min(width - 1 - x, 1)), (min(y, 1), min(height - 1 - y, 1))
+    for before, after in across, (down[0] * width, down[1] * width):
+        bend = load(points, 4 * int64(item(colors, at - before)), 4) - twice
+        bend += load(points, 4 * int64(item(colors, at + after)), 4)
+        squared = multiply_add(bend, bend, squared)
+    return total(squared)
 
 
 @helper
@@ -158,21 +169,20 @@ def diffuse(
                         earlier[np.uint64(y), np.uint64(x)] = color
                 if is_free:
                     span = item(spans, color)
+                    error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
+                    error = multiply_add(load(errors, above + 4, 4), 3, error)
+                    error = multiply_add(load(errors, here - 4, 4), 7, error)
                     # A close match absorbs the error: flat areas get no speckles.
-                    if miss > rules.unseen:
-                        error = multiply_add(load(errors, above, 4), 5, load(errors, above - 4, 4))
-                        error = multiply_add(load(errors, above + 4, 4), 3, error)
-                        error = multiply_add(load(errors, here - 4, 4), 7, error)
-                        reach = span * rules.reach
-                        fade = reach * reach / (_texture(colors, points, y, x) * rules.masking)
-                        error = error * (share * min(float32(1), fade))
-                        point += maximum(minimum(error, reach), -reach)
-                        store(errors, here, point)
-                        entry = _nearest(near, home, errors, here)
-                    left = int64(item(indices, at - 1)) if x else entry
-                    extra = _squared(point, near.points, left) - _squared(point, near.points, entry)
-                    is_cheap = extra < min(rules.run_error, rules.run_spans * span * span)
-                    entry = left if is_cheap & _same_alpha(near.points, left, entry) else entry
+                    reach = span * rules.reach * float32(miss > rules.unseen)
+                    texture = max(_texture(colors, points, y, x) - rules.smooth, float32(1e-9))
+                    fade = reach * reach / (texture * rules.masking)
+                    error = error * (share * min(float32(1), fade))
+                    point += maximum(minimum(error, reach), -reach)
+                    store(errors, here, point)
+                    left = int64(item(indices, at - 1)) if x else -1
+                    bonus = min(rules.run_error + texture, rules.run_most)
+                    bonus = min(bonus, rules.run_spans * span * span)
+                    entry = _nearest(near, home, errors, here, left, bonus)
                 store(errors, here, point - load(near.points, 4 * entry, 4))
                 indices[np.uint64(y), np.uint64(x)] = entry
 

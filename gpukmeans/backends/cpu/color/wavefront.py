@@ -8,6 +8,7 @@ from gpukmeans.parallel import share, thread_count
 
 _STRIP_ROWS = 64
 _TILES_A_WORKER = 4
+_LONE_PIXELS = 1 << 20
 
 Tile = Callable[[tuple[int, int], tuple[int, int]], object]
 
@@ -21,7 +22,11 @@ def in_wavefront(tile: Tile, height: int, width: int) -> None:
     lag = 2 * _STRIP_ROWS
     n_steps = width + lag
     workers = max(min(thread_count(), n_steps // (3 * lag)), 1)
-    size = max(n_steps // (_TILES_A_WORKER * workers), lag) if workers > 1 else n_steps
+    if workers == 1:  # few calls leave the GIL to other threads, and still let Ctrl-C in
+        for rows in slabs(height, _LONE_PIXELS // width):
+            tile((rows.start, rows.stop), (0, width + 2 * height))
+        return
+    size = max(n_steps // (_TILES_A_WORKER * workers), lag)
     strips, tiles = list(slabs(height, _STRIP_ROWS)), list(slabs(n_steps, size))
     # Ctrl-C can leave a Semaphore locked for good, but cannot split a SimpleQueue's calls.
     may_go: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(len(strips) + 1)]
