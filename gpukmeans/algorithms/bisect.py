@@ -22,6 +22,7 @@ from gpukmeans.algorithms.splitting import draw_within, in_units
 from gpukmeans.arrays import Array
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import Descent, Shortlists
+from gpukmeans.backends.select import Job
 from gpukmeans.parallel import parallel_map
 from gpukmeans.sources.memory import MemorySource
 
@@ -36,6 +37,11 @@ class BisectSettings(Settings):
     bisecting_strategy: str = "biggest_inertia"
     seed_cut: Callable[[Array], ndarray] | None = None
     """In place of `init`: two centres for the given rows."""
+
+    def job(self, n_rows: int, n_features: int) -> Job:
+        """A few steps with two centres at each level of the tree, and one pass with all."""
+        levels = int(self.n_clusters).bit_length()
+        return Job(n_rows * n_features * (8 * levels * self.n_init + self.n_clusters), 30 * levels)
 
 
 class _Nodes(NamedTuple):

@@ -16,6 +16,7 @@ from gpukmeans.algorithms.start import MOST_ROUNDS, Starter
 from gpukmeans.algorithms.tolerance import noise_tolerance, shift_tolerance
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import TIE
+from gpukmeans.backends.select import Job
 from gpukmeans.sources.checks import SMALLEST_SCALE
 from gpukmeans.sources.protocol import Source
 
@@ -43,6 +44,12 @@ class Settings:
         """The most Lloyd iterations over all rows. With none, they are only labelled."""
         is_quick = self.effort == "quick" and not callable(self.init)
         return 0 if is_quick or self.is_sampled(source) else self.max_iter
+
+    def job(self, n_rows: int, n_features: int) -> Job:
+        """A start, a few passes and the labels. On the CPU, bounds spare most of later passes."""
+        is_brief = self.effort == "quick" or (self.max_samples or n_rows) < n_rows
+        passes = 1 if is_brief else 1 + min(self.max_iter, 4)
+        return Job(n_rows * n_features * self.n_clusters * self.n_init * passes, 300 * self.n_init)
 
 
 class Clustering(NamedTuple):

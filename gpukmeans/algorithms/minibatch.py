@@ -17,6 +17,7 @@ from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.spherical import NoDirectionError
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.backends.select import Job
 from gpukmeans.sources.groups import cluster_weights
 from gpukmeans.sources.memory import MemorySource, coarsen
 from gpukmeans.sources.protocol import RoughFit
@@ -38,6 +39,11 @@ class MiniBatchSettings(Settings):
     init_size: int | None = None
     reassignment_ratio: float = 0.01
     compute_labels: bool = True
+
+    def job(self, n_rows: int, n_features: int) -> Job:
+        """Batches for a pass or two, each a few waits, and the labels."""
+        work = n_rows * n_features * self.n_clusters * (0.5 + self.compute_labels)
+        return Job(work, 300 * self.n_init + 8 * n_rows / self.batch_size)
 
 
 class Stream(NamedTuple):

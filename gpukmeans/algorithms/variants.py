@@ -30,7 +30,7 @@ from gpukmeans.algorithms.objective import KMEANS, Objective
 from gpukmeans.algorithms.spherical import SPHERICAL
 from gpukmeans.arrays import Array, like
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.backends.select import select_backend
+from gpukmeans.backends.select import Job, select_backend
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.memory import MemorySource
@@ -79,7 +79,8 @@ def fit_variant(
             raise ValueError(f"Only kmeans takes feature_weights, not {algorithm}.")
         objective = Weighted(check_feature_weights(feature_weights, X.shape[1]))
     settings = VARIANTS[algorithm].settings(n_clusters, objective=objective, **options)
-    with _opened(algorithm, X, sample_weight, backend, expected_work(X.shape, settings)) as source:
+    work, job = expected_work(X.shape, settings), settings.job(*X.shape)
+    with _opened(algorithm, X, sample_weight, backend, work, job) as source:
         check_fits(source, n_clusters)
         is_seeded = feature_weights is None and not any(map(callable, options.values()))
         if not (is_seeded and (columns := UsedColumns.of(source))):
@@ -188,11 +189,16 @@ def nearest(model: Model, X: Array, backend: str | Backend = "auto") -> tuple[Ar
 
 @contextmanager
 def _opened(
-    algorithm: str, X: Array, weights: Any, backend: str | Backend, work: float
+    algorithm: str,
+    X: Array,
+    weights: Any,
+    backend: str | Backend,
+    work: float,
+    job: Job | None = None,
 ) -> Iterator[MemorySource]:
     if is_sparse(X) and not VARIANTS[algorithm].objective.takes_sparse:
         raise TypeError(f"Sparse data was passed, but the {algorithm} algorithm needs dense rows.")
-    chosen = select_backend(backend, X, work)
+    chosen = select_backend(backend, X, work, job)
     with chosen.activate():
         yield MemorySource(chosen, X, weights)
 

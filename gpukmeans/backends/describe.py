@@ -23,5 +23,5 @@ def describe_gpu() -> str:
 
 
 def describe_choice() -> str:
-    small, large = (select_backend("auto", np.empty((1, 1)), work).name for work in (1, 1e18))
+    small, large = (select_backend("auto", np.empty((1, 64)), work).name for work in (1, 1e18))
     return small + (f"; {large} for large jobs" if large != small else "")

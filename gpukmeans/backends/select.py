@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import array_api_compat
 import numpy as np
@@ -14,24 +14,37 @@ from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cuda import GPU_SLAB_CELLS, availability
 from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.sparse import is_sparse
+from gpukmeans.parallel import thread_count
 
 if TYPE_CHECKING:
     from gpukmeans.backends.cpu.backend import CpuBackend
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "array-api")
 
-# Rough figures that decide where a host array goes. Labels do not depend on the choice.
-_CPU_WORK_A_SECOND = 2e10
+# Rough figures that decide where a host array goes: the CPU at its best, and the GPU at its worst.
+# Labels do not depend on the choice.
+_CPU_WORK_A_SECOND = 2e11
 """For each thread."""
+_GPU_WORK_A_SECOND, _TENSOR_WORK_A_SECOND = 5e10, 2.5e11
+"""For each multiprocessor."""
 _TRANSFER_BYTES_A_SECOND = 8e9
-_GPU_START_SECONDS = 2.0
-"""Importing CuPy, starting the driver, and loading and checking kernels."""
-_GPU_JOB_SECONDS = 0.02
+_ROUND_TRIP_SECONDS = 2e-4
+_STREAMED_PASSES = 30
+
 _WORK_WORTH_NUMBA = 5e6
 
 
-def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
-    """The backend for a job on X that takes about `work` multiply-adds."""
+class Job(NamedTuple):
+    """What decides whether a job gains from a GPU."""
+
+    least_work: float
+    """Multiply-adds, if all goes well."""
+    round_trips: float = 100
+    """How often the host would wait for the device."""
+
+
+def select_backend(name: str | Backend, X: Array, work: float, job: Job | None = None) -> Backend:
+    """The backend for a job on X that takes at most about `work` multiply-adds."""
     if not isinstance(name, str):
         if is_sparse(X) and name.xp is not np:
             raise ValueError("Sparse rows run on the CPU only, but backend is on another device.")
@@ -46,7 +59,7 @@ def select_backend(name: str | Backend, X: Array, work: float) -> Backend:
     if is_sparse(X):
         name = name if name == "array-api" else "cpu"
     elif name == "auto":
-        name = _automatic(X, work)
+        name = _automatic(X, job or Job(work))
         if name == "cpu" and first_run.can_do_without_kernels(X.shape, work):
             return first_run.FirstRunBackend()
     elif name == "cuda" and (reason := availability.unusable_reason()):
@@ -93,7 +106,7 @@ def select_for_labelling(name: str, X: Array, work: float) -> Backend:
     return select_backend("array-api" if is_free and work < _WORK_WORTH_NUMBA else name, X, work)
 
 
-def _automatic(X: Array, work: float) -> str:
+def _automatic(X: Array, job: Job) -> str:
     if on_gpu(X):
         if reason := availability.unusable_reason():
             message = f"The array is on a GPU, but only the slow generic code can run. {reason}"
@@ -101,17 +114,20 @@ def _automatic(X: Array, work: float) -> str:
         return "array-api" if reason else "cuda"
     if is_foreign(X) and not on_host(X):
         return "array-api"
-    moves = _gpu_pays(X, work) and not availability.unusable_reason() and availability.takes_work()
-    return "cuda" if moves else "cpu"
+    return "cuda" if _gpu_pays(X, job) else "cpu"
 
 
-def _gpu_pays(X: Array, work: float) -> bool:
-    """Whether the CPU would take longer than starting the GPU and sending it the rows."""
-    overhead = _GPU_JOB_SECONDS + X.nbytes / _TRANSFER_BYTES_A_SECOND
-    if not availability.has_started():
-        overhead += _GPU_START_SECONDS
-    if work / _CPU_WORK_A_SECOND <= overhead:
+def _gpu_pays(X: Array, job: Job) -> bool:
+    """CuPy is imported, and the driver started, only for a job that could pay for it."""
+    transfer = X.nbytes / _TRANSFER_BYTES_A_SECOND
+    overhead = transfer + job.round_trips * _ROUND_TRIP_SECONDS
+    one_thread = job.least_work / _CPU_WORK_A_SECOND
+    if one_thread <= overhead:
         return False
-    from gpukmeans.parallel import thread_count
-
-    return work / (_CPU_WORK_A_SECOND * thread_count()) > overhead
+    saved = one_thread / thread_count() - overhead - availability.start_seconds()
+    if saved <= 0 or availability.unusable_reason() or not (card := availability.free_card()):
+        return False
+    has_tensor_cores = card.capability >= 80 and X.shape[-1] >= 32
+    rate = card.processors * (_TENSOR_WORK_A_SECOND if has_tensor_cores else _GPU_WORK_A_SECOND)
+    streaming = _STREAMED_PASSES * transfer if X.nbytes > 0.8 * card.free_bytes else 0
+    return saved > job.least_work / rate + streaming

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpukmeans import KMeans
+from gpukmeans import BisectingKMeans, KMeans, KMedians, MiniBatchKMeans, SphericalKMeans
+from gpukmeans.algorithms.empty import Relocation
+from gpukmeans.algorithms.lloyd import lloyd
+from gpukmeans.sources.memory import MemorySource
 from tests import truth
 from tests.cuda.rig import EmulatedGpu, unchecked_backend
 
@@ -19,13 +22,18 @@ class Cost(NamedTuple):
     packed: int
     """Launches whose arguments had to be packed."""
     n_iter: int
+    modules: set
+    """Our files, and each kind of CuPy operation."""
 
 
 def cost(X, estimator=KMeans, tensor_work=1 << 30, **options):
     gpu = EmulatedGpu()
     rows, backend = gpu.adopt(X), unchecked_backend(gpu, tensor_work)
     model = estimator(random_state=0, backend=backend, **options).fit(rows)
-    return Cost(gpu.cupy.card.operations, gpu.cupy.card.waits, gpu.packed, model.n_iter_)
+    card = gpu.cupy.card
+    return Cost(
+        card.operations, card.waits, gpu.packed, model.n_iter_, {*gpu._modules, *card.kinds}
+    )
 
 
 @pytest.mark.parametrize(("d", "launches_each"), [(2, 4), (70, 8)])
@@ -33,7 +41,7 @@ def test_an_iteration_packs_nothing_and_leaves_the_device_busy(d, launches_each)
     X = np.tile(np.random.default_rng(0).random((1500, 2)), d // 2)
     options = {"n_clusters": 20, "init": X[:20], "tol": 0, "tensor_work": 1 << 22}
     short, long = (cost(X, max_iter=max_iter, **options) for max_iter in (2, 13))
-    assert tuple(np.subtract(long, short)) == (11 * launches_each, 0, 0, 11)
+    assert tuple(np.subtract(long[:4], short[:4])) == (11 * launches_each, 0, 0, 11)
 
 
 def test_no_step_is_queued_after_the_last():
@@ -49,12 +57,35 @@ def test_relocating_does_not_wait_for_each_empty_cluster():
     assert few.waits == many.waits
 
 
-def test_restarts_share_their_steps():
-    X = np.random.default_rng(0).random((600, 3))
-    options = {"n_clusters": 8, "init": "random", "refine": False, "tol": 0}
-    one, ten = (
-        cost(X, n_init=n, max_iter=5, **options).launches
-        - cost(X, n_init=n, max_iter=2, **options).launches
-        for n in (1, 10)
-    )
-    assert one == ten
+def test_restarts_share_their_launches():
+    X, launches = np.random.default_rng(0).random((600, 3)), []
+    for runs in 1, 10:
+        backend = unchecked_backend(gpu := EmulatedGpu())
+        centres = backend.asarray(X[: 8 * runs].reshape(runs, 8, 3))
+        lloyd(MemorySource(backend, X), centres, 3, 0.0, Relocation())
+        launches.append(gpu.cupy.card.operations)
+    assert launches[0] == launches[1]
+
+
+def overlapping(n, d, k):
+    rng = np.random.default_rng(0)
+    middles = rng.standard_normal((k, d), np.float32) * np.float32(min(1, 4 / d**0.5))
+    return middles[rng.integers(k, size=n)] + rng.standard_normal((n, d), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "shape", "launches", "waits"),
+    [
+        (KMeans, (20_000, 32, 16), 200, 120),
+        (KMeans, (1500, 2, 256), 600, 400),
+        (KMedians, (3000, 32, 16), 600, 200),
+        (SphericalKMeans, (2000, 8, 16), 300, 200),
+        (BisectingKMeans, (1500, 8, 128), 200, 120),
+        (MiniBatchKMeans, (3000, 8, 16), 800, 300),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_a_default_fit(estimator, shape, launches, waits):
+    found = cost(overlapping(*shape), estimator, n_clusters=shape[2])
+    assert found.launches <= launches and found.waits <= waits
+    assert len(found.modules) <= (17 if estimator is SphericalKMeans else 15), found.modules

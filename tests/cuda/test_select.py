@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gpukmeans.algorithms.bisect import BisectSettings
+from gpukmeans.algorithms.fit import Settings
+from gpukmeans.algorithms.minibatch import MiniBatchSettings
 from gpukmeans.backends.cuda import availability
 from gpukmeans.backends.select import select_backend
 from tests.cuda.rig import EmulatedGpu
@@ -27,20 +30,45 @@ def _no_driver(monkeypatch):
     monkeypatch.setattr(availability, "_driver_major", lambda: None)
 
 
+H100, T4 = availability.Card(90, 132, 80 << 30), availability.Card(75, 40, 15 << 30)
+MILLION = LARGE[: 10**6]
+
+
 @pytest.mark.parametrize(
-    ("X", "work", "started", "expected"),
+    ("X", "settings", "start", "card", "threads", "expected"),
     [
-        (SMALL, 1e6, True, "cpu"),
-        (SMALL, 2e10, False, "cpu"),
-        (SMALL, 2e10, True, "cuda"),
-        (LARGE, LARGE.size * 4, True, "cpu"),  # sending it takes longer than the job
-        (LARGE, LARGE.size * 1e4, False, "cuda"),
+        (SMALL, Settings(8), 0, H100, 4, "cpu"),
+        (MILLION, Settings(1024), 0, H100, 4, "cuda"),
+        (MILLION, Settings(1024), 3, H100, 4, "cpu"),
+        (MILLION, Settings(16384), 3, H100, 4, "cuda"),
+        (MILLION, Settings(16384), 15, H100, 4, "cpu"),  # compiling would take longer
+        (MILLION, Settings(16384, effort="quick"), 3, H100, 4, "cpu"),
+        (MILLION, MiniBatchSettings(1024), 0, H100, 4, "cpu"),  # its batches would each wait
+        (MILLION, BisectSettings(256), 0, H100, 4, "cpu"),
+        (MILLION, Settings(65536), 0, T4, 32, "cpu"),  # the card is the slower
+        (LARGE, Settings(8), 0, H100, 4, "cpu"),  # sending it takes longer than the job
+        (LARGE, Settings(1024), 15, H100, 4, "cuda"),
+        (LARGE, Settings(1024), 15, T4, 4, "cpu"),  # it would be sent on every pass
     ],
 )
-def test_a_host_job_moves_only_when_that_pays(usable, monkeypatch, X, work, started, expected):
-    monkeypatch.setattr("gpukmeans.parallel.thread_count", lambda: 4)
-    monkeypatch.setattr(availability, "has_started", lambda: started)
-    assert select_backend("auto", X, work).name == expected
+def test_a_host_job_moves_only_when_that_pays(
+    usable, monkeypatch, X, settings, start, card, threads, expected
+):
+    monkeypatch.setattr("gpukmeans.backends.select.thread_count", lambda: threads)
+    monkeypatch.setattr(availability, "start_seconds", lambda: start)
+    monkeypatch.setattr(availability, "free_card", lambda: card)
+    chosen = select_backend("auto", X, 1e18, settings.job(*X.shape))
+    assert chosen.name == expected
+
+
+def test_a_start_is_priced_by_what_is_cached(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(availability, "_is_in_use", False)
+    cold = availability.start_seconds()
+    availability.note_use()
+    assert availability.start_seconds() == 0
+    monkeypatch.setattr(availability, "_is_in_use", False)
+    assert 0 < availability.start_seconds() < cold / 2
 
 
 def test_a_host_job_stays_off_a_gpu_that_is_taken(usable, monkeypatch):
@@ -121,7 +149,6 @@ def test_reasons(monkeypatch, driver, cupy, expected):
     monkeypatch.setattr(availability, "import_module", lambda _: cupy)
     reason = availability.unusable_reason()
     assert reason is None if expected is None else expected in reason
-    assert availability.has_started() == (expected is None)
     if expected is None:
         monkeypatch.setattr(os, "getpid", lambda: -1)
         assert "forked" in availability.unusable_reason()

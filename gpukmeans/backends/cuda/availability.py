@@ -3,11 +3,20 @@
 import ctypes
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from gpukmeans import __version__
+
+CUBINS = Path(__file__).with_name("cubins")
+"""Filled by precompile.py, if at all."""
 
 _OLDEST_CUDA = 12
 _OLDEST_CUPY = 14
+_is_in_use = False
 _started_in: int | None = None
 """The process that started CUDA. Its forked children inherit a driver that they cannot use."""
 
@@ -32,18 +41,41 @@ def unusable_reason() -> str | None:
     return _cupy_problem(major)
 
 
-def takes_work() -> bool:
-    """Whether a usable GPU grants a context, which a full or reserved one does not."""
+class Card(NamedTuple):
+    capability: int
+    processors: int
+    free_bytes: int
+
+
+def free_card() -> Card | None:
+    """The usable GPU, if it grants a context, which a full or reserved one does not."""
+    cuda = import_module("cupy").cuda
     try:
-        import_module("cupy").cuda.runtime.memGetInfo()
+        free, device = cuda.runtime.memGetInfo()[0], cuda.Device()
     except RuntimeError:
-        return False
-    return True
+        return None
+    return Card(int(device.compute_capability), device.attributes["MultiProcessorCount"], free)
 
 
-def has_started() -> bool:
-    """Whether this process has already paid for importing CuPy and starting the driver."""
-    return _started_in == os.getpid()
+def start_seconds() -> float:
+    """Roughly what comes before the first job: the driver, the self-check, and any compiling."""
+    if _is_in_use:
+        return 0.0
+    return 3.0 if CUBINS.exists() or _cache_mark().exists() else 15.0
+
+
+def note_use() -> None:
+    """Kernels are about to be loaded, or compiled into CuPy's cache."""
+    global _is_in_use
+    _is_in_use = True
+    with suppress(OSError):
+        _cache_mark().parent.mkdir(parents=True, exist_ok=True)
+        _cache_mark().touch()
+
+
+def _cache_mark() -> Path:
+    default = os.path.expanduser("~/.cupy/kernel_cache")  # noqa: PTH111  (Path's may raise)
+    return Path(os.environ.get("CUPY_CACHE_DIR", default), f"gpukmeans-{__version__}")
 
 
 def _driver_major() -> int | None:

@@ -14,6 +14,7 @@ from numpy.lib import NumpyVersion
 
 from gpukmeans import arrays
 from gpukmeans.arrays import Array
+from gpukmeans.backends.cuda.availability import CUBINS, note_use
 
 THREADS = 256
 """In a block, as in base.cuh."""
@@ -25,8 +26,6 @@ LAUNCH_WORK = 1 << 34
 """Multiply-adds. A card that also drives a screen stops a kernel that runs for seconds."""
 
 SOURCES = Path(__file__).parent
-CUBINS = SOURCES / "cubins"
-"""Filled by precompile.py, if at all."""
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _SHARED_WITHOUT_ASKING = 48 * 1024
 _CODES = ((float, "d"), (np.float32, "f4x"), ((int, np.integer), "q"))
@@ -206,6 +205,7 @@ def open_gpu(index: int | None = None) -> Gpu:
 
 @cache
 def _open(index: int) -> Gpu:
+    note_use()
     return Gpu(import_module("cupy"), import_module("array_api_compat.cupy"), index)
 
 

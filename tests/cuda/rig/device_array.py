@@ -26,6 +26,7 @@ class Card:
     def __init__(self, memory):
         self.memory = memory or math.inf
         self.used = self.peak = self.waits = self.operations = 0
+        self.kinds = set()
         self.cupy = None
         self._owned = set()
 
@@ -57,13 +58,17 @@ class Card:
         self.used -= size
 
     def call(self, function, *args, **kwargs):
-        self.operations += function.__name__ not in _VIEWS
         kwargs = {name: unwrap(value) for name, value in kwargs.items() if name != "device"}
         args = unwrap(args)
         with np.errstate(all="ignore"):
             result = function(*args, **kwargs)
             if _computes(function, args, result) and any(map(_has_subnormals, (*args, result))):
                 result = _flushed(function(*map(_flushed, args), **kwargs))
+        if function.__name__ not in _VIEWS and not (
+            args and result is args[0] and "copy" in kwargs
+        ):
+            self.operations += 1
+            self.kinds.add((function.__name__, str(getattr(result, "dtype", ""))))
         return self.wrap(result)
 
 

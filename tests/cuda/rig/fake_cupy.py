@@ -62,6 +62,10 @@ class FakeCupy:
             memory.reshape(-1).view(np.uint8)[:] = 0x7F
         return self.card.wrap(memory)
 
+    def zeros(self, shape, dtype=float, device=None):
+        self.card.operations += 1  # a memset, which compiles nothing
+        return self.card.wrap(np.zeros(shape, dtype))
+
     def asarray(self, array, dtype=None, device=None, copy=None):
         if isinstance(array, DeviceArray):
             return self.card.wrap(np.asarray(array.memory, dtype, copy=copy))
