@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpukmeans.color.quantize import quantize, shared_palette
     from gpukmeans.color.result import Quantized
     from gpukmeans.estimators import (
+        BalancedKMeans,
         BisectingKMeans,
         KernelKMeans,
         KMeans,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BalancedKMeans",
     "BisectingKMeans",
     "Choice",
     "Decision",
@@ -65,6 +67,7 @@ _HOMES = {
     "Choice": "gpukmeans.selection",
     "Scores": "gpukmeans.selection",
     "KMeans": "gpukmeans.estimators",
+    "BalancedKMeans": "gpukmeans.estimators",
     "BisectingKMeans": "gpukmeans.estimators",
     "KMedians": "gpukmeans.estimators",
     "KernelKMeans": "gpukmeans.estimators",

@@ -43,6 +43,7 @@ class Objective:
     """
 
     takes_sparse = True
+    labels_are_nearest = True
     is_squared = True
     """Whether a row's cost is the square of its distance, and not the distance itself."""
     has_means = True

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukmeans.algorithms import minibatch
+from gpukmeans.algorithms.balanced import BALANCED, BalancedSettings, fit_balanced
 from gpukmeans.algorithms.bisect import BisectSettings, fit_bisecting
 from gpukmeans.algorithms.columns import UsedColumns
 from gpukmeans.algorithms.feature_weights import Weighted, check_feature_weights
@@ -52,8 +53,12 @@ VARIANTS = {
     "kmedians": Variant(MEDIANS, fit_medians),
     "spherical": Variant(SPHERICAL),
     "kernel": Variant(KERNEL, fit_kernel, KernelSettings),
+    "balanced": Variant(BALANCED, fit_balanced, BalancedSettings),
 }
 """The one list of algorithms, for estimators, model files, tables and the command line."""
+
+NEAREST_VARIANTS = [name for name, it in VARIANTS.items() if it.objective.labels_are_nearest]
+"""Those for jobs that label their rows from the saved model, as those on files do."""
 PARTITIONED = ("kmeans", "spherical")
 """Those that also fit rows in files or on a cluster."""
 

@@ -315,6 +315,16 @@ class Backend(Protocol):
         Its labels are decided in feature order too.
         """
 
+    def balance(
+        self, candidates: Array, costs: Array, others: Array, prices: Array, least: int, most: int
+    ) -> Array:
+        """The labels of least total cost that leave `least` to `most` rows in every cluster.
+
+        All arrays are on the host. Each row chooses among its (n, m) int32 `candidates`, whose
+        first column must meet the limits, and wins ties. `others` counts each cluster's other rows.
+        The (k,) `prices` of a similar problem speed it up, and are replaced by its own.
+        """
+
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
         """A shortcut for a few unchecked rows, and centres of any library and dtype.
 

@@ -11,7 +11,7 @@ from zlib_ng import zlib_ng
 
 from gpukmeans.algorithms.fit import EFFORTS, Settings, fit
 from gpukmeans.algorithms.model import Model
-from gpukmeans.algorithms.variants import VARIANTS
+from gpukmeans.algorithms.variants import NEAREST_VARIANTS, VARIANTS
 from gpukmeans.batch.plan import Plan
 from gpukmeans.model_file import parse_model
 from gpukmeans.sources.storage import Location, locate, redacted
@@ -76,7 +76,7 @@ class Request:
         backend: str = "auto",
         **options: Any,
     ) -> "Request":
-        check_choice("algorithm", algorithm, [*VARIANTS])
+        check_choice("algorithm", algorithm, NEAREST_VARIANTS)
         is_count = isinstance(k, Integral) and int(k) >= 1
         if not (is_count or k == "auto" or (k is None and init)):
             raise ValueError(f"k must be a whole number from 1, or 'auto', not {k!r}.")

@@ -19,9 +19,9 @@ class _Algorithms(click.Choice):
 
     @property
     def choices(self) -> tuple[str, ...]:  # type: ignore[override]
-        from gpukmeans.algorithms.variants import VARIANTS
+        from gpukmeans.algorithms.variants import NEAREST_VARIANTS
 
-        return (*VARIANTS,)
+        return (*NEAREST_VARIANTS,)
 
 
 def _count(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:

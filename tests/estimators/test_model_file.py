@@ -16,7 +16,7 @@ from gpukmeans import KernelKMeans, KMeans, MiniBatchKMeans, load
 from gpukmeans.algorithms.model import Model
 from gpukmeans.model_file import ModelFileError, Saved, parse_model, read_model, write_model
 from tests import truth
-from tests.estimators.variants import VARIANTS
+from tests.estimators.variants import VARIANTS, loose
 
 X = truth.blobs(60, 2, 3, spread=4, dtype=np.float32)
 RELEASED = Path(__file__).with_name("released")
@@ -32,7 +32,7 @@ def path(tmp_path):
 @pytest.mark.parametrize(
     "model",
     [
-        *(cls(3, random_state=0) for cls in VARIANTS),
+        *(cls(3, random_state=0, **loose(cls)) for cls in VARIANTS),
         KMeans(3, init=X[:3], feature_weights=[1, 5]),
         KernelKMeans(3, kernel="poly", degree=2, random_state=0),
     ],

@@ -20,14 +20,17 @@ from gpukmeans import (
 )
 from gpukmeans.arrays import to_host
 from tests import truth
-from tests.estimators.variants import EUCLIDEAN, VARIANTS, true_distances
+from tests.estimators.variants import EUCLIDEAN, VARIANTS, loose, true_distances
 
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
 def make(cls, k, backend="auto"):
     return cls(
-        k, random_state=0, backend=backend, **({"n_components": 64} if cls is KernelKMeans else {})
+        k,
+        random_state=0,
+        backend=backend,
+        **({"n_components": 64} if cls is KernelKMeans else loose(cls)),
     )
 
 
@@ -88,7 +91,7 @@ def test_each_distinct_row_gets_a_centre(cls):
         assert len(set(model.labels_[::20])) == 10
         assert model.inertia_ <= (1e-9 if cls in (SphericalKMeans, KernelKMeans) else 0)
     with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(3\)"):
-        cls(5, random_state=0).fit(X[:60])
+        cls(5, random_state=0, **loose(cls)).fit(X[:60])
 
 
 @pytest.mark.parametrize("cls", [*EUCLIDEAN, KMedians])

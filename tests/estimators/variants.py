@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from gpukmeans import (
+    BalancedKMeans,
     BisectingKMeans,
     KernelKMeans,
     KMeans,
@@ -32,3 +33,8 @@ def true_distances(model, X):
     metric = {KMedians: "cityblock", SphericalKMeans: "cosine"}.get(type(model), "euclidean")
     weights = getattr(model, "feature_weights", None)
     return cdist(X, np.float64(to_host(model.cluster_centers_)), metric, w=weights)
+
+
+def loose(cls):
+    """The parameters with which `labels_` are the nearest centres."""
+    return {"size_min": 0} if cls is BalancedKMeans else {}

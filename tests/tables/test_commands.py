@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import adjusted_rand_score
 
-from gpukmeans.algorithms.variants import VARIANTS
+from gpukmeans.algorithms.variants import NEAREST_VARIANTS
 from gpukmeans.cli import main
 from tests.cli.test_main import modules_imported_by
 from tests.tables.samples import GROUPS, read_back, rows, save, with_cell
@@ -50,7 +50,7 @@ def test_cluster_prints_every_decision_and_its_summary_repeats_the_run(tmp_path)
     assert contents(tmp_path / "b") == first
 
 
-@pytest.mark.parametrize("algorithm", VARIANTS)
+@pytest.mark.parametrize("algorithm", NEAREST_VARIANTS)
 def test_predict_gives_the_rows_that_cluster_wrote(tmp_path, source, algorithm):
     out, options = tmp_path / "out", ("--algorithm", algorithm, "--n-init", 3)
     run("cluster", source, "-k", 3, "-o", out, "--exclude", "income", *options)

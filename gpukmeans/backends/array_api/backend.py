@@ -24,6 +24,7 @@ from gpukmeans.backends.protocol import (
     UpdateRule,
     Updates,
 )
+from gpukmeans.backends.transport import balance
 
 
 class ArrayApiBackend:
@@ -66,6 +67,11 @@ class ArrayApiBackend:
 
     def open_manhattan(self, X: Array, weights: Array | None) -> Block:
         return ArrayApiManhattanBlock(self, self.open(X, weights), X.shape)
+
+    def balance(
+        self, candidates: Array, costs: Array, others: Array, prices: Array, least: int, most: int
+    ) -> Array:
+        return balance(candidates, costs, others, prices, least, most)
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
         return None

@@ -11,12 +11,16 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
+from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sparse.block import CpuSparseBlock
 from gpukmeans.backends.cpu.sums import fill_means
 from gpukmeans.backends.first_run import use_kernels_from_now_on
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
+from gpukmeans.backends.transport import balance
+
+_balance = kernel(balance)
 
 
 class CpuBackend(ArrayApiBackend):
@@ -44,6 +48,11 @@ class CpuBackend(ArrayApiBackend):
 
     def open_manhattan(self, X: Array, weights: ndarray | None) -> Block:
         return CpuManhattanBlock(self, self.open(X, weights))
+
+    def balance(
+        self, candidates: Array, costs: Array, others: Array, prices: Array, least: int, most: int
+    ) -> Array:
+        return _balance(candidates, costs, others, prices, least, most)
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> ndarray | None:
         return clear_labels(to_host(X), to_host(centres), by_cosine)

@@ -118,6 +118,14 @@ class CudaBackend(ArrayApiBackend):
         return ArrayApiManhattanBlock(self, stored, X.shape)
 
     @retry_on_out_of_memory
+    def balance(
+        self, candidates: Array, costs: Array, others: Array, prices: Array, least: int, most: int
+    ) -> Array:
+        """One search follows another, which suits the host's kernel."""
+        from gpukmeans.backends.cpu.backend import CpuBackend
+
+        return CpuBackend().balance(candidates, costs, others, prices, least, most)
+
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
             return super().means(sums, centres, is_float32)
