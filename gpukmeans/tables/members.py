@@ -49,7 +49,7 @@ def typical_rows(
         name = "" if column is None else shorten(" ".join(table.cell(row, column).split()), 200)
         is_bare = column is not None and name.isdigit()
         name = f"{table.names[column or 0]} {name}" if is_bare else name
-        found[label].append({"row": table.locate(row), "name": name})
+        found[label].append({"row": table.row_name(row), "name": name})
     return found
 
 

@@ -75,4 +75,5 @@ def select_rows(
     if is_kept.all():
         return None, MissingCounts(counts)
     left_out = np.flatnonzero(~is_kept)
-    return np.flatnonzero(is_kept), MissingCounts(+counts, len(left_out), table.locate(left_out[0]))
+    first = "" if policy == "drop" else table.locate(left_out[0])
+    return np.flatnonzero(is_kept), MissingCounts(+counts, len(left_out), first)

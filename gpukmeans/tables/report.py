@@ -138,4 +138,4 @@ def _outliers(
         if offsets.any() and names[feature] in profile.means:
             causes.append(f"{'high' if offsets[feature] > 0 else 'low'} {names[feature]}")
         cells = [table.cell(row, column) for column in columns]
-        yield _Outlier(table.locate(row), labels[at], distances[at], "; ".join(causes), cells)
+        yield _Outlier(table.row_name(row), labels[at], distances[at], "; ".join(causes), cells)

@@ -125,6 +125,10 @@ class Table:
         value = self.data.column(column)[row]
         return (value if value.type == pa.string() else value.cast(pa.string())).as_py() or ""
 
+    def row_name(self, row: int) -> str:
+        """For describing many rows. Finding a line can mean reading the text again."""
+        return f"row {row + 1}" if self.path and self.has_lines else self.locate(row)
+
     def place(self, row: int | None = None, column: int | None = None) -> str:
         parts = [self.source]
         if row is not None:
