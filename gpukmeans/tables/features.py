@@ -1,6 +1,7 @@
 """Learning from a table which columns are features, and their medians and scales."""
 
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpukmeans.tables.values import Column, Values, category_values, number_valu
 from gpukmeans.tables.wording import counted
 
 _MEDIAN_CELLS = 1 << 20
+_GROUP_CELLS = 1 << 16
 _METHODS = {"none": "not scaled", "rows": "z-score within each row"}
 
 
@@ -45,19 +47,28 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
     kept, missing = select_rows(table, values, options.missing)
     _check(table, values, kept, reading, options)
 
-    def fit_scaler(it: Values) -> Scaler:
-        if (method := scaling_method(it.column, options)) is None:
-            return Scaler.identity(it.column.width)
-        data = it.data if kept is None else it.data[kept]
-        if len(it.missing) >= len(data) and np.isnan(data).all(axis=0).any():
-            raise table.error("there is no value to fill the missing ones with.", column=it.place)
-        rows = median_rows(it.column, options, missing, len(table))
-        return Scaler.fit(data, method) if rows is None else sample_scaler(it.data[rows])
+    def fit_scaler(group: list[Values]) -> Scaler:
+        first = group[0]
+        if (method := scaling_method(first.column, options)) is None:
+            return Scaler.identity(sum(it.column.width for it in group))
+        if (rows := median_rows(first.column, options, missing, len(table))) is not None:
+            return sample_scaler(first.data[rows])
+        parts = [it.data if kept is None else it.data[kept] for it in group]
+        for it, data in zip(group, parts, strict=True):
+            if len(it.missing) >= len(data) and np.isnan(data).all(axis=0).any():
+                raise table.error("no value is there to fill the missing ones.", column=it.place)
+        return Scaler.fit(np.hstack(parts) if len(parts) > 1 else parts[0], method)
 
+    # Short columns of numbers are scaled many at a time.
+    each = max(_GROUP_CELLS // len(table), 1)
+    runs = groupby(
+        values, lambda it: (it.place // each, it.column.kind == "number" or it.column.name)
+    )
+    groups = [list(run) for _, run in runs]
     is_unnamed = all(name == placeholder(index) for index, name in enumerate(table.names))
     preprocessor = Preprocessor(
         [it.column for it in values],
-        Scaler.join(parallel_map(fit_scaler, values, 40 * len(table))),
+        Scaler.join(parallel_map(fit_scaler, groups, 40 * len(table) * len(values) / len(groups))),
         options.missing,
         list(reading.na_values),
         len(table.names) if is_unnamed else None,

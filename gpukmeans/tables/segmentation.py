@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 import platform
 from dataclasses import asdict, dataclass, field
@@ -204,9 +203,5 @@ def save_rest(result: Segmentation, folder: Folder, rows: list[str]) -> None:
 
 def plain(value: Any) -> Any:
     """As strict JSON takes it: without NaN or NumPy's numbers."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps(value, default=lambda number: number.item())
+    return json.loads(text, parse_constant=lambda _: None)
