@@ -209,17 +209,17 @@ def test_updates_follow_their_rule_and_pause_at_an_empty_cluster(backend, centre
     step = Step(*(on_device(backend, part) for part in (given, np.arange(1.0, 4), medians)))
     updates = backend.start_updates(on_device(backend, first), UpdateRule(centre, False))
 
-    updates.advance(step, np.array([True, True, False]), True)
+    updates.advance(step, {0, 1}, True)
     report = updates.report()
     assert_array_equal(host(updates.means), expected)
     assert_array_equal(host(updates.centres), first)
     assert_array_equal(host(updates.weights), weights[..., 0])
     assert_allclose(report.shift, np.sum((expected - first) ** 2, axis=(1, 2)))
-    assert report.has_empty.tolist() == [False, True, False]
+    assert report.has_empty == [False, True, False]
     assert host(updates.active).tolist() == [True, False, False]
 
-    updates.advance(step, np.array([False, True, False]), True)
-    assert updates.report().step_gain.tolist() == [1, 0, 0]
+    updates.advance(step, {1}, True)
+    assert updates.report().step_gain == [1, 0, 0]
     assert_array_equal(host(updates.centres), [expected[0], *first[1:]])
     assert host(updates.active).tolist() == [False, True, False]
 

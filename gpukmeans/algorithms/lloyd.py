@@ -24,7 +24,7 @@ class Runs(NamedTuple):
     """Where one more iteration would take the centres."""
     weights: Array
     state: LloydState
-    log: list[tuple[np.ndarray, Report]]
+    log: list[tuple[set[int], Report]]
     """For each pass of the loop: which runs took a step, and what came of it."""
 
 
@@ -51,33 +51,32 @@ def lloyd(
     pause = looks_ahead and relocate.strategy != "keep"
     state = source.start_lloyd(centres)
     updates = backend.start_updates(centres, objective.update_rule(source))
-    moves_left = np.full(centres.shape[0], to_host(max_iter))
-    stepped, paused = np.ones(len(moves_left), bool), np.zeros(len(moves_left), bool)
+    runs = np.arange(centres.shape[0])
+    moves_left = np.full(len(runs), to_host(max_iter)).tolist()
+    stepped, paused = set(runs.tolist()), set[int]()
     step, log = state.step(updates.means, updates.active), []
     for tick in count(1):
-        moving = stepped & (moves_left > 0)
-        going = moving | paused
-        is_last = not np.count_nonzero(going)
+        moving = [run for run in stepped if moves_left[run] > 0]
+        going = paused.union(moving)
         updates.advance(step, going, pause)
-        if looks_ahead and not is_last:
+        if looks_ahead and going:
             step = state.step(updates.means, updates.active)
         log.append((stepped, report := updates.report()))
-        if is_last:
+        if not going:
             break
-        has_empty = moving & report.has_empty
-        for run in has_empty.nonzero()[0].tolist():
-            means = Means(
-                updates.means, updates.weights, report.has_empty, report.shift, report.move_gain
-            )
-            relocate(source, state, run, updates.centres, means, objective.has_means)
-        moves_left -= moving
-        moves_left[moving & (report.shift <= tolerance)] = 0
-        paused = has_empty if pause else paused
-        stepped = going ^ paused
+        paused = set()
+        for run in moving:
+            if report.has_empty[run]:
+                means = Means(updates.means, updates.weights, *report[:3])
+                relocate(source, state, run, updates.centres, means, objective.has_means)
+                if pause:
+                    paused.add(run)
+            moves_left[run] = 0 if report.shift[run] <= tolerance else moves_left[run] - 1
+        stepped = going - paused
         if watch:
             moved = to_host(updates.centres).copy()
             moved[moving] = to_host(updates.means)[moving]
-            watch(tick, moving, moved, report.shift)
+            watch(tick, np.isin(runs, moving), moved, np.array(report.shift))
         if not looks_ahead:
             step = state.step(updates.means, updates.active)
     return Runs(updates.centres, updates.means, updates.weights, state, log)
@@ -85,7 +84,7 @@ def lloyd(
 
 def inertia_history(runs: Runs, run: int, inertia: float) -> np.ndarray:
     """The inertia after each iteration, summed back from the last so that nothing cancels."""
-    reports = [report for stepped, report in runs.log if stepped[run]]
+    reports = [report for stepped, report in runs.log if run in stepped]
     # An iteration is a move and the assignment that follows it.
     gains = [move.move_gain[run] + after.step_gain[run] for move, after in pairwise(reports)]
     return np.cumsum([inertia, *gains[:0:-1]])[::-1].copy()

@@ -113,12 +113,12 @@ class UpdateRule(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One update of each run, as (runs,) arrays on the host. All are 0 for an inactive run."""
+    """One update of each run, as a number for each. All are 0 for an inactive run."""
 
-    has_empty: np.ndarray
-    shift: np.ndarray
-    move_gain: np.ndarray
-    step_gain: np.ndarray
+    has_empty: list[float]
+    shift: list[float]
+    move_gain: list[float]
+    step_gain: list[float]
 
 
 class Updates(Protocol):
@@ -133,7 +133,7 @@ class Updates(Protocol):
     active: Array
     """The second argument of the next step. It starts all true."""
 
-    def advance(self, step: Step, going: np.ndarray, pause: bool) -> None:
+    def advance(self, step: Step, going: set[int], pause: bool) -> None:
         """Update the active runs. Then those in `going` are active, except, with `pause`, those in
         which this update found an empty cluster."""
 

@@ -1,5 +1,7 @@
 """Moving the centres between two Lloyd steps."""
 
+from itertools import product
+
 import numpy as np
 
 from gpukmeans.arrays import Array
@@ -10,27 +12,33 @@ from gpukmeans.backends.protocol import Backend, Means, Report, Step, UpdateRule
 class ArrayApiUpdates:
     def __init__(self, backend: Backend, centres: Array, rule: UpdateRule) -> None:
         self._backend, self._rule = backend, rule
-        self._active = np.ones(centres.shape[0], bool)
+        self._active = set(range(centres.shape[0]))
         self.centres = self.means = centres
         self.weights: Array = None
-        self.active = backend.asarray(self._active)
+        self.active = backend.asarray(np.ones(centres.shape[0], bool))
 
-    def advance(self, step: Step, going: np.ndarray, pause: bool) -> None:
+    def advance(self, step: Step, going: set[int], pause: bool) -> None:
         backend, rule, where = self._backend, self._rule, self._backend.xp.where
         found = _RULES[rule.centre](backend, step, self.means, rule.is_float32)
         if rule.adjust:
             found = rule.adjust(self.means, found)
         facts = found.has_empty, found.shift, found.gain, step.gain
-        self._report = Report(*(backend.to_host(fact) * self._active for fact in facts))
-        if self._active.all():
+        self._report = Report(*(backend.to_host(fact).tolist() for fact in facts))
+        runs = range(self.means.shape[0])
+        if len(self._active) == len(runs):
             self.centres, self.means = self.means, found.centres
         else:
+            for fact, run in product(self._report, set(runs) - self._active):
+                fact[run] = 0
             active = self.active[:, None, None]
             self.centres = where(active, self.means, self.centres)
             self.means = where(active, found.centres, self.means)
         self.weights = found.weights
-        self._active = going & ~self._report.has_empty if pause else going
-        self.active = backend.asarray(self._active)
+        if pause:
+            going = {run for run in going if not self._report.has_empty[run]}
+        if going != self._active:
+            self._active = going
+            self.active = backend.asarray(np.array([run in going for run in runs]))
 
     def report(self) -> Report:
         return self._report

@@ -98,7 +98,7 @@ def _update(backend: Backend) -> Iterator[tuple[Any, float]]:
     for rule in UpdateRule("direction", False), UpdateRule("median", True):
         updates = backend.start_updates(backend.asarray(centres), rule)
         some = sums if rule.centre == "direction" else sums[:, :1, :, -1:].copy()
-        for going in np.array([[True, True], [False, True]]):
+        for going in {0, 1}, {1}:
             updates.advance(Step(backend.asarray(some), gain, medians), going, True)
             yield from ((updates.means, 0), (updates.centres, 0), (updates.active, 0))
             yield np.array(updates.report()), 1e-9

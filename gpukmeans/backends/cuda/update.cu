@@ -110,7 +110,8 @@ advance(Clusters clusters, const double* step_gain, double* centres, double* mea
   if (!(stepped ? move_centres(clusters, means, means, centres, weights, totals, reduction)
                 : run_totals(totals, reduction)))
     return;
-  UNROLL for (int i = 0; i < 3; i++) report[i * runs + run] = totals[i].rounded();
+  report[run] = totals[0].high != 0;
+  UNROLL for (int i = 1; i < 3; i++) report[i * runs + run] = totals[i].rounded();
   report[3 * runs + run] = stepped ? step_gain[run] : 0;
   active[run] = going[run] && !(pause && totals[0].high != 0);
 }

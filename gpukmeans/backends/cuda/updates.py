@@ -1,6 +1,7 @@
 """Moving the centres between two Lloyd steps, in one launch that the host does not wait for."""
 
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,23 +64,20 @@ class CudaUpdates:
         self._pinned = gpu.cupy.cuda.alloc_pinned_memory(self._report.nbytes)
         self._on_host = np.frombuffer(self._pinned, np.float64, 4 * runs).reshape(4, runs)
         self._step: Step | None = None
-        self._flags: tuple[bytes, bool] | None = None
+        self._flags: tuple[set[int], bool] | None = None
 
-    def advance(self, step: Step, going: np.ndarray, pause: bool) -> None:
-        if step is not self._step or self._flags != (going.tobytes(), pause):
+    def advance(self, step: Step, going: set[int], pause: bool) -> None:
+        if step is not self._step or self._flags != (going, pause):
             self._launches = self._bind(step, going, pause)
-            self._step, self._flags = step, (going.tobytes(), pause)
+            self._step, self._flags = step, (going, pause)
         for launch in self._launches:
             launch()
-        self._report.data.copy_to_host_async(self._pinned.ptr, self._on_host.nbytes)
-        self._arrived.record()
 
     def report(self) -> Report:
         self._arrived.synchronize()
-        facts = self._on_host.copy()
-        return Report(facts[0] != 0, facts[1], facts[2], facts[3])
+        return Report._make(self._on_host.tolist())
 
-    def _bind(self, step: Step, going: np.ndarray, pause: bool) -> list[Launch]:
+    def _bind(self, step: Step, going: set[int], pause: bool) -> list[Launch]:
         gpu, (runs, k, d), launches = self._gpu, self.means.shape, []
         sums, gain = gpu.dense(step.sums, np.float64), gpu.dense(step.gain, np.float64)
         medians = gpu.dense(step.medians, np.float64) if self._rule.centre == "median" else None
@@ -88,9 +86,12 @@ class CudaUpdates:
         )
         if self._lengths is not None:
             launches.append(gpu.bind(SUM_LENGTHS, (runs, blocks_for(k, THREADS // 32)), clusters))
-        arrays = self.centres, self.means, self.weights, self.active, gpu.adopt(going)
+        flags = gpu.adopt(np.array([run in going for run in range(runs)]))
+        arrays = self.centres, self.means, self.weights, self.active, flags
         args = clusters, gain, *arrays, pause, self._report
-        return [*launches, self._reducer.bind(ADVANCE, clusters.grid(runs), *args, totals=3)]
+        launches.append(self._reducer.bind(ADVANCE, clusters.grid(runs), *args, totals=3))
+        copy = partial(self._report.data.copy_to_host_async, self._pinned.ptr, self._report.nbytes)
+        return [*launches, copy, self._arrived.record]
 
     def __del__(self) -> None:
         # The pinned memory returns to CuPy's pool, where nothing may still be writing to it.
