@@ -5,7 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
+not_on_windows = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs Unix's links, signals or limits, or cuts a mapped file"
+)
 
 
 def run_python(code, folder=ROOT, **environment):

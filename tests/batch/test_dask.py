@@ -26,6 +26,7 @@ from tests import truth
 from tests.batch import tables
 from tests.batch.jobs import Interrupt, K, assert_same_fit, cluster, command, in_memory
 from tests.batch.servers import dask_cluster
+from tests.processes import not_on_windows
 
 CHUNKS = (9000, 0, 1, 14_999, 8000, 8000, 0), (5, 7)
 
@@ -212,6 +213,7 @@ def test_a_scheduler_lost_midway_keeps_the_checkpoint(shards, out, X, expected):
     assert_same_fit(out, X, expected)
 
 
+@not_on_windows
 def test_a_worker_killed_midway(client, X, expected):
     rows, killed = client.persist(chunked(X).rechunk({1: -1})), []
 

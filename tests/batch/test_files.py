@@ -25,6 +25,7 @@ from tests.batch.jobs import (
     open_dataset,
     vectors,
 )
+from tests.processes import not_on_windows
 
 
 @pytest.mark.parametrize("options", [[], [MEMORY]])
@@ -161,6 +162,7 @@ def test_a_bad_vector_in_parquet_is_named(tmp_path, out, cell):
 
 
 @pytest.mark.parametrize("memory", [SMALL, None])
+@not_on_windows
 def test_a_shard_truncated_midway_is_an_error_not_a_crash(shards, out, memory):
     cut = Interrupt(2, lambda: (shards / "part-10.npy").write_bytes(b""))
     with pytest.raises(ValueError, match=r"part-10\.npy changed while"):
@@ -195,7 +197,9 @@ def test_inputs_are_never_replaced(shards, out, X):
     assert "within the input" in command(*words, status=1).stderr
 
 
-@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize(
+    "link", [pytest.param(Path.symlink_to, marks=not_on_windows), Path.hardlink_to]
+)
 @pytest.mark.parametrize("name", ["labels.npy", "model.npz", "summary.json", "checkpoint.npz"])
 def test_an_output_that_is_a_link_to_the_input_is_refused(shards, out, link, name):
     before = contents(shards)

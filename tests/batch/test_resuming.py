@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import resource
 import shutil
 import signal
 import time
@@ -32,6 +31,7 @@ from tests.batch.jobs import (
     leave,
     start,
 )
+from tests.processes import not_on_windows
 from tests.truth import blobs
 
 
@@ -70,6 +70,7 @@ def test_a_killed_process_resumes(shards, out, X):
     assert_same_fit(out, X, in_memory(X, tol=0))
 
 
+@not_on_windows
 def test_sigterm_saves_a_checkpoint(shards, out, X, expected, monkeypatch):
     def terminate(line):
         if "iteration 3:" in line:
@@ -189,7 +190,10 @@ def test_no_flipped_bit_of_a_checkpoint_goes_unnoticed(tmp_path):
             read_checkpoint(place)
 
 
+@not_on_windows
 def test_a_full_disk_keeps_the_checkpoint(shards, out, X, expected):
+    import resource
+
     """A limit on the size of files fails a write as a full disk does."""
 
     def limit():
@@ -205,6 +209,7 @@ def test_a_full_disk_keeps_the_checkpoint(shards, out, X, expected):
 
 
 @pytest.mark.huge
+@not_on_windows
 def test_killed_at_twenty_random_moments(tmp_path, out):
     """Moments count from the first event: before it, the job has only been importing."""
     np.save(path := tmp_path / "x.npy", X := blobs(3_000_000, 4, 2 * K, dtype="float32"))

@@ -11,6 +11,7 @@ from pyarrow.parquet import read_table, write_table
 
 from gpukmeans import batch
 from tests.batch.jobs import MEMORY, assert_same_fit, cluster, events, open_dataset, vectors
+from tests.processes import not_on_windows
 
 
 @pytest.fixture
@@ -116,6 +117,7 @@ def test_a_part_of_a_table_with_a_log_is_refused(folder, out, X, log, source):
 
 
 @pytest.mark.parametrize("target", [".", "v1"])
+@not_on_windows
 def test_a_link_does_not_repeat_rows(folder, shards, out, target):
     shutil.move(shards, folder / "v1")
     (folder / "latest").symlink_to(target)
