@@ -9,7 +9,7 @@ INSTALL := PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) \
 IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PHOTO := import sklearn; print(sklearn.__path__[0] + '/datasets/images/china.jpg')
 
-.PHONY: demo test lint bench constraints test-versions test-newest test-oldest test-arm test-windows
+.PHONY: demo test test-ecosystem lint bench constraints test-versions test-newest test-oldest test-arm test-windows
 
 demo: $(VENV)/with-base
 	mkdir -p build
@@ -18,6 +18,9 @@ demo: $(VENV)/with-base
 
 test: $(VENV)/with-test
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(PYTEST_ARGS)
+
+test-ecosystem: $(VENV)/with-ecosystem
+	$(MAKE) test
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -49,7 +52,7 @@ test-arm test-windows: test-%: $(VENV)/with-tools
 	UV=$(BIN)/uv .ci/foreign $* $(or $(PYTEST_ARGS),$(MAIN_TESTS))
 
 MAIN_TESTS := tests/test_portable.py tests/test_parallel.py tests/test_files.py \
-	tests/test_cpu_backend.py::test_every_filter_is_exact
+	tests/backends/test_cpu.py::test_every_filter_is_exact
 
 # An environment that another Python left unusable is made again.
 $(VENV)/with-base: pyproject.toml $(CONSTRAINTS)

@@ -19,6 +19,7 @@ SUITES = (
     "color_gpu",
     "gpu",
     "variants",
+    "embeddings",
     "tables",
     "batch",
 )

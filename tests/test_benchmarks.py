@@ -12,6 +12,7 @@ import pytest
         ("batch", "Lowest streamed speed"),
         ("lloyd", "Geometric mean"),
         ("default_fit", "Inertia against"),
+        ("embeddings", "Spherical transform"),
         ("evaluation", "Lowest ratio for the sweep"),
         ("optima", "Time to reach"),
         ("scaling", "| 10,000 |"),

@@ -22,6 +22,8 @@ from tests.batch import servers
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+ECOSYSTEM = "faiss", "mlflow", "skl2onnx", "skops", "torch"
+"""Examples that need these run under `make test-ecosystem`."""
 SCHEDULER = "tcp://scheduler:8786"
 
 
@@ -88,11 +90,16 @@ def local(users_files):
 
 
 @pages_with(programs)
-def test_python_examples(page, local):
+def test_python_examples(page, local, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     matplotlib.use("agg")
     names = {"X": truth.blobs(600, 3, 5, spread=5)}
     for program in programs(page):
-        exec(compile(local(program), page.name, "exec"), names)
+        try:
+            exec(compile(local(program), page.name, "exec"), names)
+        except ModuleNotFoundError as error:
+            if error.name not in ECOSYSTEM:
+                raise
 
 
 @pages_with(commands)

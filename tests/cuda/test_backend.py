@@ -13,10 +13,10 @@ from gpukmeans.backends.cuda import selfcheck, tensor
 from gpukmeans.backends.cuda.store import RowStore
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
+from tests.backends.test_contract import assign, make_centres, make_rows, make_weights
 from tests.cuda.rig import EmulatedGpu, unchecked_backend
 from tests.cuda.test_searches import assert_steps_match_generic
-from tests.test_backend_contract import assign, make_centres, make_rows, make_weights
-from tests.test_hard_inputs import CONTAINERS
+from tests.estimators.test_hard_inputs import CONTAINERS
 
 
 def two_steps(X, k):

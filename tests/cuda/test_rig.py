@@ -144,8 +144,8 @@ def run_edited(folder, file, edit, check, sanitizer=""):
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_kernels_are_clean_under(sanitizer):
-    files = "tests/test_backend_contract.py", "tests/cuda/test_searches.py"
-    files += ("tests/test_shortlists.py",)
+    files = "tests/backends/test_contract.py", "tests/cuda/test_searches.py"
+    files += ("tests/backends/test_shortlists.py",)
     options = "-xq", "-m", "emulated", "--capture=no", "-p", "no:cacheprovider"
     done = run_python("-m", "pytest", *options, *files, sanitizer=sanitizer)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]

@@ -8,10 +8,10 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda.tensor import WarpGrid
 from gpukmeans.sources.memory import MemorySource
 from tests import truth
+from tests.backends.test_contract import assign, make_centres, make_rows, make_weights
 from tests.cuda import adversary
 from tests.cuda.rig import EmulatedGpu, forced, unchecked_backend
-from tests.test_backend_contract import assign, make_centres, make_rows, make_weights
-from tests.test_hard_inputs import AWKWARD
+from tests.estimators.test_hard_inputs import AWKWARD
 
 # (search, n, d, k). No size is a multiple of a tile unless that is the point.
 SHAPES = [

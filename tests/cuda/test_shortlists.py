@@ -8,9 +8,9 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.cuda import seeding
 from gpukmeans.backends.protocol import Shortlists
 from tests import truth
+from tests.backends.test_shortlists import descend
 from tests.cuda import adversary
 from tests.cuda.rig import unchecked_backend
-from tests.test_shortlists import descend
 
 GENERIC = ArrayApiBackend(np, "cpu")
 
