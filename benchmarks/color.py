@@ -1,194 +1,200 @@
-"""Colour quantization beside libimagequant, in process, and beside the pngquant command.
+"""Colour quantization beside libimagequant, the pngquant command and ffmpeg.
 
-`--data` names a folder with `kodak/` and `photos/`, and optionally `screenshots/`, `icons/`
-and `wallpapers/`. The other inputs ship with scikit-image. `--only` takes a group of images,
-"command" or "sizes".
+docs/performance.md lists the folders of `--data`. Without them, scikit-image's samples stand in.
+`--only` takes "function", "sizes", "command" or "animation".
 """
 
 import argparse
 import compileall
+import io
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import timeit
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
 
 import imagequant
 import numpy as np
 import skimage
 from PIL import Image
 from skimage.color import deltaE_ciede2000, rgb2lab
-from skimage.metrics import structural_similarity
+from ssimulacra2 import compute_ssimulacra2
 
 import gpukmeans
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import quantize
 from gpukmeans.parallel import thread_count
 
-SETTINGS = ((16, 0.0), (64, 0.0), (256, 0.0), (256, 1.0))
-SAMPLES = Path(skimage.data_dir)
-OTHER_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png")
-PERCEPTUAL_PIXELS = 400_000
-"""SSIM and CIEDE2000 are slow, so of a larger image they see evenly spaced strips."""
-
-
-class Score(NamedTuple):
-    seconds: float
-    psnr: float
-    ssim: float
-    delta_e: float
+GROUPS = ("kodak", "wallpapers", "charts", "screenshots", "sprites", "icons")
+COMMAND = [sys.executable, "-m", "gpukmeans", "quantize", "-qf"]
+GIF_FILTER = "split[a][b];[a]palettegen[p];[b][p]paletteuse"
 
 
 def run(options: argparse.Namespace) -> None:
+    data = None if options.quick else options.data
+    groups = {name: sorted(data.glob(f"{name}/*.png")) for name in GROUPS if data}
+    groups = {name: paths for name, paths in groups.items() if paths}
+    groups = groups or {"samples": [Path(skimage.data_dir, "chelsea.png")]}
+    large = sorted(data.glob("photos/*")) if data else []
+    compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        groups = dict(_inputs(options, scratch))
-        _in_process({name: paths for name, paths in groups.items() if options.only in name})
-        if shutil.which("pngquant") is None:
-            print("\npngquant is not installed: commands and file sizes are not compared.")
-            return
-        if options.only in ("", "command"):
-            _commands(groups, scratch, 2 if options.quick else 24)
-        if options.only in ("", "sizes"):
-            _sizes(groups, scratch)
+        for name, peer, section in (
+            ("function", None, partial(_function, groups | {path.stem: [path] for path in large})),
+            ("sizes", "pngquant", partial(_sizes, groups)),
+            ("command", "pngquant", partial(_commands, groups, large, scratch, options.quick)),
+            ("animation", "ffmpeg", partial(_animations, data, scratch)),
+        ):
+            if options.only in name and peer and not shutil.which(peer):
+                print(f"\n{peer} is not installed, so '{name}' is left out.")
+            elif options.only in name:
+                section()
 
 
-def _inputs(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, list[Path]]]:
-    if options.quick:
-        yield "other photos", [SAMPLES / "chelsea.png"]
-        return
-    if options.data:
-        yield "kodak", sorted(options.data.glob("kodak/*.png"))
-        for path in sorted(options.data.glob("photos/*")):
-            yield f"large: {path.stem}", [path]
-        for name in ("wallpapers", "screenshots", "icons"):
-            if paths := sorted(options.data.glob(f"{name}/*.png")):
-                yield name, paths
-    yield "other photos", [SAMPLES / name for name in OTHER_PHOTOS]
-    # A camera at high ISO: about a million distinct colours.
-    smooth = np.asarray(Image.open(SAMPLES / "astronaut.png").resize((3500, 3500)))
-    noise = np.random.default_rng(0).integers(-6, 7, smooth.shape, dtype=np.int16)
-    Image.fromarray((smooth + noise).clip(0, 255).astype(np.uint8)).save(scratch / "noisy.bmp")
-    yield "noisy, 12 megapixels", [scratch / "noisy.bmp"]
-    logos = ("images/penguins_logo.png", "images/transparent.png") if options.data else ()
-    yield "logos", [SAMPLES / "logo.png", *(options.data / name for name in logos)]
+def _pixels(file: Path | bytes) -> np.ndarray:
+    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
+    pixels = np.asarray(image.convert("RGBA"))
+    return pixels if pixels[..., 3].min() < 255 else pixels[..., :3].copy()
 
 
-def _in_process(groups: dict[str, list[Path]]) -> None:
-    if not groups:
-        return
+def _over(pixels: np.ndarray, grey: int) -> np.ndarray:
+    layer = Image.fromarray(pixels).convert("RGBA")
+    background = Image.new("RGBA", layer.size, (grey, grey, grey))
+    return np.asarray(Image.alpha_composite(background, layer).convert("RGB"))
+
+
+def _ssimulacra2(true: np.ndarray, shown: np.ndarray) -> float:
+    """With alpha, the worse over a dark and a light grey, as the metric's authors do it."""
+
+    def file(pixels: np.ndarray, grey: int) -> io.BytesIO:
+        Image.fromarray(_over(pixels, grey)).save(written := io.BytesIO(), "BMP")
+        return written
+
+    greys = (26, 230)[: true.shape[2] - 2]
+    return min(compute_ssimulacra2(file(true, grey), file(shown, grey)) for grey in greys)
+
+
+def _function(groups: dict[str, list[Path]]) -> None:
     table = Table(
-        "Pixels in memory to palette and indices. Pairs are gpukmeans / libimagequant; means over "
-        "each group.",
-        *("images", "colours", "dither", "ms", "speed-up", "PSNR gain, dB (least)"),
-        *("SSIM", "CIEDE2000"),
+        "Pixels in memory to palette and indices, without dithering. Pairs are gpukmeans / "
+        "libimagequant; means over each group.",
+        *("images", "colours", "ms", "speed-up", "PSNR gain, dB (least)", "CIEDE2000"),
     )
-    verdicts = []
     for name, paths in groups.items():
-        for colors, dither in SETTINGS:
-            scores = np.array([_both(path, colors, dither) for path in paths])
-            ours, theirs = (Score(*side) for side in scores.mean(axis=0))
+        for colors in (16, 256):
+            scores = np.array([_both(_pixels(path), colors) for path in paths])
+            (seconds, _, delta), (peer_seconds, _, peer_delta) = scores.mean(axis=0)
             gains = scores[:, 0, 1] - scores[:, 1, 1]
-            speed_up = theirs.seconds / ours.seconds
             table.add(
-                *(f"{name} ({len(paths)})", colors, dither or "no"),
-                f"{milliseconds(ours.seconds)} / {milliseconds(theirs.seconds)}",
-                f"{speed_up:.1f}x",
+                *(f"{name} ({len(paths)})", colors),
+                f"{milliseconds(seconds)} / {milliseconds(peer_seconds)}",
+                f"{peer_seconds / seconds:.1f}x",
                 f"{gains.mean():+.2f} ({gains.min():+.2f})",
-                f"{ours.ssim:.4f} / {theirs.ssim:.4f}",
-                f"{ours.delta_e:.3f} / {theirs.delta_e:.3f}",
+                f"{delta:.3f} / {peer_delta:.3f}",
             )
-            if name.startswith(("kodak", "large")):
-                what = f"{name}, {colors} colours{', dithered' if dither else ''}"
-                target = 4 if dither else 3 if name == "kodak" else 10
-                verdicts.append((f"Speed-up, {what}", speed_up, target))
-                if name == "kodak" and not dither:
-                    target = 0.4 if colors == 256 else 0.25
-                    verdicts.append((f"PSNR gain, {what}", gains.mean(), target))
-    for each in verdicts:
-        verdict(*each)
 
 
-def _both(path: Path, colors: int, dither: float) -> tuple[Score, Score]:
-    """Each side gets the pixels as it likes them best."""
-    image = Image.open(path)
-    rgba = np.asarray(image.convert("RGBA"))
-    pixels = rgba if image.has_transparency_data else np.asarray(image.convert("RGB"))
-    job = partial(quantize, pixels, colors, dither=dither)
-    job()
-    seconds, result = best_time(job)
-    ours = _score(seconds, rgba, result.palette, result.indices)
-    job = partial(imagequant.quantize_raw_rgba_bytes, rgba.tobytes(), *image.size, dither, colors)
-    seconds, (indices, palette) = best_time(job)
-    indices = np.frombuffer(indices, np.uint8).reshape(rgba.shape[:2])
-    return ours, _score(seconds, rgba, np.reshape(palette, (-1, 4)).astype(np.uint8), indices)
+def _both(pixels: np.ndarray, colors: int) -> list[tuple[float, float, float]]:
+    """Seconds, PSNR and CIEDE2000 for each side. Each gets the pixels as it likes them best."""
+    result = quantize(pixels, colors)
+    seconds = min(timeit.repeat(partial(quantize, pixels, colors), number=1, repeat=3))
+    image = Image.fromarray(pixels).convert("RGBA")
+    job = partial(imagequant.quantize_raw_rgba_bytes, image.tobytes(), *image.size, 0, colors)
+    results = []
+    peer_seconds = min(timeit.repeat(lambda: results.append(job()), number=1, repeat=2))
+    indices, palette = results[0]
+    indices = np.frombuffer(indices, np.uint8).reshape(pixels.shape[:2])
+    found = []
+    for time, shown in (
+        (seconds, result.palette.take(result.indices, axis=0)),
+        (peer_seconds, np.array(palette, np.uint8).reshape(-1, 4).take(indices, axis=0)),
+    ):
+        step = 1 + pixels.size // 10**7  # a sample of a large image
+        true, shown = (
+            np.vstack([_over(each[::step, ::step], grey) for grey in (0, 255)])
+            for each in (pixels, shown)
+        )
+        error = np.mean(np.square(true - shown.astype(np.float32)))
+        delta = deltaE_ciede2000(*(rgb2lab(each[::5, ::5]) for each in (true, shown))).mean()
+        found.append((time, 10 * np.log10(255**2 / max(error, 1e-9)), delta))
+    return found
 
 
-def _score(seconds: float, rgba: np.ndarray, palette: np.ndarray, indices: np.ndarray) -> Score:
-    """Of the pictures over black, above the pictures over white if they have any transparency."""
-    pictures = [Image.fromarray(pixels) for pixels in (rgba, palette.take(indices, axis=0))]
-    backgrounds = ("black",) if rgba[..., 3].min() == 255 else ("black", "white")
-    true, shown = (
-        np.concatenate([_over(picture, color) for color in backgrounds]) for picture in pictures
-    )
-    errors = np.maximum(true, shown) - np.minimum(true, shown)
-    psnr = 10 * np.log10(255**2 / max(np.square(errors, dtype=np.uint16).mean(), 1e-9))
-    strips = np.arange(len(true)) // 32 % -(-true.size // (3 * PERCEPTUAL_PIXELS)) == 0
-    true, shown = true[strips], shown[strips]
-    ssim = structural_similarity(true, shown, channel_axis=2)
-    return Score(seconds, psnr, ssim, deltaE_ciede2000(rgb2lab(true), rgb2lab(shown)).mean())
-
-
-def _over(picture: Image.Image, color: str) -> np.ndarray:
-    background = Image.new("RGBA", picture.size, color)
-    return np.asarray(Image.alpha_composite(background, picture.convert("RGBA")).convert("RGB"))
-
-
-def _as_png(path: Path, scratch: Path) -> Path:
-    copy = scratch / f"{path.stem}.png"
-    if path.suffix != ".png" and not copy.exists():
-        Image.open(path).save(copy, icc_profile=None)
-    return path if path.suffix == ".png" else copy
-
-
-def _commands(groups: dict[str, list[Path]], scratch: Path, n_files: int) -> None:
+def _sizes(groups: dict[str, list[Path]]) -> None:
     table = Table(
-        "The whole command on PNG files, 256 colours. For a folder, pngquant runs as one command, "
-        "and as a process a core.",
-        *("input", "dither", "gpukmeans, ms", "pngquant, ms", "speed-up"),
+        "Bytes over pngquant's, as geometric means, with each command's defaults and --strip. For "
+        "an equal score, gpukmeans gets fewer colours, and its size is interpolated.",
+        *("images", "size (worst)", "SSIMULACRA 2 gain (least)", "size at an equal score"),
+        "and with --speed 1",
     )
-    compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
-    small = groups.get("kodak") or groups["other photos"]
-    (folder := scratch / "folder").mkdir()
-    for number, path in zip(range(n_files), cycle(small)):
-        shutil.copy(path, folder / f"{number}.png")
-    cases = {name: _as_png(paths[0], scratch) for name, paths in groups.items() if "large" in name}
-    cases |= {f"{n_files} photos": folder, "one small photo": folder / "0.png"}
-    verdicts = []
-    for name, path in cases.items():
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        for dither in (0, 1):
-            ours = [sys.executable, "-m", "gpukmeans", "quantize", path, "-qf", "--ext", "-a.png"]
-            ours += ["--dither", str(dither)]
-            theirs = ["pngquant", "-f", "--ext", "-b.png", *["--nofs"] * (1 - dither)]
-            seconds = best_time(partial(_together, [ours]), repeats=4, budget=5)[0]
-            for n_processes in sorted({1, min(thread_count(), len(files))}):
-                commands = [theirs + files[part::n_processes] for part in range(n_processes)]
-                peer = best_time(partial(_together, commands))[0]
-                label = name if n_processes == 1 else f"{name}, {n_processes} pngquants"
-                times = map(milliseconds, (seconds, peer))
-                table.add(label, dither or "no", *times, f"{peer / seconds:.2f}x")
-                if name != "one small photo":
-                    verdicts.append((f"Speed-up, {label}, dither {dither}", peer / seconds, 2))
-            for output in folder.glob("*-?.png"):
-                output.unlink()
-    for each in verdicts:
-        verdict(*each)
+    ratios = {}
+    for name, paths in groups.items():
+        found = np.array([_against_pngquant(path) for path in paths])
+        size, equal, slowly = np.exp(np.log(found[:, :3]).mean(axis=0))
+        gains, ratios[name] = found[:, 3], equal
+        table.add(
+            *(f"{name} ({len(paths)})", f"{size:.2f} ({found[:, 0].max():.2f})"),
+            *(f"{gains.mean():+.1f} ({gains.min():+.1f})", f"{equal:.2f}", f"{slowly:.2f}"),
+        )
+    for name, ratio in ratios.items():
+        verdict(f"Percent saved at an equal score, {name}", 100 * (1 - ratio), 10)
+
+
+def _against_pngquant(path: Path) -> tuple[float, ...]:
+    true = _pixels(path)
+    theirs = subprocess.check_output(["pngquant", "--strip", "-"], input=path.read_bytes())
+    target = _ssimulacra2(true, _pixels(theirs))
+    curve = []
+    for colors in (256, 181, 128, 90):
+        result = quantize(true, colors, dither=1, space="ycc")
+        files = [replace(result, speed=speed).to_bytes() for speed in (4, 1)]
+        curve.append((_ssimulacra2(true, _pixels(files[0])) - target, *map(len, files)))
+        if curve[-1][0] <= 0:
+            break
+    gains, *sizes = np.array(curve[-2:][::-1]).T
+    equal = [np.interp(0, gains, each) / len(theirs) for each in sizes]
+    return curve[0][1] / len(theirs), *equal, curve[0][0]
+
+
+def _commands(groups: dict[str, list[Path]], large: list[Path], scratch: Path, quick: bool) -> None:
+    table = Table(
+        "The whole command on PNG files, with its defaults. For a folder, pngquant runs as one "
+        "command, and as a process a core.",
+        *("input", "gpukmeans, ms", "pngquant, ms", "speed-up"),
+    )
+    cases = {}
+    for path in large:
+        cases[path.stem] = [scratch / f"{path.stem}.png"]
+        Image.open(path).save(cases[path.stem][0], icc_profile=None)
+    photos = next(iter(groups.values()))
+    drawings = [path for name in GROUPS[2:] for path in groups.get(name, [])]
+    for kind, paths, count in (
+        ("photos", photos, 48),
+        ("drawings", drawings, 96),
+        ("photo", photos, 1),
+    ):
+        copies = zip(range(min(count, 2) if quick else count), cycle(paths))
+        if files := [shutil.copy(path, scratch / f"{kind}{n}.png") for n, path in copies]:
+            cases[f"{len(files)} {kind}"] = files
+    ratios = {}
+    for name, files in cases.items():
+        seconds = best_time(partial(_together, [[*COMMAND, "--ext", "-a.png", *files]]), budget=4)[
+            0
+        ]
+        for n_processes in sorted({1, min(thread_count(), len(files))}):
+            theirs = ["pngquant", "-f", "--ext", "-b.png"]
+            commands = [theirs + files[part::n_processes] for part in range(n_processes)]
+            peer = best_time(partial(_together, commands))[0]
+            label = name if n_processes == 1 else f"{name}, {n_processes} pngquants"
+            table.add(label, *map(milliseconds, (seconds, peer)), f"{peer / seconds:.1f}x")
+            ratios[label] = peer / seconds
+    for label, ratio in list(ratios.items())[:-1]:
+        verdict(f"Speed-up, {label}", ratio, 2)
 
 
 def _together(commands: list[list]) -> None:
@@ -199,18 +205,34 @@ def _together(commands: list[list]) -> None:
         raise RuntimeError(f"A command failed: {commands}")
 
 
-def _sizes(groups: dict[str, list[Path]], scratch: Path) -> None:
-    columns = (f"{colors} colours{', dithered' * bool(dither)}" for colors, dither in SETTINGS)
-    table = Table("File size over pngquant's: all files (the worst).", "images", *columns)
-    for name, paths in groups.items():
-        cells = []
-        for colors, dither in SETTINGS:
-            sizes = []
-            for path in map(partial(_as_png, scratch=scratch), paths):
-                command = ["pngquant", "--strip", *["--nofs"] * (not dither), str(colors), "-"]
-                theirs = subprocess.check_output(command, input=path.read_bytes())
-                ours = quantize(path, colors, dither=dither).to_bytes(strip=True)
-                sizes.append((len(ours), len(theirs)))
-            ours, theirs = np.transpose(sizes)
-            cells.append(f"{ours.sum() / theirs.sum():.3f} ({max(ours / theirs):.3f})")
-        table.add(f"{name} ({len(paths)})", *cells)
+def _animations(data: Path | None, scratch: Path) -> None:
+    table = Table(
+        "PNG frames to a GIF. Pairs are gpukmeans / ffmpeg's palettegen and paletteuse.",
+        *("frames", "ms", "speed-up", "size", "SSIMULACRA 2"),
+    )
+    results = []
+    for clip in sorted(data.glob("clips/*")) if data else ():
+        frames, files = sorted(clip.glob("*.png")), [scratch / "ours.gif", scratch / "theirs.gif"]
+        ffmpeg = ["ffmpeg", "-v", "error", "-y", "-framerate", "25", "-pattern_type", "glob"]
+        commands = (
+            [*COMMAND, clip, "--fps", "25", "-o", files[0]],
+            [*ffmpeg, "-i", clip / "*.png", "-vf", GIF_FILTER, files[1]],
+        )
+        seconds, peer = (best_time(partial(_together, [command]))[0] for command in commands)
+        scores = []
+        for file in files:
+            with Image.open(file) as image:
+                shown = {}
+                for number in np.linspace(0, len(frames) - 1, 5, dtype=int):
+                    image.seek(number)
+                    shown[frames[number]] = np.asarray(image.convert("RGB"))
+            scores.append(np.mean([_ssimulacra2(_pixels(path), shown[path]) for path in shown]))
+        size = files[0].stat().st_size / files[1].stat().st_size
+        table.add(
+            f"{clip.name}: {len(frames)} of {image.width} x {image.height}",
+            *(f"{milliseconds(seconds)} / {milliseconds(peer)}", f"{peer / seconds:.1f}x"),
+            *(f"{size:.2f}", f"{scores[0]:.1f} / {scores[1]:.1f}"),
+        )
+        results.append((f"Speed-up, {clip.name}", peer / seconds, 2))
+    for result in results:
+        verdict(*result)

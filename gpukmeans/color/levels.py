@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukmeans.arrays import Array, dtype_name, is_foreign, namespace, to_host
+from gpukmeans.arrays import Array, as_bits, dtype_name, is_foreign, namespace, to_host
 from gpukmeans.color.settings import check_number
 
 DOUBTFUL_BITS = 14
@@ -57,6 +57,8 @@ def eight_bit(array: Array, bit_depth: int | None = None) -> Array:
     is_float = "float" in name
     if not (is_float or "int" in name):
         raise ValueError(f"Colours must be integers or floats, not {name}.")
+    if name == "bfloat16":  # the high half of a float32, which needs no library to know the type
+        array = (xp.astype(as_bits(array), xp.int32) << 16).view(xp.float32)
     levels = xp.astype(array, xp.float32)
     low, high = (to_host(extreme(levels)).item() for extreme in (xp.min, xp.max))
     if bit_depth is None:

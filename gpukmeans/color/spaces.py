@@ -28,7 +28,7 @@ _CONES_TO_LAB = 255 * np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
-_RGB_TO_YCC = np.array([[15, 36, 4], [-13, -13, 26], [20, -20, 0]]) / 32
+_RGB_TO_YCC = np.array([[15, 36, 4], [-14, -14, 28], [24, -24, 0]]) / 32
 """Luma, blue against yellow, and red against green, each on about the scale of RGB."""
 _GREEN_MAGENTA = np.outer([1, -2, 1], [1, -2, 1]) / 6
 

@@ -8,7 +8,6 @@ import pytest
 
 from gpukmeans import quantize
 from gpukmeans.backends.array_api import ArrayApiBackend
-from gpukmeans.backends.color import array_api
 from gpukmeans.backends.color.protocol import Clusters, Neighbours
 from gpukmeans.backends.cpu.color import dither, kernels, wavefront
 from gpukmeans.backends.select import host_backend
@@ -35,7 +34,7 @@ def test_counting_and_painting_across_slabs_and_full_tables(backend, monkeypatch
     sizes = {"_COUNTING_SLOTS": 64, "_TASK_PIXELS": 500, "_PIXELS_PER_CUBE": per_cube}
     for name, size in sizes.items():
         monkeypatch.setattr(kernels, name, size)
-    monkeypatch.setattr(array_api, "_SLAB_PIXELS", 3000)
+    monkeypatch.setattr("gpukmeans.backends.array_api.color._SLAB_PIXELS", 3000)
     image = np.vstack([image, image[::2], np.full_like(image, 255)])[:, 1:]
     visible = rgba(image).reshape(-1, 4)
     visible = visible * (visible[:, 3:] > 0)
