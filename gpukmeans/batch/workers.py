@@ -69,7 +69,7 @@ class _DaskWorkers(Workers):
     ) -> Partitions:
         from gpukmeans.sources.dask_cluster import ClusterPartitions
 
-        return ClusterPartitions(self._cluster, chunks, costs, backend, work)
+        return ClusterPartitions(self._cluster, chunks, costs, backend, work, budget=budget)
 
 
 @contextmanager

@@ -25,6 +25,9 @@ from gpukmeans.sources.partitioned import add_up
 from gpukmeans.sources.sealing import sealed
 from gpukmeans.sources.streaming import Chunk, StreamedPartitions
 
+_PAUSING_SHARE = 0.8
+"""Of its memory limit. Dask gives no work to a worker that holds more."""
+
 
 class Cluster:
     """A client that raises `TimeoutError` after `patience` seconds without a worker."""
@@ -64,14 +67,16 @@ class Cluster:
 
     async def _threads(self) -> dict[str, int]:
         deadline = time.monotonic() + self._patience
-        while not (threads := await self.client.scheduler.ncores()):
+        while not await self.client.scheduler.ncores_running():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"it has had no worker for {self._patience:g} seconds")
+                raise TimeoutError(
+                    f"no worker for {self._patience:g} seconds: all are gone, or out of memory"
+                )
             await asyncio.sleep(0.2)
-        return threads
+        return await self.client.scheduler.ncores() or await self._threads()
 
     async def _gather(self, futures: list[Future]) -> list[Any]:
-        """Dask alone would wait for ever once the last worker is gone."""
+        """Dask alone would wait for ever once the last worker is gone or paused."""
         gathering = asyncio.ensure_future(self.client.gather(futures, asynchronous=True))
         try:
             while not (await asyncio.wait([gathering], timeout=1))[0]:
@@ -82,7 +87,7 @@ class Cluster:
 
 
 def _thread_budget(dask_worker: Any) -> int:
-    limit = dask_worker.memory_manager.memory_limit
+    limit = int(_PAUSING_SHARE * (dask_worker.memory_manager.memory_limit or 0))
     return (budget_within(limit) if limit else default_budget()) // dask_worker.state.nthreads
 
 
@@ -141,7 +146,10 @@ class _Hand(NamedTuple):
 
 
 class ClusterPartitions:
-    """`held` has futures of the rows and weights of each chunk, if they are `HeldChunk`s."""
+    """`held` has futures of the rows and weights of each chunk, if they are `HeldChunk`s.
+
+    Otherwise no thread uses more than `budget` bytes.
+    """
 
     def __init__(
         self,
@@ -151,6 +159,7 @@ class ClusterPartitions:
         backend: str,
         work: float,
         held: Sequence[tuple[Future, Future | None]] = (),
+        budget: int = 0,
     ) -> None:
         self._cluster, self._chunks, self._costs, self._held = cluster, chunks, costs, held
         self._new_share = partial(_Share, costs=costs, backend=backend, work=work)
@@ -158,6 +167,7 @@ class ClusterPartitions:
         self.n_features, self.dtype = costs.n_features, costs.dtype
         self.backend = select_backend("cpu", np.empty(0), 0)
         """For samples and centres: the client needs no GPU."""
+        self._budget = budget
         self._hands: list[_Hand] = []
         self._shares: list[Future] = []
 
@@ -213,7 +223,10 @@ class ClusterPartitions:
         dealt = defaultdict(list)
         for index, middle in enumerate(middles):
             dealt[int(middle * len(threads))].append(index)
-        return [_Hand(threads[at], own, budgets.get(threads[at], 0)) for at, own in dealt.items()]
+        return [
+            _Hand(threads[at], own, min(budgets.get(threads[at], 0), self._budget))
+            for at, own in dealt.items()
+        ]
 
     def _where_held(self) -> list[_Hand]:
         """A task needs all its chunks in memory at once, so each hand fits a thread's budget."""

@@ -1,5 +1,6 @@
 """Dask arrays and `--scheduler`, on worker processes that listen on loopback."""
 
+import asyncio
 import os
 import pickle
 import signal
@@ -14,7 +15,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, Status, Worker
 from scipy.sparse import csr_array
 
 from gpukmeans import KMeans, KMedians, SphericalKMeans, batch
@@ -173,13 +174,20 @@ def test_tasks_reach_a_scheduler_without_naming_the_package():
     assert pickle.loads(task)("a") == locate("a")
 
 
-def test_losing_the_last_worker_keeps_the_checkpoint(shards, out, monkeypatch):
+async def pause(worker):
+    worker.memory_manager.memory_pause_fraction = False  # or it would resume at once
+    worker.status = Status.paused
+    await asyncio.sleep(0.1)
+
+
+@pytest.mark.parametrize("stop", [Worker.close, pause])
+def test_losing_the_last_worker_keeps_the_checkpoint(shards, out, monkeypatch, stop):
     monkeypatch.setattr("gpukmeans.batch.workers._PATIENCE_SECONDS", 0.2)
     with (
         dask_cluster(n_workers=1, processes=False, protocol="tcp") as local,
         pytest.raises(StorageError, match="no worker for"),
     ):
-        lose = Interrupt(2, lambda: local.sync(local.workers[0].close))
+        lose = Interrupt(2, lambda: local.sync(stop, local.workers[0]))
         batch.cluster(shards, K, out, scheduler=local.scheduler_address, report=lose)
     assert "Resumed after iteration 2" in cluster(shards, out).output
 
