@@ -1,16 +1,17 @@
 """Merging the pairs of clusters that add the least inertia, many at once.
 
 Ward, "Hierarchical grouping to optimize an objective function", 1963. Partners come from each
-centre's nearest few, so there is no table of all pairs.
+centre's nearest few, so thousands of clusters need no table of all pairs.
 """
 
 import numpy as np
 from numpy import ndarray
 
 from gpukmeans.algorithms.descent import neighbours
-from gpukmeans.backends.exact import coarsen
+from gpukmeans.backends.array_api.ward import merge_price
 from gpukmeans.backends.protocol import Backend
 
+_TABLE_WORK = 2e6
 _PARTNERS = 10
 _SHARE = 0.25
 """Of the clusters, at most this many go before prices are found again."""
@@ -22,18 +23,30 @@ _OVERPAY = 2.0
 def merge(backend: Backend, centres: ndarray, weights: ndarray, k: int) -> tuple[ndarray, ndarray]:
     """The centres and weights when k are left of each problem's (B, more, d) and (B, more)."""
     while centres.shape[1] > k:
+        if _are_few(centres):
+            return backend.ward(centres, weights, k)[:2]
         centres, weights = _merge_pairs(backend, centres, weights, centres.shape[1] - k)
     return centres, weights
 
 
-def merge_prices(backend: Backend, centres: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
+def cheapest_merge(backend: Backend, centres: ndarray, weights: ndarray) -> ndarray:
+    """(B,): the inertia that the first merge would add."""
+    if _are_few(centres):
+        return backend.ward(centres, weights, centres.shape[1])[2]
+    return _offers(backend, centres, weights)[1].reshape(len(centres), -1).min(axis=1)
+
+
+def _are_few(centres: ndarray) -> bool:
+    """Whether one merge at a time, from a table of all pairs, is the quicker."""
+    batch, k, d = centres.shape
+    return k <= _PARTNERS or (k * k * (d + 16) <= _TABLE_WORK and batch * k * k <= 1 << 22)
+
+
+def _offers(backend: Backend, centres: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
     """(B * k, few): each cluster's partners, and the inertia that merging with each would add."""
-    partners, squares = neighbours(backend, centres, centres, min(_PARTNERS, centres.shape[1]))
-    own, theirs = weights.reshape(-1, 1), weights.take(partners)
-    # This form cannot overflow, and gives both of a pair the same bits.
-    light, heavy = np.minimum(own, theirs), np.maximum(own, theirs)
-    prices = coarsen(squares * (light * (heavy / np.maximum(light + heavy, 1e-308))))
-    prices[partners == np.arange(len(own))[:, None]] = np.inf
+    partners, squares = neighbours(backend, centres, centres, _PARTNERS)
+    prices = merge_price(squares, weights.reshape(-1, 1), weights.take(partners))
+    prices[partners == np.arange(len(prices))[:, None]] = np.inf
     return partners, prices
 
 
@@ -41,7 +54,7 @@ def _merge_pairs(
     backend: Backend, centres: ndarray, weights: ndarray, most: int
 ) -> tuple[ndarray, ndarray]:
     batch, k, d = centres.shape
-    partners, offers = merge_prices(backend, centres, weights)
+    partners, offers = _offers(backend, centres, weights)
     # Merges only raise prices, so the last of them would cost at least this.
     limits = _OVERPAY * np.sort(offers.min(axis=1).reshape(batch, k))[:, most, None]
     into, prices = _match(partners, offers)

@@ -7,27 +7,36 @@ k-means", 2020. Every step is over all clusters at once, so their number does no
 import numpy as np
 
 from gpukmeans.algorithms.descent import Clusters, Problems
-from gpukmeans.algorithms.merging import merge, merge_prices
+from gpukmeans.algorithms.merging import cheapest_merge, merge
 from gpukmeans.algorithms.progress import report
 from gpukmeans.algorithms.splitting import grow
 from gpukmeans.backends.protocol import TIE
 
 _CLEAR = 4.0
 """A little above the 3.6 of a perfect lattice in the plane, which has no clusters at all."""
-_WORTHWHILE = 2e-3
+_WORTHWHILE = 1e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
+_SAME = 3e-4
+_VOTES = 4
 _UNSETTLED = 0.02
 """After a round that gains this much, another follows whatever it costs."""
 _MOST_ROUNDS = 24
 
 
 def refine(
-    problems: Problems, clusters: Clusters, rounds: int, steps: int, rng: np.random.Generator
+    problems: Problems,
+    clusters: Clusters,
+    rounds: int,
+    steps: int,
+    rng: np.random.Generator,
+    are_copies: bool = False,
 ) -> Clusters:
     """Clusters with no more inertia, after about that many rounds with descents of `steps`."""
     k, n, failures = clusters.k, clusters.costs.shape[1], 0
     for number in range(_MOST_ROUNDS):
-        if number < 2 and are_clear(problems, clusters):
+        if (are_copies and _agree(clusters.inertia)) or (
+            number < 2 and are_clear(problems, clusters)
+        ):
             break
         report(f"Refining, round {number + 1}")
         most = min(max(0 if number else min(3 * k, n // 8), k + max(k // 2, 2)), n)
@@ -38,11 +47,18 @@ def refine(
         trial = problems.improve(many, merged, 2 * steps + 1)
         before, after = clusters.inertia, trial.inertia
         clusters = trial.where(after < before * (1 - TIE), clusters)
-        gain = np.mean(1 - np.minimum(after, before) / np.maximum(before, 1e-300) - (before == 0))
-        failures += gain < _WORTHWHILE
-        if failures == 2 or (number + 1 >= rounds and not (number and gain > _UNSETTLED)):
+        gains = (before - after) / np.maximum(before, 1e-300)
+        gain = np.maximum(gains, 0.0).mean()
+        # A round that finds its way back to the same clusters shows that none near them are better.
+        failures += 2 if np.abs(gains).max() < _SAME else gain < _WORTHWHILE
+        if failures >= 2 or (number + 1 >= rounds and not (number and gain > _UNSETTLED)):
             break
     return clusters
+
+
+def _agree(inertia: np.ndarray) -> bool:
+    """Whether so many copies of a problem have the least inertia that there is none lower."""
+    return np.count_nonzero(inertia <= inertia.min() * (1 + 1e-6)) >= _VOTES
 
 
 def are_clear(problems: Problems, clusters: Clusters) -> bool:
@@ -50,5 +66,5 @@ def are_clear(problems: Problems, clusters: Clusters) -> bool:
     batch, k, _ = clusters.centres.shape
     errors = np.bincount(clusters.labels, clusters.costs.ravel(), batch * k).reshape(batch, k)
     largest = errors.max(axis=1)
-    prices = merge_prices(problems.sample.backend, clusters.centres, clusters.weights)[1]
-    return bool(np.all(prices.reshape(batch, -1).min(axis=1) >= _CLEAR * (1 + TIE) * largest))
+    prices = cheapest_merge(problems.sample.backend, clusters.centres, clusters.weights)
+    return bool(np.all(prices >= _CLEAR * (1 + TIE) * largest))

@@ -15,7 +15,7 @@ _GROWTH = 4
 """The most by which one split multiplies the centres."""
 _MOST_CHILDREN = 8
 """Of one cluster, so that its shortlist holds them all."""
-_LUCK = 0.9
+_LUCK = 0.75
 """Up to this share of a cluster's error goes uncounted, so that each split tries other places."""
 _UNITS = 2.0**40
 

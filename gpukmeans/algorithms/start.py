@@ -14,7 +14,7 @@ from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import Source
 
-MOST_ROUNDS = 6
+MOST_ROUNDS = 8
 _FIRST_CENTRES = 32
 """k-means++ takes a step for each centre, so where that is slow it gives only these."""
 _SAMPLE_CELLS = 1 << 26
@@ -88,7 +88,7 @@ class Starter:
             self._sampler.draw(self._sample_size, self._source.backend.asarray(seeds[0])).dense()
         )
         clusters = self._begin(problems, seeds, 1 if self._steps == 2 else self._steps)
-        return refine(problems, clusters, self._rounds, self._steps, rng)
+        return refine(problems, clusters, self._rounds, self._steps, rng, are_copies=True)
 
     def _seed(
         self, sample: MemorySource, few: MemorySource | None, copies: int, rng: np.random.Generator
@@ -147,4 +147,4 @@ class Starter:
 
     @property
     def _steps(self) -> int:
-        return 2 if self._share < 3 else 4
+        return 2 if self._share < 3 else 3

@@ -344,5 +344,12 @@ class Backend(Protocol):
     def masses(self, distances: Array | None, weights: Array | None, rule: MassRule) -> Masses:
         """For at most 2**20 rows. At least one of the arrays is given."""
 
+    def ward(self, centres: Array, weights: Array, k: int) -> tuple[Array, Array, Array]:
+        """Merge the cheapest pair, the first among equals, until k of a few hundred are left.
+
+        All arrays are on the host, with an axis of problems: (B, more, d) centres and (B, more)
+        weights give those of k clusters, and the (B,) inertia that one more merge would add.
+        """
+
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         """For runs that start from (runs, k, d) centres, which are not written to."""

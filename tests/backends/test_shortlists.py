@@ -17,6 +17,15 @@ KINDS = {
 SHAPES = [(1, 1, 1, 1), (300, 2, 21, 6), (203, 13, 9, 9), (261, 70, 45, 22)]
 
 
+@pytest.fixture(autouse=True, params=["filtered", "direct"])
+def cpu_kernel(request, backend, monkeypatch):
+    """The CPU has a second kernel for inputs as small as these."""
+    if request.param == "filtered":
+        monkeypatch.setattr("gpukmeans.backends.cpu.block.is_small", lambda *_: False)
+    elif backend.name != "cpu":
+        pytest.skip("one kernel")
+
+
 def problem(kind, n, d, k, m):
     """Rows, centres on and between them, and lists that repeat and leave out some rows."""
     rng, X = np.random.default_rng(1), KINDS[kind](n, d)

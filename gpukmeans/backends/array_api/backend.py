@@ -13,6 +13,7 @@ from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.array_api.masses import ArrayApiMasses
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.array_api.updates import ArrayApiUpdates
+from gpukmeans.backends.array_api.ward import ward
 from gpukmeans.backends.color.protocol import ColorKernels
 from gpukmeans.backends.protocol import (
     MEAN_NOISE,
@@ -81,6 +82,8 @@ class ArrayApiBackend:
 
     def masses(self, distances: Array | None, weights: Array | None, rule: MassRule) -> Masses:
         return ArrayApiMasses(self, distances, weights, rule)
+
+    ward = staticmethod(ward)
 
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         return ArrayApiUpdates(self, centres, rule)

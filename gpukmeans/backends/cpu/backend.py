@@ -16,6 +16,7 @@ from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sparse.block import CpuSparseBlock
 from gpukmeans.backends.cpu.sums import fill_means
+from gpukmeans.backends.cpu.ward import ward
 from gpukmeans.backends.first_run import use_kernels_from_now_on
 from gpukmeans.backends.protocol import Block, Means, SparseBlock
 from gpukmeans.backends.transport import balance
@@ -56,6 +57,8 @@ class CpuBackend(ArrayApiBackend):
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> ndarray | None:
         return clear_labels(to_host(X), to_host(centres), by_cosine)
+
+    ward = staticmethod(ward)
 
     def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape

@@ -26,6 +26,7 @@ from gpukmeans.backends.cpu.plusplus import plusplus
 from gpukmeans.backends.cpu.scaled import Scaled
 from gpukmeans.backends.cpu.shortlists import descend, nearest_centres
 from gpukmeans.backends.cpu.simd_rows import BFLOAT, HALF
+from gpukmeans.backends.cpu.small_descent import descend_small, is_small
 from gpukmeans.backends.cpu.state import CpuBlockState
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Rows
@@ -166,8 +167,11 @@ class CpuBlock:
         steps: int,
         hartigan: bool,
     ) -> Descent:
-        rows = self.values, self.kernel_weights, self._frame(centres)
-        return descend(*rows, limb_split, centres, shortlists, steps, hartigan)
+        listed, job = shortlists.rows, (limb_split, centres, shortlists, steps, hartigan)
+        if is_small(len(listed), centres.shape[1], shortlists.centres.shape[1]):
+            weights = None if self.weights is None else self.weights.take(listed)
+            return descend_small(self.take(listed), weights, *job)
+        return descend(self.values, self.kernel_weights, self._frame(centres), *job)
 
     def cluster_moments(self, labels: ndarray, anchors: ndarray, shifts: ndarray) -> ndarray:
         return cluster_moments(self.values, self.kernel_weights, usual(labels), anchors, shifts)

@@ -12,6 +12,13 @@ from numpy import ndarray
 from gpukmeans.backends.cpu.deciding import bound_above
 from gpukmeans.backends.cpu.distance import beats, distance, prefetch_row
 from gpukmeans.backends.cpu.encoding import Codes, Frame, encode
+from gpukmeans.backends.cpu.hartigan import (
+    Clusters,
+    cost_to_join,
+    joining_share,
+    saving_by_leaving,
+    survey,
+)
 from gpukmeans.backends.cpu.jit import bare_kernel, helper
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, score
@@ -28,12 +35,10 @@ from gpukmeans.backends.cpu.simd import (
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
 from gpukmeans.backends.cpu.sums import Sums, move_row
-from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import MOVE_MARGIN
 
 _SAFE = 1 + 2.0**-20
 """Covers the float32 roundings in a limit."""
-_coarsen = helper(coarsen)
 
 
 class Listed(NamedTuple):
@@ -44,14 +49,6 @@ class Listed(NamedTuple):
     groups: ndarray
     centres: ndarray
     """Padded with k to a multiple of four."""
-
-
-class Clusters(NamedTuple):
-    labels: ndarray
-    centres: ndarray
-    masses: ndarray
-    changed: ndarray
-    """The last step in which each gained or lost a row."""
 
 
 @bare_kernel
@@ -179,20 +176,9 @@ def rank_tiles(
 
 
 @helper
-def _survey(order: ndarray, clusters: Clusters) -> tuple[int, float]:
-    """When any of the clusters last changed, and the largest inverse of a mass among them."""
-    changed, lightest = 0, np.inf
-    for centre in order:
-        mass = item(clusters.masses, centre)
-        changed = max(changed, item(clusters.changed, centre))
-        lightest = min(lightest, mass if mass > 0 else np.inf)
-    return changed, 1 / lightest
-
-
-@helper
 def _widened(limits: Any, weights: Any, inverse_mass: float) -> Any:
     """The distances up to which joining a cluster may cost less than the limits."""
-    return limits * convert(multiply_add(weights, min(inverse_mass, 1e308), _SAFE), np.float32)
+    return limits * convert(multiply_add(weights, inverse_mass, _SAFE), np.float32)
 
 
 @helper
@@ -204,7 +190,7 @@ def _list_rivals(
     for place in range(len(order)):
         bounds = load(tile.floors, place * TILE_ROWS, TILE_ROWS) + lifts
         mass = item(masses, order[place])
-        slots = bits(bounds < _widened(limits, weights, 1 / mass if mass > 0 else 0.0))
+        slots = bits(bounds < _widened(limits, weights, min(1 / mass, 1e308) if mass > 0 else 0.0))
         slots &= ~bits(own == order[place])
         tile.contests[np.uint64(count), 0] = place
         tile.contests[np.uint64(count), 1] = slots
@@ -231,16 +217,14 @@ def _choose(
     own = holder = tile.labels[slot]
     least = own_distance = distance(X, row, centres, own)
     if turn:
-        least *= masses[own] / (masses[own] - weight)
-        least *= 1 - MOVE_MARGIN
+        least = saving_by_leaving(own_distance, weight, masses[own])
     leaving, measured = least, 1
     for contest in range(len(contests)):
         if not contests[contest, 1] >> slot & 1:
             continue
         place = contests[contest, 0]
         centre, bound = order[place], item(tile.floors, place * TILE_ROWS + slot) + tile.lifts[slot]
-        mass = item(masses, centre)
-        share = mass / (mass + weight) if turn and mass > 0 else 1.0
+        share = joining_share(weight, item(masses, centre)) if turn else 1.0
         if bound * share > bound_above(least, scale):
             continue
         found = distance(X, row, centres, centre)
@@ -248,9 +232,9 @@ def _choose(
         if not turn:
             if beats(X, row, centres, centre, found, holder, least):
                 holder, least = centre, found
-        elif (centre > own) == (turn > 0) or found < own_distance * (1 - MOVE_MARGIN):
-            cost = _coarsen(found * share)
-            if found * share < leaving and (holder == own or cost < least):
+        else:
+            cost = cost_to_join(centre - own, found, share, own_distance, leaving, turn)
+            if cost < (least if holder != own else np.inf):
                 holder, least = centre, cost
     tile.labels[slot] = holder
     return measured
@@ -288,9 +272,9 @@ def step_tiles(
             pulls, mass = load(weights, base, TILE_ROWS), lookup(masses, held)
             factors = where(mass - pulls > mass * MOVE_MARGIN, mass / (mass - pulls), 0.0)
             leaving = convert(factors * _SAFE, np.float32)
-        last_change, inverse_mass = _survey(order, clusters)
+        last_change, inverse_mass = survey(order, clusters)
         if last_change + 1 + hartigan < step:
-            continue  # these rows have been found at rest among these very clusters
+            continue
         score(_codes(codes[start // TILE_ROWS - first]), X.shape[1], coded, order, tile)
         scored += stop - start
 

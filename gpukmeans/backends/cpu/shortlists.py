@@ -7,9 +7,10 @@ from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu import shortlist_kernels as kernels
 from gpukmeans.backends.cpu.assigner import Scorer, aligned_empty, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
+from gpukmeans.backends.cpu.hartigan import Clusters
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.state import SharedSums
-from gpukmeans.backends.cpu.sums import fill_means
+from gpukmeans.backends.cpu.sums import write_means
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
 from gpukmeans.parallel import Plan
@@ -83,13 +84,12 @@ def descend(
     scorer = Scorer(centres.shape, width, frame, plan.workers, steps)
     sums = SharedSums(limb_split, (1, k, d), plan.workers)
     centres, masses = centres.copy(), np.zeros(k + 1)
-    state = kernels.Clusters(
+    state = Clusters(
         np.zeros(n_tiles * TILE_ROWS, np.int32), centres, masses, np.zeros(k + 1, np.int32)
     )
     pulls = np.ones(len(state.labels))
     if len(weights):
         pulls[:n] = weights[shortlists.rows]
-    means = centres[None], masses[None, :k], np.empty(1, np.bool_), np.empty(1), np.empty(1)
     codes, idle = None, 0
     counts: list[tuple[int, int, int]] = []
 
@@ -116,7 +116,7 @@ def descend(
         if idle > hartigan:
             break
         if moved:
-            fill_means(sums.total().reshape(-1, d + 1), centres, False, *means)
+            write_means(sums.total().reshape(-1, d + 1), centres, masses, state.changed, step)
         if step + 2 < steps and scorer.adapt(scored, measured - 2 * moved * (step > 0)):
             codes = None
 

@@ -1,6 +1,6 @@
 """Exact cluster sums, and the means that follow from them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -76,6 +76,43 @@ def move_row(
     return weight * total(saved)
 
 
+@helper
+def _weight(sums: ndarray, first: int, k: int, n_limbs: int, d: int) -> float:
+    weight = 0.0
+    for limb in range(n_limbs):
+        weight += sums[first + limb * k, d]
+    return weight
+
+
+@helper
+def _means(
+    sums: ndarray, first: int, k: int, n_limbs: int, feature: int, d: int, weight: float, old: Any
+) -> Any:
+    """Eight features of the mean whose first limb is that line of `sums`."""
+    if weight == 0:
+        return old
+    totals = read_row(sums, first, feature, 8)
+    for limb in range(1, n_limbs):
+        totals += read_row(sums, first + limb * k, feature, 8)
+    means = where(lane_numbers(8) < d - feature, totals / weight, 0.0)
+    return where(magnitude(means - old) <= magnitude(old) * MEAN_NOISE, old, means)
+
+
+@kernel
+def write_means(
+    sums: ndarray, centres: ndarray, masses: ndarray, changed: ndarray, step: int
+) -> None:
+    """`Backend.means` in place, for the clusters that `changed` in this step."""
+    (k, d), n_limbs = centres.shape, len(sums) // len(centres)
+    for cluster in range(k):
+        if changed[cluster] == step:
+            masses[cluster] = weight = _weight(sums, cluster, k, n_limbs, d)
+            for feature in range(0, d, 8):
+                old = read_row(centres, cluster, feature, 8)
+                means = _means(sums, cluster, k, n_limbs, feature, d, weight, old)
+                store_first(centres, cluster * d + feature, means, d - feature)
+
+
 @kernel
 def fill_means(
     sums: ndarray,
@@ -95,19 +132,12 @@ def fill_means(
         has_empty[run] = False
         for cluster in range(k):
             first, row = run * n_limbs * k + cluster, run * k + cluster
-            weight = 0.0
-            for limb in range(n_limbs):
-                weight += sums[first + limb * k, d]
+            weight = _weight(sums, first, k, n_limbs, d)
             weights[run, cluster] = weight
             has_empty[run] |= weight == 0
             for feature in range(0, d, 8):
-                means = old = read_row(centres, row, feature, 8)
-                if weight != 0:
-                    totals = read_row(sums, first, feature, 8)
-                    for limb in range(1, n_limbs):
-                        totals += read_row(sums, first + limb * k, feature, 8)
-                    means = where(lane_numbers(8) < d - feature, totals / weight, 0.0)
-                    means = where(magnitude(means - old) <= magnitude(old) * MEAN_NOISE, old, means)
+                old = read_row(centres, row, feature, 8)
+                means = _means(sums, first, k, n_limbs, feature, d, weight, old)
                 new = convert(convert(means, np.float32), np.float64) if is_float32 else means
                 store_first(moved, row * d + feature, new, d - feature)
                 shifts += (new - old) * (new - old)

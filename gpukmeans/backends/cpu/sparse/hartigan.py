@@ -11,15 +11,15 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.backends.array_api.sparse import move_gain
+from gpukmeans.backends.cpu.hartigan import coarse
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import splat
 from gpukmeans.backends.cpu.simd_memory import item, load, store
 from gpukmeans.backends.cpu.simd_rows import prefetch
-from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import MOVE_MARGIN
 
 _MOST_LANES = 32
-_move_gain, _coarsen = helper(move_gain), helper(coarsen)
+_move_gain = helper(move_gain)
 
 
 @helper
@@ -94,8 +94,8 @@ def _pass_over(X: tuple, weights: ndarray, rows: ndarray, work: tuple) -> tuple[
         new, least = old, np.inf
         for cluster in range(len(masses)):
             cost = _distance(length, work, cluster) * masses[cluster] / (masses[cluster] + weight)
-            if _coarsen(cost) < least and cluster != old:
-                new, least = cluster, _coarsen(cost)
+            if coarse(cost) < least and cluster != old:
+                new, least = cluster, coarse(cost)
         distance = _distance(length, work, new)
         if old >= 0:
             own = _distance(length, work, old)
