@@ -15,10 +15,8 @@ from gpukmeans.sources.memory import MemorySource
 
 _ALL_CENTRES = 128
 """Comparing a row with this many centres takes no longer than finding those near its own."""
-_PROBE_ROWS = 256
-_MOST_MISSED = 1.003
-"""Shortlists are good enough if their nearest centres cost at most this many times the truly
-nearest. With many features they often do not: rows have neighbours far from their centre's."""
+_PROBE_ROWS = 768
+_MOST_MISSED = 0.035
 
 
 class Clusters(NamedTuple):
@@ -42,6 +40,12 @@ class Clusters(NamedTuple):
     @property
     def inertia(self) -> ndarray:
         return self.costs.sum(axis=1)
+
+    @property
+    def errors(self) -> ndarray:
+        """(B, k): each cluster's inertia."""
+        errors = np.bincount(self.labels, self.costs.ravel(), self.weights.size)
+        return errors.reshape(self.weights.shape)
 
     def where(self, is_kept: ndarray, other: "Clusters") -> "Clusters":
         """For each problem these clusters, or else the `other` ones."""
@@ -102,40 +106,78 @@ class Problems:
         self._weights = None if sample.weights is None else sample.host_weights()
         self._width = min(8 + 2 * sample.n_features, 32)
 
-    def start(self, rows: ndarray, centres: ndarray, steps: int) -> Clusters:
-        """Equal runs of the rows, from (B, k, d) centres."""
+    def weights_of(self, rows: ndarray) -> ndarray:
+        return np.ones(rows.shape) if self._weights is None else self._weights[rows]
+
+    def start(self, centres: ndarray, steps: int, rows: ndarray | None = None) -> Clusters:
+        """From (B, k, d) centres. Each problem has all rows, or else an equal run of `rows`."""
+        rows = np.tile(np.arange(self.sample.n_rows), len(centres)) if rows is None else rows
         lists = whole_lists(rows, *centres.shape[:2])
-        if centres.shape[1] <= _ALL_CENTRES or steps == 1:
-            return self._descend(centres, lists, steps)
-        clusters = self._descend(centres, lists, 1)
-        return self.improve(clusters, clusters.centres, steps)
+        if centres.shape[1] > _ALL_CENTRES and steps > 1:
+            lists = self._shortlists(rows, self._labels(lists, centres), centres, centres)
+        return self._descend(centres, lists, steps)
 
     def improve(
-        self, clusters: Clusters, centres: ndarray, steps: int, anchors: ndarray | None = None
+        self,
+        clusters: Clusters,
+        centres: ndarray | None,
+        steps: int,
+        anchors: ndarray | None = None,
     ) -> Clusters:
-        """From any new centres. Shortlists take them to be at their `anchors`."""
-        lists = self._shortlists(clusters, centres if anchors is None else anchors)
+        """From any new centres, or their own. A split gives `anchors`, their places for shortlists.
+
+        With many features a new centre draws rows from afar, and comparing costs little beside
+        reading, so a split compares more centres in full.
+        """
+        centres = clusters.centres if centres is None else centres
+        batch, k, d = centres.shape
+        if k <= _ALL_CENTRES or (anchors is not None and k <= 8 * min(d, _ALL_CENTRES)):
+            return self._descend(centres, whole_lists(clusters.rows, batch, k), steps)
+        anchors = centres if anchors is None else anchors
+        lists = self._shortlists(clusters.rows, clusters.labels, clusters.centres, anchors)
         return self._descend(centres, lists, steps)
 
-    def settle(self, clusters: Clusters, steps: int) -> Clusters:
-        """More steps, after one among all centres if shortlists would miss too much."""
-        centres, backend, block = clusters.centres, self.sample.backend, self.sample.block
-        lists = self._shortlists(clusters, centres)
-        if clusters.k > _ALL_CENTRES:
-            some = np.linspace(0, len(lists.rows) - 1, _PROBE_ROWS).astype(np.int64)
-            near, anywhere = (
-                nearest(backend, block, centres, 1, Shortlists(rows[some], groups[some], choices))
-                for rows, groups, choices in (lists, whole_lists(lists.rows, *centres.shape[:2]))
-            )
-            if near.distances.sum() > _MOST_MISSED * anywhere.distances.sum():
-                return self.start(clusters.rows, centres, steps)
-        return self._descend(centres, lists, steps)
+    def look_afar(self, clusters: Clusters) -> Clusters:
+        """Compare rows with all centres if shortlists miss much, as they do with many features."""
+        for _ in range(2):
+            if clusters.k <= _ALL_CENTRES or self._missed(clusters) < _MOST_MISSED:
+                break
+            clusters = self.start(clusters.centres, 2, clusters.rows)
+        return clusters
 
-    def _shortlists(self, clusters: Clusters, centres: ndarray) -> Shortlists:
-        if centres.shape[1] <= _ALL_CENTRES:
-            return whole_lists(clusters.rows, *centres.shape[:2])
-        near = neighbours(self.sample.backend, clusters.centres, centres, self._width).labels
-        return Shortlists(clusters.rows, clusters.labels, np.sort(near))
+    def _missed(self, clusters: Clusters) -> float:
+        """The share of the inertia that shortlists keep rows from saving, judged by a few rows."""
+        backend, k = self.sample.backend, clusters.k
+        some = np.arange(
+            0, n := clusters.costs.shape[1], 1 + n // _PROBE_ROWS
+        )  # of the first problem
+        rows, homes, centres = clusters.rows[some], clusters.labels[some], clusters.centres[:1]
+        listed = neighbours(backend, centres[:, homes], centres, self._width).labels
+        labels, squares = nearest(backend, self.sample.block, centres, 3, whole_lists(rows, 1, k))
+        # A row pulls its own centre towards it, so that is priced as if the row had left.
+        weights = self.weights_of(rows)
+        masses = clusters.weights[0, homes]
+        own = (
+            clusters.costs[0, some]
+            * (masses / np.maximum(masses - weights, masses / 2 + 1e-300)) ** 2
+        )
+        costs = np.where(labels == homes[:, None], np.inf, squares * weights[:, None])
+        is_listed = (labels[:, :, None] == listed[:, None, :]).any(axis=2)
+        near = np.minimum(own, np.where(is_listed, costs, np.inf).min(axis=1)).sum()
+        return float(1 - np.minimum(own, costs.min(axis=1)).sum() / near) if near else 0.0
+
+    def _labels(self, lists: Shortlists, centres: ndarray) -> ndarray:
+        backend, block = self.sample.backend, self.sample.block
+        if len(centres) > 1 or len(lists.rows) < self.sample.n_rows:
+            return nearest(backend, block, centres, 1, lists).labels[:, 0]
+        return backend.to_host(block.assign(backend.asarray(centres[0]))).take(lists.rows)
+
+    def _shortlists(
+        self, rows: ndarray, labels: ndarray, homes: ndarray, centres: ndarray
+    ) -> Shortlists:
+        near = np.sort(neighbours(self.sample.backend, homes, centres, self._width).labels)
+        order = order_by(labels, len(near))
+        return Shortlists(rows.take(order), labels.take(order), near)
 
     def _descend(self, centres: ndarray, lists: Shortlists, steps: int) -> Clusters:
         problems, k, _ = centres.shape

@@ -15,7 +15,7 @@ from gpukmeans.algorithms.seeding import Init
 from gpukmeans.algorithms.start import MOST_ROUNDS, Starter
 from gpukmeans.algorithms.tolerance import noise_tolerance, shift_tolerance
 from gpukmeans.arrays import Array, slabs
-from gpukmeans.backends.protocol import TIE
+from gpukmeans.backends.protocol import TIE, Means
 from gpukmeans.backends.select import Job
 from gpukmeans.sources.checks import SMALLEST_SCALE
 from gpukmeans.sources.protocol import Source
@@ -169,16 +169,15 @@ def starts(
             # Given centres promise scikit-learn's result, so their tolerance is exact.
             tolerance = max(
                 shift_tolerance(source, settings.tol, is_exact=callable(settings.init)),
-                noise_tolerance(source.n_rows, k, starter.mean_distance, settings.tol),
+                noise_tolerance(source, k, starter.mean_distance, settings.tol),
             )
         centres += map(starter.centres, rngs[batch][1:])
         yield Start(batch.start, backend.asarray(np.stack(centres)), tolerance)
 
 
 def results(source: Source, runs: Runs, settings: Settings) -> Iterator[Clustering]:
-    if not settings.iterations(source) and not source.backend.to_host(runs.weights).all():
-        relocate = Relocation(settings.empty_clusters, settings.seed)  # labelling left some empty
-        runs = lloyd(source, runs.centres, 1, 0.0, relocate, None, settings.objective)
+    if not settings.iterations(source):
+        runs = _without_empty_clusters(source, runs, settings)
     for run in range(runs.centres.shape[0]):
         inertia = runs.state.inertia(run, runs.centres[run, ...])
         yield Clustering(
@@ -188,3 +187,19 @@ def results(source: Source, runs: Runs, settings: Settings) -> Iterator[Clusteri
             inertia=inertia,
             history=inertia_history(runs, run, inertia),
         )
+
+
+def _without_empty_clusters(source: Source, runs: Runs, settings: Settings) -> Runs:
+    """For a fit that only labels the rows. The other centres stay, which makes a step cheap."""
+    backend, relocate = source.backend, Relocation(settings.empty_clusters, settings.seed)
+    while (has_empty := ~backend.to_host(runs.weights).all(axis=1)).any():
+        centres, (shift, gain) = backend.to_host(runs.centres).copy(), np.zeros((2, len(has_empty)))
+        means = Means(backend.asarray(centres), runs.weights, has_empty, shift, gain)
+        for run in has_empty.nonzero()[0].tolist():
+            relocate(source, runs.state, run, runs.centres, means, False)
+        if not shift.any():
+            break
+        step = runs.state.step(means.centres, backend.asarray(np.ones_like(has_empty)))
+        weights = backend.means(step.sums, means.centres, source.is_float32).weights
+        runs = runs._replace(centres=means.centres, weights=weights)
+    return runs

@@ -12,12 +12,10 @@ from gpukmeans.backends.array_api.ward import merge_price
 from gpukmeans.backends.protocol import Backend
 
 _TABLE_WORK = 2e6
-_PARTNERS = 10
+_PARTNERS = 16
 _SHARE = 0.25
 """Of the clusters, at most this many go before prices are found again."""
 _MATCHINGS = 2
-_OVERPAY = 2.0
-"""Merging one pair at a time would pay at least a known price. A pair may cost twice that."""
 
 
 def merge(backend: Backend, centres: ndarray, weights: ndarray, k: int) -> tuple[ndarray, ndarray]:
@@ -56,7 +54,7 @@ def _merge_pairs(
     batch, k, d = centres.shape
     partners, offers = _offers(backend, centres, weights)
     # Merges only raise prices, so the last of them would cost at least this.
-    limits = _OVERPAY * np.sort(offers.min(axis=1).reshape(batch, k))[:, most, None]
+    limits = np.sort(offers.min(axis=1).reshape(batch, k))[:, most, None]
     into, prices = _match(partners, offers)
     prices = prices.reshape(batch, k)
     count = max(min((prices <= limits).sum(axis=1).min(), most, int(_SHARE * k)), 1)

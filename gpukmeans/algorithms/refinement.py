@@ -18,8 +18,8 @@ _WORTHWHILE = 1e-3
 """A round that gains less than this share of the inertia has failed. Two such end the search."""
 _SAME = 3e-4
 _VOTES = 4
-_UNSETTLED = 0.02
-"""After a round that gains this much, another follows whatever it costs."""
+_FAR_OFF, _UNSETTLED = 0.2, 0.02
+"""If the first round or a later one gains this much, as on heavy tails, another always follows."""
 _MOST_ROUNDS = 24
 
 
@@ -40,31 +40,30 @@ def refine(
             break
         report(f"Refining, round {number + 1}")
         most = min(max(0 if number else min(3 * k, n // 8), k + max(k // 2, 2)), n)
-        many = grow(problems, clusters, most, steps, rng)
-        if not number and many.k > 128:
-            many = problems.settle(many, 2)
+        many = problems.look_afar(grow(problems, clusters, most, steps, rng))
         merged, _ = merge(problems.sample.backend, many.centres, many.weights, k)
         trial = problems.improve(many, merged, 2 * steps + 1)
         before, after = clusters.inertia, trial.inertia
         clusters = trial.where(after < before * (1 - TIE), clusters)
+        if are_copies:
+            before, after = before.min(), after.min()
         gains = (before - after) / np.maximum(before, 1e-300)
         gain = np.maximum(gains, 0.0).mean()
         # A round that finds its way back to the same clusters shows that none near them are better.
         failures += 2 if np.abs(gains).max() < _SAME else gain < _WORTHWHILE
-        if failures >= 2 or (number + 1 >= rounds and not (number and gain > _UNSETTLED)):
+        is_unsettled = gains.max() > (_UNSETTLED if number else _FAR_OFF)
+        if not is_unsettled and (failures >= 2 or number + 1 >= rounds):
             break
     return clusters
 
 
 def _agree(inertia: np.ndarray) -> bool:
     """Whether so many copies of a problem have the least inertia that there is none lower."""
-    return np.count_nonzero(inertia <= inertia.min() * (1 + 1e-6)) >= _VOTES
+    return int(np.count_nonzero(inertia <= inertia.min() * (1 + 1e-6))) >= _VOTES
 
 
 def are_clear(problems: Problems, clusters: Clusters) -> bool:
     """Whether any merge would cost far more than any split could gain."""
-    batch, k, _ = clusters.centres.shape
-    errors = np.bincount(clusters.labels, clusters.costs.ravel(), batch * k).reshape(batch, k)
-    largest = errors.max(axis=1)
+    largest = clusters.errors.max(axis=1)
     prices = cheapest_merge(problems.sample.backend, clusters.centres, clusters.weights)
     return bool(np.all(prices >= _CLEAR * (1 + TIE) * largest))

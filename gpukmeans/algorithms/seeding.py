@@ -35,7 +35,7 @@ def seed_rows(
     backend = sample.backend
     if init == "random":
         weights = sample.host_weights()
-        rows = np.concatenate([_draw_distinct(weights, k, rng) for _ in range(runs)])
+        rows = np.concatenate([draw_distinct(weights, k, rng) for _ in range(runs)])
     else:
         rows = backend.to_host(plusplus_rows(sample, k, runs, rng)).ravel()
     return backend.to_host(sample.take(rows)).reshape(runs, k, -1)
@@ -51,7 +51,7 @@ def plusplus_rows(
     return sample.block.plusplus(backend.asarray(first), backend.asarray(uniforms[1:]))
 
 
-def _draw_distinct(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw_distinct(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """A weighted draw without replacement, which starts over if it runs out of rows."""
     lots = odds / rng.standard_exponential(len(odds))
     return np.resize(np.argsort(-lots, kind="stable")[: max(np.count_nonzero(lots), 1)], count)

@@ -11,7 +11,7 @@ from numpy import ndarray
 from gpukmeans.algorithms.descent import Clusters, Problems
 from gpukmeans.algorithms.progress import report
 
-_GROWTH = 4
+GROWTH = 4
 """The most by which one split multiplies the centres."""
 _MOST_CHILDREN = 8
 """Of one cluster, so that its shortlist holds them all."""
@@ -25,7 +25,7 @@ def grow(
 ) -> Clusters:
     """Split until there are k, with that many steps of descent after each time."""
     while (have := clusters.k) < k:
-        splits = math.ceil(math.log(k / have, _GROWTH) - 1e-9)
+        splits = math.ceil(math.log(k / have, GROWTH) - 1e-9)
         count = min(math.ceil(have * (k / have) ** (1 / splits)), k) - have
         report(f"Splitting {have} clusters into {have + count}")
         clusters = _split(problems, clusters, count, steps, rng)

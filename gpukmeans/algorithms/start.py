@@ -8,16 +8,19 @@ from gpukmeans.algorithms.progress import report
 from gpukmeans.algorithms.refinement import refine
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import Init, seed_rows
-from gpukmeans.algorithms.splitting import grow
+from gpukmeans.algorithms.splitting import GROWTH, grow
+from gpukmeans.algorithms.univariate import optimal_centres
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.lazy import cached_property
-from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.memory import MemorySource, ranked
 from gpukmeans.sources.protocol import Source
 
 MOST_ROUNDS = 8
+_PLUSPLUS_WORK = 1e6
+"""k-means++ takes a step for each centre. Past this k^2 * d, it gives only the first centres."""
 _FIRST_CENTRES = 32
-"""k-means++ takes a step for each centre, so where that is slow it gives only these."""
 _SAMPLE_CELLS = 1 << 26
+_UNIVARIATE_ROWS = 1 << 21
 _ROW_CELLS = 60
 """A step takes as long over a row as over this many more features."""
 _CHEAP_CELLS = 1 << 22
@@ -55,56 +58,71 @@ class Starter:
         report("Seeding")
         if isinstance(self._source, MemorySource) and self._source.is_wide:
             centres = self._start_wide(rng)
+        elif self._optimum is not None:
+            centres = self._optimum[:, None]
         else:
-            found = self._refined(rng) if self._most_rounds else self._seeded(rng)
-            best = coarsen(found.inertia).argmin()
-            centres = found.centres[best]
-            self.mean_distance = float(found.inertia[best] / found.weights[best].sum())
+            centres = self._best(self._search(rng))
         return centres.astype(np.float32).astype(np.float64) if self._source.is_float32 else centres
 
-    def _seeded(self, rng: np.random.Generator) -> Clusters:
-        """Nothing later finds a small far cluster, so the seeds come from a sample that has it."""
+    @cached_property
+    def _optimum(self) -> ndarray | None:
+        if self._source.n_features > 1 or callable(self._init) or not self._most_rounds:
+            return None
+        sample = self._sampler.summary(_UNIVARIATE_ROWS).dense()
+        values = sample.backend.to_host(sample.rows(np.arange(sample.n_rows)))[:, 0]
+        weights = None if sample.weights is None else sample.host_weights()
+        return optimal_centres(sample.backend, values, weights, self._k)
+
+    def _search(self, rng: np.random.Generator) -> Clusters:
+        source, k, refines = self._source, self._k, self._most_rounds > 0
+        size = self._cells(source.n_rows) + source.n_rows * k * (source.n_features + 1) // 2
+        copies = min(max(_TINY_CELLS // size, 1), 8) if refines else 1
+        seeds = self._seeds(copies, rng)
         problems = self._problems = self._problems or Problems(
-            self._sampler.summary(self._sample_size).dense()
+            self._sampler.draw(self._sample_size(), source.backend.asarray(seeds[0])).dense()
         )
-        few = Sampler(problems.sample, _FIRST_CENTRES, rng).summary(seeding_size(_FIRST_CENTRES))
-        seeds = self._seed(problems.sample, few, 1, rng)
-        clusters = grow(problems, self._begin(problems, seeds, 2), self._k, 2, rng)
-        if self._is_quick:
-            return problems.improve(clusters, clusters.centres, 2)
-        return problems.settle(clusters, 4 * self._steps)
+        # The rounds that would take about as long as the passes over all rows.
+        passes = self._cells(source.n_rows) / 4 + source.n_rows * source.n_features * k / 2048
+        merging = k * k * (source.n_features + 16) / 4
+        rounds = (_CHEAP_CELLS + passes) / (self._cells(problems.sample.n_rows) + merging)
+        steps = 2 if rounds < 3 else 3
+        clusters = grow(problems, problems.start(seeds, 1 if rounds < 3 else steps), k, 2, rng)
+        if refines:
+            rounds = min(int(rounds), self._most_rounds)
+            clusters = refine(problems, clusters, rounds, steps, rng, are_copies=True)
+        elif not self._is_quick:
+            clusters = problems.improve(problems.look_afar(clusters), None, 4 * steps)
+        if self._is_quick or source.n_rows < 12 * problems.sample.n_rows:
+            return clusters
+        # On a small share of the rows, these steps cost less than the passes that they save.
+        return problems.improve(clusters, None, 20)
 
-    def _refined(self, rng: np.random.Generator) -> Clusters:
-        copies = min(max(_TINY_CELLS // self._cells(self._source.n_rows), 1), 8)
-        if callable(self._init):
-            seeds = self._init()[None].repeat(copies, axis=0)
-        else:
-            pilot = self._sampler.pilot.dense()
-            seeds = self._seed(pilot, None, copies, rng)
-            if seeds.shape[1] < self._k:
-                problems = Problems(pilot)
-                seeds = grow(problems, self._begin(problems, seeds, 2), self._k, 2, rng).centres
-        problems = self._problems = self._problems or Problems(
-            self._sampler.draw(self._sample_size, self._source.backend.asarray(seeds[0])).dense()
-        )
-        clusters = self._begin(problems, seeds, 1 if self._steps == 2 else self._steps)
-        return refine(problems, clusters, self._rounds, self._steps, rng, are_copies=True)
+    def _seeds(self, copies: int, rng: np.random.Generator) -> ndarray:
+        """(copies, k, d); or fewer than k, for splitting to finish on the larger sample."""
+        k, init, sampler = self._k, self._init, self._sampler
+        if callable(init):
+            return init()[None].repeat(copies, axis=0)
+        if init == "random":
+            return seed_rows(sampler.pilot, k, init, copies, rng)
+        if k * k * (self._source.n_features + 6) <= _PLUSPLUS_WORK or k <= _FIRST_CENTRES:
+            # The pilot misses small far clusters. Splitting finds them; without it, seeding must.
+            sample = sampler.pilot if self._most_rounds else sampler.summary(seeding_size(k))
+            return seed_rows(sample.dense(), k, init, copies, rng)
+        first, pilot = min(k // 2, _FIRST_CENTRES), sampler.pilot.dense()
+        seeds = seed_rows(Sampler(pilot, first, rng).pilot, first, init, copies, rng)
+        problems = Problems(pilot)
+        return grow(problems, problems.start(seeds, 2), -(-k // GROWTH), 2, rng).centres
 
-    def _seed(
-        self, sample: MemorySource, few: MemorySource | None, copies: int, rng: np.random.Generator
-    ) -> ndarray:
-        """(copies, k or fewer, d). Fewer come from `few` of the sample's rows."""
-        assert not callable(self._init)
-        k = self._k
-        if self._init == "random":
-            return seed_rows(sample, k, self._init, copies, rng)
-        if k * k * (sample.n_features + 6) > 1000 * _FIRST_CENTRES**2 or self._is_quick:
-            k = min(k, _FIRST_CENTRES)
-            sample = Sampler(sample, k, rng).pilot if few is None else sample
-        return seed_rows(few or sample, k, self._init, copies, rng)
-
-    def _begin(self, problems: Problems, seeds: ndarray, steps: int) -> Clusters:
-        return problems.start(np.tile(np.arange(problems.sample.n_rows), len(seeds)), seeds, steps)
+    def _best(self, found: Clusters) -> ndarray:
+        """The centres of the best copy. Those of empty clusters go to its costliest rows."""
+        assert self._problems
+        best, sample = coarsen(found.inertia).argmin(), self._problems.sample
+        centres, costs, weights = found.centres[best], found.costs[best], found.weights[best]
+        self.mean_distance = float(costs.sum() / weights.sum())
+        if len(empty := (weights == 0).nonzero()[0]):
+            worst = found.rows.reshape(found.costs.shape)[best, ranked(coarsen(costs), len(empty))]
+            centres[empty[: len(worst)]] = sample.backend.to_host(sample.take(worst))
+        return centres
 
     def _start_wide(self, rng: np.random.Generator) -> ndarray:
         """Splitting and merging dense centres would cost more than a fit of such sparse rows."""
@@ -122,29 +140,13 @@ class Starter:
         rows = rng.permutation(np.flatnonzero(sample.host_weights()))
         return sample.sparse_block.hartigan(rows, centres, min(self._most_rounds - 1, 4), 1e-4)[0]
 
-    @cached_property
     def _sample_size(self) -> int:
         source, k = self._source, self._k
         # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
-        wanted = max(4096, 64 * k, min(source.n_rows // 16, 256 * k, 1 << 16))
-        wanted = max(2048, 24 * k) if self._is_quick else wanted
+        wanted = max(4096, 64 * k, min(source.n_rows // 16, 1024 * k, 1 << 16))
+        if self._is_quick:
+            wanted = max(16 * k, min(wanted, _CHEAP_CELLS // 2 // source.n_features))
         return max(8 * k, min(wanted, _SAMPLE_CELLS // source.n_features))
 
     def _cells(self, n_rows: int) -> int:
         return n_rows * (self._source.n_features + _ROW_CELLS)
-
-    @cached_property
-    def _share(self) -> float:
-        """The rounds that would take about as long as the passes over all rows."""
-        assert self._problems
-        source = self._source
-        passes = self._cells(source.n_rows) / 4 + source.n_rows * source.n_features * self._k / 2048
-        return (_CHEAP_CELLS + passes) / self._cells(self._problems.sample.n_rows)
-
-    @property
-    def _rounds(self) -> int:
-        return min(int(self._share), self._most_rounds)
-
-    @property
-    def _steps(self) -> int:
-        return 2 if self._share < 3 else 3

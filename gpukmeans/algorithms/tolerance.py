@@ -5,6 +5,7 @@ import numpy as np
 from gpukmeans.sources.protocol import Source
 
 _PROBE_ROWS, _PROBE_CELLS = 128, 1 << 16
+_COSTLY_WORK = 1e9
 _FAR = 100.0
 """A row is far when its squared distance from the middle is this many times the typical one."""
 
@@ -35,10 +36,13 @@ def shift_tolerance(source: Source, tol: float, is_exact: bool = False) -> float
     return tol * max(float(mean_square - np.sum(mean_offset**2)), 0.0) / source.n_features
 
 
-def noise_tolerance(n_rows: int, k: int, mean_distance: float, tol: float) -> float:
-    """100 * `tol` times the sum of the centres' squared standard errors.
+def noise_tolerance(source: Source, k: int, mean_distance: float, tol: float) -> float:
+    """The squared shift at which a large fit has about 100 * `tol` * k / n of its inertia to gain.
 
     A shift is a sum over centres, so with thousands of them `shift_tolerance` would wait for the
-    last row to settle. By default this ends a run when centres move a tenth of their own noise.
+    last row to settle. Small fits are left to do that, as their iterations cost little.
     """
-    return 100 * tol * k * mean_distance / (n_rows / k)
+    rows_each, work = source.n_rows / k, source.n_rows * source.n_features * k
+    squared_standard_errors = k * mean_distance / rows_each
+    # The iterations that a run has left grow with about the root of its clusters' size.
+    return 1e4 * tol * squared_standard_errors / rows_each**0.5 * min(work / _COSTLY_WORK, 1.0)

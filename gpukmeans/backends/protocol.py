@@ -351,5 +351,12 @@ class Backend(Protocol):
         weights give those of k clusters, and the (B,) inertia that one more merge would add.
         """
 
+    def best_cuts(self, running: Array, lows: Array, highs: Array) -> Array:
+        """The k + 1 places that cut sorted values into the k runs of the least inertia.
+
+        All arrays are on the host. `running` is (3, places): the sums of weight * (1, value,
+        value^2) up to each. Cut j lies from `lows[j]` to `highs[j]`, both of which rise with j.
+        """
+
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         """For runs that start from (runs, k, d) centres, which are not written to."""

@@ -9,6 +9,7 @@ from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import draw_seed, plusplus_rows
 from gpukmeans.arrays import Array, like
 from gpukmeans.backends.select import select_backend
+from gpukmeans.estimators.batched import fit_problems
 from gpukmeans.estimators.inputs import as_rows
 from gpukmeans.estimators.kmeans import KMeans
 from gpukmeans.estimators.validation import (
@@ -27,11 +28,42 @@ def k_means(
     return_n_iter: bool = False,
     **parameters: Any,
 ) -> tuple[Any, ...]:
-    """Fit `KMeans` with any of its `parameters`.
+    """Fit `KMeans` to one set of rows, or to many of the same shape at once.
 
-    Returns the centres, the labels and the inertia; and the number of iterations if asked.
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features) or (n_problems, n_samples, n_features)
+        With three axes, each problem gets its own clusters, and results gain that first axis.
+    n_clusters : int
+    sample_weight : array of shape (n_samples,) or (n_problems, n_samples), default=None
+    return_n_iter : bool, default=False
+        Not for many problems.
+    **parameters
+        Those of `KMeans`. Many problems take `init`, `n_init`, `max_iter`, `random_state`,
+        `refine`, `effort` and `backend`. Their `init` may be an array of shape (n_problems,
+        n_clusters, n_features), from which Lloyd's algorithm runs until no label changes.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+    labels : array of shape (n_samples,)
+    inertia : float
+    n_iter : int
+        Only if asked for.
+
+    Examples
+    --------
+    >>> from gpukmeans import k_means
+    >>> centers, labels, inertia = k_means([[[0], [2], [9]], [[5], [5], [6]]], 2)
+    >>> centers.tolist(), labels.tolist(), inertia.tolist()
+    ([[[1.0], [9.0]], [[5.0], [6.0]]], [[0, 0, 1], [0, 0, 1]], [2.0, 0.0])
     """
-    model = KMeans(n_clusters, **parameters).fit(X, sample_weight=sample_weight)
+    model = KMeans(n_clusters, **parameters)
+    if len(X.shape if hasattr(X, "shape") else np.shape(X)) == 3:
+        return fit_problems(
+            model, X, sample_weight, [*parameters, *["return_n_iter"] * return_n_iter]
+        )
+    model.fit(X, sample_weight=sample_weight)
     found = model.cluster_centers_, model.labels_, model.inertia_
     return (*found, model.n_iter_) if return_n_iter else found
 

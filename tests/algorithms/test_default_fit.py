@@ -46,7 +46,7 @@ def test_refinement_finds_every_cluster(init, side):
 def test_clusters_are_clear_only_when_each_has_one_centre():
     def is_clear(X, centres):
         problems = Problems(MemorySource(ArrayApiBackend(np, "cpu"), X))
-        return are_clear(problems, problems.start(np.arange(len(X)), centres[None], 1))
+        return are_clear(problems, problems.start(centres[None], 1))
 
     rng, means = np.random.default_rng(0), grid(3)
     X = np.repeat(means, 500, axis=0) + rng.normal(size=(4500, 2))

@@ -9,6 +9,7 @@ from gpukmeans import arrays
 from gpukmeans.arrays import Array
 from gpukmeans.backends.array_api.block import ArrayApiBlock
 from gpukmeans.backends.array_api.color import ArrayApiColorKernels
+from gpukmeans.backends.array_api.cuts import best_cuts
 from gpukmeans.backends.array_api.manhattan import ArrayApiManhattanBlock
 from gpukmeans.backends.array_api.masses import ArrayApiMasses
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
@@ -84,6 +85,7 @@ class ArrayApiBackend:
         return ArrayApiMasses(self, distances, weights, rule)
 
     ward = staticmethod(ward)
+    best_cuts = staticmethod(best_cuts)
 
     def start_updates(self, centres: Array, rule: UpdateRule) -> Updates:
         return ArrayApiUpdates(self, centres, rule)

@@ -11,6 +11,7 @@ from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.color.protocol import HostColorKernels
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
+from gpukmeans.backends.cpu.cuts import best_cuts
 from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
 from gpukmeans.backends.cpu.serving import clear_labels
@@ -59,6 +60,7 @@ class CpuBackend(ArrayApiBackend):
         return clear_labels(to_host(X), to_host(centres), by_cosine)
 
     ward = staticmethod(ward)
+    best_cuts = staticmethod(best_cuts)
 
     def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape

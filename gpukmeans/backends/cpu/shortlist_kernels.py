@@ -156,21 +156,30 @@ def rank_tiles(
             for rank in range(count):
                 distances[at, rank] = np.inf
         # The likely ones come first. The last of them then sets a limit for all the others.
-        threshold = _threshold(tile.floors, len(order), count, minima)
+        if count == 1:
+            for at in range(start, stop):
+                labels[at, 0] = tile.labels[at - base]
+                distances[at, 0] = distance(X, listed.rows[at], centres, labels[at, 0])
+            measured += stop - start
+            lanes = lanes & (load(tile.seconds, 0, TILE_ROWS) <= load(tile.ceilings, 0, TILE_ROWS))
+        threshold = splat(np.float32(-np.inf), TILE_ROWS)
+        if count > 1:
+            threshold = _threshold(tile.floors, len(order), count, minima)
         lifts, limits = load(tile.lifts, 0, TILE_ROWS), threshold
-        for is_likely in (True, False):
+        for is_rest in range(count == 1, 2 if bits(lanes) else 0):
+            if is_rest:
+                for at in range(start, stop):
+                    tile.ceilings[at - base] = bound_above(distances[at, count - 1], scale)
+                limits = load(tile.ceilings, 0, TILE_ROWS)
             for place in range(len(order)):
                 floors = load(tile.floors, place * TILE_ROWS, TILE_ROWS)
                 is_open = (floors > threshold) & (floors + lifts <= limits)
-                slots = bits((floors <= threshold if is_likely else is_open) & lanes)
+                slots = bits((is_open if is_rest else floors <= threshold) & lanes)
                 while slots:
                     at = base + lowest_bit(slots)
                     slots &= slots - 1
                     _insert(X, listed.rows[at], centres, order[place], labels[at], distances[at])
                     measured += 1
-            for at in range(start, stop):
-                tile.ceilings[at - base] = bound_above(distances[at, count - 1], scale)
-            limits = load(tile.ceilings, 0, TILE_ROWS)
         start = stop
     return measured
 
@@ -259,7 +268,7 @@ def step_tiles(
 
     `weights` has one for each listed row, and is padded to whole tiles.
     """
-    labels, centres, masses, changed = clusters
+    labels, _, masses, changed = clusters
     turn = 2 * (step % 2) - 1 if hartigan and step else 0
     scored = measured = moved = 0
     leaving, pulls = splat(np.float32(1), TILE_ROWS), splat(0.0, TILE_ROWS)
@@ -304,7 +313,7 @@ def step_tiles(
             slots &= slots - 1
             new = tile.labels[at - base]
             old = labels[at] if step else new
-            move_row(X, listed.rows[at], weights[at], old, new, centres, sums)
+            move_row(X, listed.rows[at], weights[at], old, new, sums)
             labels[at], changed[old], changed[new] = new, step, step
             moved += 1
     return scored, measured, moved

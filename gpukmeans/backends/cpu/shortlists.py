@@ -15,9 +15,12 @@ from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
 from gpukmeans.parallel import Plan
 
-_ENCODED_CELLS = 1 << 16
-"""`nearest_centres` encodes about this many values at a time, which then stay in the cache."""
 _PROBED_TILES = 16
+
+
+def _tiles_in_cache(d: int) -> int:
+    """Encoding so many at a time leaves their rows in the cache for the kernel that follows."""
+    return 1 + (1 << 18) // (TILE_ROWS * (d + 8))
 
 
 def _listed(shortlists: Shortlists, k: int) -> kernels.Listed:
@@ -45,7 +48,7 @@ def nearest_centres(
     cycles = reading_cycles(d, 16) + scoring_cycles(width, d, 16) + count * (40 + d / 2)
     plan = Plan.of(-(-n // TILE_ROWS), cycles * TILE_ROWS)
     scorer = Scorer(centres.shape, width, frame, plan.workers)
-    chunk = 1 + _ENCODED_CELLS // (TILE_ROWS * (d + 8))
+    chunk = _tiles_in_cache(d)
     measured: list[int] = []
 
     def task(worker: int, start: int, stop: int) -> None:
@@ -95,15 +98,18 @@ def descend(
 
     def task(worker: int, start: int, stop: int) -> None:
         assert codes is not None
-        tile, some = scorer.tiles[worker], codes[start:stop]
-        if is_stale:
-            kernels.encode_tiles(X, listed, start, frame, scorer.precision, tile.codes, some)
-        coded, own_sums = (some, frame.scale, scorer.filter), sums.of(0, worker)
-        counts.append(
-            kernels.step_tiles(
-                X, pulls, listed, start, *coded, state, own_sums, tile, step, hartigan
+        tile, own_sums = scorer.tiles[worker], sums.of(0, worker)
+        chunk = _tiles_in_cache(d) if is_stale else n_tiles
+        for first in range(start, stop, chunk):
+            some = codes[first : min(first + chunk, stop)]
+            if is_stale:
+                kernels.encode_tiles(X, listed, first, frame, scorer.precision, tile.codes, some)
+            coded = some, frame.scale, scorer.filter
+            counts.append(
+                kernels.step_tiles(
+                    X, pulls, listed, first, *coded, state, own_sums, tile, step, hartigan
+                )
             )
-        )
 
     for step in range(steps):
         if is_stale := codes is None:

@@ -30,6 +30,7 @@ from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
 from gpukmeans.backends.cpu.sums import Sums, move_row, write_means
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Descent, Shortlists
+from gpukmeans.parallel import thread_count
 
 _NO_LOCKS = np.empty(0, np.int32)
 
@@ -37,7 +38,9 @@ _NO_LOCKS = np.empty(0, np.int32)
 def is_small(n: int, d: int, width: int) -> bool:
     """Whether a step over n rows with lists of that width is quicker here."""
     cycles = n * width * (d + 1) / 6
-    return cycles <= min(n * 30 + 100_000, 600_000)
+    if cycles <= 100_000 + 30 * min(n, 16_000):
+        return True
+    return n * d <= 1 << 20 and cycles * thread_count() <= 40 * n
 
 
 def descend_small(
@@ -156,7 +159,7 @@ def _step_panel(
                     cost = cost_to_join(centre - old, found, share, own_distance, leaving, turn)
                     new, least = (centre, cost) if cost < least else (new, least)
         if new != old or not step:
-            move_row(X, row, weight, old, new, centres, sums)
+            move_row(X, row, weight, old, new, sums)
             labels[row], changed[old], changed[new] = new, step, step
             moved += 1
     return moved

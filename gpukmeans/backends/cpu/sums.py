@@ -40,40 +40,54 @@ def _set_locks(locks: ndarray, first: int, second: int, held: int) -> None:
 
 
 @helper
-def move_row(
-    X: ndarray, row: int, weight: float, old: int, new: int, centres: ndarray, sums: Sums
-) -> float:
-    """Move weight * (row, 1) between two clusters' sums, and return the inertia saved.
+def _move_terms(terms: Any, lanes: int, leaves: int, arrives: int, sums: Sums) -> None:
+    """Between two places in the first limb. If they are the same, the terms only arrive."""
+    n_limbs, k, width = sums.limbs.shape
+    limb = 0
+    while True:
+        rounder, at = item(sums.rounders, limb), limb * k * width
+        pieces = (terms + rounder) - rounder
+        store(sums.limbs, at + arrives, load(sums.limbs, at + arrives, lanes) + pieces)
+        if leaves != arrives:
+            store(sums.limbs, at + leaves, load(sums.limbs, at + leaves, lanes) - pieces)
+        terms -= pieces
+        limb += 1
+        # Testing the terms also keeps LLVM from unrolling this very short loop.
+        if limb == n_limbs or bits(magnitude(terms) > 0.0) == 0:
+            break
+
+
+@helper
+def move_row(X: ndarray, row: int, weight: float, old: int, new: int, sums: Sums) -> None:
+    """Move weight * (row, 1) between two clusters' sums.
 
     A row without a cluster yet has `old` equal to `new`.
     """
-    n_limbs, k, width = sums.limbs.shape
+    d, width, feature = X.shape[1], sums.limbs.shape[2], 0
     if len(sums.locks):
         _set_locks(sums.locks, old, new, 1)
-    leaves, arrives = old * width, new * width
-    saved = splat(0.0, 8)
-    for feature in range(0, width, 8):
-        values = read_row(X, row, feature, 8)
-        if old != new:
-            before = values - read_row(centres, old, feature, 8)
-            after = values - read_row(centres, new, feature, 8)
-            saved += before * before - after * after
-        terms = where(lane_numbers(8) == X.shape[1] - feature, 1.0, values) * weight
-        at, limb = feature, 0
-        while True:
-            rounder = item(sums.rounders, limb)
-            pieces = (terms + rounder) - rounder
-            store(sums.limbs, at + arrives, load(sums.limbs, at + arrives, 8) + pieces)
-            if old != new:
-                store(sums.limbs, at + leaves, load(sums.limbs, at + leaves, 8) - pieces)
-            terms -= pieces
-            at, limb = at + k * width, limb + 1
-            # Testing the terms also keeps LLVM from unrolling this very short loop.
-            if limb == n_limbs or bits(magnitude(terms) > 0.0) == 0:
-                break
+    while feature + 32 <= d:
+        wide = read_row(X, row, feature, 32) * weight
+        _move_terms(wide, 32, old * width + feature, new * width + feature, sums)
+        feature += 32
+    while feature <= d:
+        terms = where(lane_numbers(8) == d - feature, 1.0, read_row(X, row, feature, 8)) * weight
+        _move_terms(terms, 8, old * width + feature, new * width + feature, sums)
+        feature += 8
     if len(sums.locks):
         _set_locks(sums.locks, old, new, 0)
-    return weight * total(saved)
+
+
+@helper
+def saving(X: ndarray, row: int, old: int, new: int, centres: ndarray) -> float:
+    """How much nearer the new centre is, in squared distance."""
+    saved = splat(0.0, 8)
+    for feature in range(0, X.shape[1], 8):
+        values = read_row(X, row, feature, 8)
+        before = values - read_row(centres, old, feature, 8)
+        after = values - read_row(centres, new, feature, 8)
+        saved += before * before - after * after
+    return total(saved)
 
 
 @helper

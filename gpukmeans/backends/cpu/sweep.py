@@ -19,7 +19,7 @@ from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, score
 from gpukmeans.backends.cpu.simd import bits, lane_numbers, lowest_bit, maximum, sqrt, where
 from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
-from gpukmeans.backends.cpu.sums import Sums, move_row
+from gpukmeans.backends.cpu.sums import Sums, move_row, saving
 
 QUEUE_ROWS = 1 << 14
 """Rows are swept in runs short enough for their bounds to stay in the cache."""
@@ -114,14 +114,15 @@ def _relabel(
         rows.upper[row], rows.lower[row] = item(tile.ceilings, slot), item(tile.seconds, slot)
         if is_first:
             rows.labels[row] = label
-            move_row(X, row, weights[row] if len(weights) else 1.0, label, label, centres, sums)
+            move_row(X, row, weights[row] if len(weights) else 1.0, label, label, sums)
         changed |= (rows.labels[row] != label) << slot
     while changed:
         slot = lowest_bit(changed)
         changed &= changed - 1
         row, label = batch[slot], item(tile.labels, slot)
         weight = weights[row] if len(weights) else 1.0
-        saved = move_row(X, row, weight, rows.labels[row], label, centres, sums)
+        move_row(X, row, weight, rows.labels[row], label, sums)
+        saved = weight * saving(X, row, rows.labels[row], label, centres)
         rows.gains[np.uint64(row) // np.uint64(GAIN_ROWS)] += saved
         rows.labels[row] = label
 
