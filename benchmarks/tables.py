@@ -46,7 +46,6 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 PEERS = {
     "pandas": ("c", "pandas"),
-    "pandas, PyArrow reader": ("pyarrow", "pandas"),
     "pandas, PyArrow reader and writer": ("pyarrow", "pyarrow"),
 }
 

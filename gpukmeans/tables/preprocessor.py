@@ -105,9 +105,17 @@ class Preprocessor:
                 return None
             frame = frame[names]
         data = frame.to_numpy()
-        if data.dtype.kind not in "fiu" or not data.size or not is_in_range(data):
+        if data.dtype.kind not in "fiu" or not data.size:
             return None
-        return self.assemble([Values(Column("array", "vector", len(names)), 0, data)], None)
+        X, blocks = np.empty(data.shape), arrow.blocks(len(data), 4 * len(names))
+
+        def fill(rows: slice) -> bool:
+            X[rows] = data[rows]
+            if is_finite := is_in_range(X[rows]):
+                self._scale(X[rows], has_missing=False)
+            return is_finite
+
+        return X if all(parallel_map(fill, blocks, 6 * X.size / len(blocks))) else None
 
     def extract(self, table: Table, reading: ReadOptions) -> tuple[list[Values], list[str]]:
         """Each column's unscaled values, and notes on how they differ from the fit's."""
@@ -148,14 +156,17 @@ class Preprocessor:
         def fill(rows: slice) -> None:
             parts = [it.block(rows if kept is None else kept[rows]).T for it in values]
             # Scaled as columns, where each is contiguous; transposed once, inside the cache.
-            block = np.concatenate(parts, dtype=np.float64).T
-            if self.scales_rows:
-                is_number = [it.kind != "category" for it in self.columns for _ in range(it.width)]
-                block[:, is_number] = standardize_rows(block[:, is_number])
-            X[rows] = self.scaler.apply(block, has_missing)
+            X[rows] = self._scale(np.concatenate(parts, dtype=np.float64).T, has_missing)
 
         parallel_map(fill, blocks := arrow.blocks(*X.shape), 10 * X.size / max(len(blocks), 1))
         return X
+
+    def _scale(self, block: np.ndarray, has_missing: bool) -> np.ndarray:
+        """In place."""
+        if self.scales_rows:
+            is_number = [it.kind != "category" for it in self.columns for _ in range(it.width)]
+            block[:, is_number] = standardize_rows(block[:, is_number])
+        return self.scaler.apply(block, has_missing)
 
     def _places(self, table: Table) -> tuple[list[int], list[str]]:
         if self.unnamed_width not in (None, len(table.names)):

@@ -72,10 +72,12 @@ class Segmentation(Labelled):
 
     @property
     def segments(self) -> list[Segment]:
+        """Each cluster's name, size and description."""
         return self.profile.segments
 
     @property
     def decisions(self) -> list[Decision]:
+        """What was done with each column, and why."""
         return self.features.decisions
 
     @property
