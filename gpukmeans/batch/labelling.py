@@ -146,4 +146,4 @@ def _without_vectors(table: Table, labeller: Labeller) -> Table:
     used = {it.name for it in labeller.transformer.preprocessor.columns}
     fields = enumerate(zip(table.names, table.data.schema.types, strict=True))
     kept = [at for at, (name, kind) in fields if not (is_vector(kind) and {name, "array"} & used)]
-    return replace(table, data=table.data.select(kept), plain_columns=set())
+    return replace(table, data=table.data.select(kept), plain_columns={})

@@ -50,7 +50,7 @@ class NumberReader:
         found = dict(zip(columns, parallel_map(self.read, columns, cycles), strict=True))
         if cycles:
             pa.default_memory_pool().release_unused()
-        table.plain_columns = {column for column, it in found.items() if it and it.is_plain}
+        table.plain_columns = {at: it.mark for at, it in found.items() if it and it.is_plain}
         return found
 
     def read(self, column: int) -> Numbers | None:

@@ -41,8 +41,8 @@ class Table:
     """The format that suits its labelled rows."""
     decimal_marks: dict[str, str] = field(default_factory=dict)
     """By column name, those that are settled. Reading a column obeys it, and adds to it."""
-    plain_columns: set[int] = field(default_factory=set)
-    """Those found to hold only plain numbers, which need no quotes and spell no formula."""
+    plain_columns: dict[int, str] = field(default_factory=dict)
+    """The decimal mark of those that hold only plain numbers, which spell no formula."""
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     notes: list[str] = field(default_factory=list)
     """Every guess made and every line left out."""

@@ -106,8 +106,8 @@ def _write_text(
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
 
     has_commas = "," in table.decimal_marks.values()
-    is_in_numbers = delimiter in "+-.0123456789Ee" + "," * has_commas
-    plain = set() if is_in_numbers else table.plain_columns
+    marks = table.plain_columns.items()
+    plain = {at for at, mark in marks if delimiter not in "+-.0123456789Ee" + mark}
     *columns, all_distances = rows.columns
 
     def lines(block: slice) -> pa.Buffer:

@@ -72,6 +72,12 @@ def test_max_iter_and_tol_limit_the_fit_of_a_table(tmp_path):
     assert iterations("--max-iter", 1) == 1 < iterations("--tol", 0)
 
 
+def test_carried_cells_that_look_like_decimals_keep_their_quotes(tmp_path):
+    table = [["choices", "x"], *([["1,2", "1,4", "2,3"][at % 3], f"{at}.5"] for at in range(40))]
+    run("cluster", save(tmp_path, table), "-k", 2, "-o", tmp_path / "out")
+    assert [row[:2] for row in read_back(tmp_path / "out/labels.csv")] == table
+
+
 def test_choose_k(source):
     arguments = "choose-k", source, "-k", "2-5", "--exclude", "income"
     assert "k=3: picked by" in run(*arguments).stdout
