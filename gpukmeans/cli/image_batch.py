@@ -4,6 +4,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -91,9 +92,11 @@ class Batch:
         n_jobs = len(self._jobs)
         try:
             self._prepare()
-            with in_background(self._read, self._jobs[0]) as first, quick_imports():
+            reads: list[Any] = [partial(self._read, job) for job in self._jobs]
+            with ExitStack() as stack, quick_imports():
+                if self._jobs[0].is_regular_file:  # Ctrl-C must not wait for a pipe
+                    reads[0] = stack.enter_context(in_background(reads[0]))
                 backend = self._warm_up()
-            reads = [first, *(partial(self._read, job) for job in self._jobs[1:])]
             with progress("Quantizing", n_jobs, self._is_quiet) as advance:
                 for_each(
                     backend,

@@ -112,8 +112,17 @@ class CpuColorKernels:
             nonlocal earlier, indices
             indices = np.empty(colors.shape, labels.dtype) if indices is None else indices.copy()
             errors = np.zeros((2, colors.shape[1] + 2, 4), np.float32)
-            tile = partial(dither.diffuse, colors, *known, errors, earlier, indices)
-            in_wavefront(tile, *colors.shape)
+            # In a recording of a screen, most rows stay as they were.
+            changed = (
+                np.flatnonzero((colors != earlier).any(axis=1))
+                if len(earlier)
+                else [0, len(colors)]
+            )
+            rows = slice(changed[0], changed[-1] + 1) if len(changed) else slice(0, 0)
+            tile = partial(
+                dither.diffuse, colors[rows], *known, errors, earlier[rows], indices[rows]
+            )
+            in_wavefront(tile, *colors[rows].shape)
             earlier = earlier if len(earlier) else colors
             return indices
 
