@@ -242,3 +242,15 @@ def test_masses_hold_each_point_once(backend, given):
     assert masses.locate(np.arange(0)).shape == (2, 0)
     host_total = backend.to_host(distances) @ backend.to_host(weights)
     assert backend.total(distances, weights) == pytest.approx(host_total, rel=1e-13)
+
+
+@pytest.mark.parametrize(("have", "d", "k"), [(1, 1, 1), (9, 150, 9), (70, 2, 1), (45, 33, 20)])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_merges_have_the_same_bits_everywhere(backend, have, d, k, discrete):
+    rng = np.random.default_rng(0)
+    centres, weights = rng.normal(size=(3, have, d)), rng.exponential(size=(3, have))
+    if discrete:  # ties, twins and empty clusters
+        centres, weights = np.rint(centres), np.rint(weights)
+    expected = ArrayApiBackend(np, "cpu").ward(centres, weights, k)
+    for found, wanted in zip(backend.ward(centres, weights, k), expected, strict=True):
+        assert_array_equal(found, wanted)

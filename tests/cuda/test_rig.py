@@ -35,6 +35,7 @@ WITH_BARRIERS = {
     "tensor.cu": "tensor",
     "tiled.cu": "tiled",
     "update.cu": "narrow3",
+    "ward.cu": "ward",
 }
 
 # name: (file, text, replacement, check, sanitizer, and the symptom if not the usual one)

@@ -19,6 +19,7 @@ from gpukmeans.backends.cuda.gpu import THREADS, Gpu, Kernel, Reducer, blocks_fo
 from gpukmeans.backends.cuda.manhattan import CudaManhattanBlock
 from gpukmeans.backends.cuda.out_of_memory import retry_on_out_of_memory
 from gpukmeans.backends.cuda.search import MOST_FEATURES
+from gpukmeans.backends.cuda.ward import ward
 from gpukmeans.backends.protocol import Block, Masses, MassRule, Means, UpdateRule, Updates
 
 CASTS = {
@@ -118,14 +119,20 @@ class CudaBackend(ArrayApiBackend):
         return ArrayApiManhattanBlock(self, stored, X.shape)
 
     @retry_on_out_of_memory
+    def ward(self, centres: Array, weights: Array, k: int) -> tuple[Array, Array, Array]:
+        if not self.trusts("ward"):
+            return super().ward(centres, weights, k)
+        return ward(self.gpu, centres, weights, k)
+
     def balance(
         self, candidates: Array, costs: Array, others: Array, prices: Array, least: int, most: int
     ) -> Array:
-        """One search follows another, which suits the host's kernel."""
-        from gpukmeans.backends.cpu.backend import CpuBackend
+        return _host().balance(candidates, costs, others, prices, least, most)
 
-        return CpuBackend().balance(candidates, costs, others, prices, least, most)
+    def best_cuts(self, running: Array, lows: Array, highs: Array) -> Array:
+        return _host().best_cuts(running, lows, highs)
 
+    @retry_on_out_of_memory
     def means(self, sums: Array, centres: Array, is_float32: bool) -> Means:
         if not self.trusts("update"):
             return super().means(sums, centres, is_float32)
@@ -148,3 +155,10 @@ class CudaBackend(ArrayApiBackend):
         if rule.adjust or centres.shape[2] > MOST_FEATURES or not self.trusts("update"):
             return super().start_updates(centres, rule)
         return updates.CudaUpdates(self.gpu, self.reducer, centres, rule)
+
+
+def _host() -> ArrayApiBackend:
+    """For operations in which each step follows from the last. It is imported late, with Numba."""
+    from gpukmeans.backends.cpu.backend import CpuBackend
+
+    return CpuBackend()

@@ -94,3 +94,9 @@ DEVICE double folded_squares(int count, Value value) {
   }
   return lane_sum(sum);
 }
+
+// `exact.coarsen`
+DEVICE double coarsen(double value) {
+  const double spread = __dmul_rn(value, 0x1p29 + 1);
+  return spread - (spread - value);
+}

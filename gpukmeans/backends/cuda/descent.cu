@@ -30,25 +30,22 @@ DEVICE int nth_bit(u32 bits, int n) {
   return __ffs(bits) - 1;
 }
 
-DEVICE double coarsen(double value) {
-  const double spread = __dmul_rn(value, 0x1p29 + 1);
-  return spread - (spread - value);
-}
-
-// The warp measures some classes of a row's list. With a `turn` of 1 or -1, the direction in index
-// that is open to any move, it applies Hartigan's rule; lane 0 then starts with the row's centre.
+// Each group of `lanes` lanes measures some classes of a row's list. With a `turn` of 1 or -1, the
+// direction in index that is open to any move, it applies Hartigan's rule, and its first lane
+// starts with the row's own centre.
 DEVICE int decide(const FramedRows& rows, i64 row, const Descent& descent, const Tile& tile, int m,
-                  u32 classes, const Mover& mover, int turn) {
+                  u32 classes, const Mover& mover, int turn, int lanes) {
   const int n_classes = __popc(classes), items = n_classes * ((m + 31) / 32);
+  const int lane = lane_id() & (lanes - 1);
   const double keep = 1 - descent.margin;
   Nearest cheapest;
   double own = 0;
-  ROLLED for (int first = turn ? -1 : 0; first < items; first += 32) {
-    const int item = greater(first + lane_id(), 0);
+  ROLLED for (int first = turn ? -1 : 0; __ballot_sync(WHOLE_WARP, first < items); first += lanes) {
+    const int item = greater(first + lane, 0);
     const int place = nth_bit(classes, item % n_classes) + item / n_classes * 32;
-    const int centre = first + lane_id() < 0 ? mover.label : place < m ? tile.centre(place) : -1;
+    const int centre = first + lane < 0 ? mover.label : place < m ? tile.centre(place) : -1;
     double cost = centre < 0 ? 0 : deciding_distance(rows, row, descent.centres + centre * rows.d);
-    if (first < 0) own = __shfl_sync(WHOLE_WARP, cost, 0);
+    if (first < 0) own = __shfl_sync(WHOLE_WARP, cost, lane_id() - lane);
     bool is_open = centre >= 0;
     if (turn && is_open) {
       const double mass = descent.masses[centre];
@@ -59,7 +56,7 @@ DEVICE int decide(const FramedRows& rows, i64 row, const Descent& descent, const
     }
     if (is_open) cheapest.offer(cost, centre);
   }
-  const int winner = cheapest.winner();
+  const int winner = cheapest.winner(lanes);
   return winner == Nearest().index ? mover.label : winner;
 }
 
@@ -107,11 +104,16 @@ DEVICE int choose(Staged& staged, const FramedRows& rows, const Centres& centres
     else
       classes = open;
   }
-  for_each_lane(classes, [&](int r) {
+  // A float64 instruction takes as long for one lane as for all, so open rows share the warp.
+  if (const u32 open = __ballot_sync(WHOLE_WARP, classes)) {
+    const int count = __popc(open), shift = 5 - (count > 1) - (count > 2) - (count > 4);
+    const int lanes = 1 << shift, r = nth_bit(open, lesser(lane_id() >> shift, count - 1));
     const int chosen = decide(rows, lists.row(tile.first + r), descent, tile, lists.m,
-                              __shfl_sync(WHOLE_WARP, classes, r), mover_of(r), turn);
-    if (lane_id() == r) label = chosen;
-  });
+                              __shfl_sync(WHOLE_WARP, classes, r), mover_of(r), turn, lanes);
+    const int group = __popc(open & ((1u << lane_id()) - 1));
+    const int own = __shfl_sync(WHOLE_WARP, chosen, group * lanes & 31);
+    if (classes) label = own;
+  }
   // A broken filter must fail its self-check, and not bring the device down.
   return lesser((u32)label, (u32)centres.k - 1);
 }
@@ -173,7 +175,7 @@ descend(FramedRows rows, Centres centres, Lists lists, Labelling labelling, Clus
       return true;
     }
     const bool is_known = step == 0 && descent.first_labels;
-    for (int i = threadIdx.x; i < count && step == 0; i += BLOCK) {
+    ROLLED for (int i = threadIdx.x; i < count && step == 0; i += BLOCK) {
       labelling.labels[start + i] = -1;
       if (is_known) proposed[i] = descent.first_labels[lists.row(start + i)];
     }

@@ -184,6 +184,13 @@ def _sampling(backend: Backend) -> Iterator[tuple[Any, float]]:
     yield masses.locate(np.arange(0, masses.total, 301)), 0
 
 
+def _ward(backend: Backend) -> Iterator[tuple[Any, float]]:
+    X, weights = _rows(80, 9, np.float64)
+    yield from zip(
+        backend.ward(X.reshape(2, 40, 9), weights.reshape(2, 40), 25), (0, 0, 1e-6), strict=True
+    )
+
+
 def _pairs(manhattan: bool, backend: Backend) -> Iterator[tuple[Any, float]]:
     for dtype in _DTYPES:
         X, weights = _rows(70, 19, dtype)
@@ -217,6 +224,7 @@ FAMILIES: dict[str, tuple[Probe, tuple[str, ...]]] = {
     "neighbours": (_neighbours, ("measure", "update")),
     "descent": (_descent, ("measure",)),
     "sampling": (_sampling, ()),
+    "ward": (_ward, ()),
     "pairs": (partial(_pairs, False), ("measure",)),
     "manhattan": (partial(_pairs, True), ("measure", "seeding")),
     "tiled": (_searching((37, 70), (36, 70)), ("measure", "update")),

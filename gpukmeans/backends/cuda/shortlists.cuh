@@ -72,8 +72,11 @@ DEVICE void scan(Staged& staged, const FramedRows& rows, const Centres& centres,
     ROLLED for (int feature = 0; feature < d; feature += SLICE) {
       const int packs = lesser(PACKS, (d - feature + 3) / 4);
       if (first == 0 || d > SLICE) stage(staged, rows, lists, tile, feature, packs);
-      UNROLL_2 for (int pack = 0; pack < packs; pack++) {
-        const Float4 some = ((const Float4*)(record + feature))[pack];
+      // The next pack is on its way during the products. A record ends in one that is spare.
+      Float4 next = *(const Float4*)(record + feature);
+      ROLLED for (int pack = 0; pack < packs; pack++) {
+        const Float4 some = next;
+        next = ((const Float4*)(record + feature))[pack + 1];
         UNROLL for (int r = 0; r < ROWS; r++) {
           const Float4 x = staged.x[r][pack];
           sums[r] = dot(x, some, sums[r]);
