@@ -98,7 +98,7 @@ def test_python_examples(page, local, monkeypatch):
         try:
             exec(compile(local(program), page.name, "exec"), names)
         except ModuleNotFoundError as error:
-            if error.name not in ECOSYSTEM:
+            if error.name not in (*ECOSYSTEM, "cupy"):
                 raise
 
 

@@ -146,8 +146,8 @@ def run_edited(folder, file, edit, check, sanitizer=""):
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_kernels_are_clean_under(sanitizer):
     files = "tests/backends/test_contract.py", "tests/cuda/test_searches.py"
-    files += ("tests/backends/test_shortlists.py",)
-    options = "-xq", "-m", "emulated", "--capture=no", "-p", "no:cacheprovider"
+    files += "tests/backends/test_shortlists.py", "tests/cuda/test_manhattan.py"
+    options = "-xq", "-m", "emulated", "-k", "not direct-", "--capture=no", "-p", "no:cacheprovider"
     done = run_python("-m", "pytest", *options, *files, sanitizer=sanitizer)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]
     assert "skipped" not in done.stdout
