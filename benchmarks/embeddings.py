@@ -36,7 +36,9 @@ def _models(options, cls: type = KMeans) -> Iterator[tuple[str, np.ndarray, KMea
         if options.data and (path := options.data / f"{name}.npy").exists():
             cases.append((name, np.load(path, mmap_mode="r")[:20_000].copy(), k))
     for name, X, k in cases:
-        model = cls(k, init=X[:k], max_iter=2, backend="cpu").fit(X)
+        model = cls(
+            k, init="random", n_init=1, refine=False, max_iter=2, random_state=0, backend="cpu"
+        ).fit(X)
         yield f"{name} {len(X):,} x {X.shape[1]}, k={k:,}", X, model
 
 

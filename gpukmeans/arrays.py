@@ -99,6 +99,8 @@ def to_host(array: Array) -> np.ndarray:
 
     NumPy has no bfloat16, so that becomes float32.
     """
+    if type(array) is np.ndarray:
+        return array
     if not is_foreign(array):
         return np.asarray(array)
     if dtype_name(array) == "bfloat16":
@@ -135,6 +137,13 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def aligned_empty(size: int, dtype: type) -> np.ndarray:
+    """An array that starts on a cache line."""
+    memory: np.ndarray = np.empty(size + 16, dtype)
+    start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[start : start + size]
 
 
 def padded(count: int, multiple: int) -> int:

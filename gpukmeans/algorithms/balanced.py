@@ -27,7 +27,7 @@ _CANDIDATES, _MOST_CANDIDATES = 4, 12
 _BORDER_ROWS, _BORDER_PER_MOVE = 256, 4
 """At least this many rows take part in a flow, and this many for each that wants to move."""
 _SAMPLE_ROWS, _SAMPLE_ROWS_EACH, _SAMPLE_STEP = 4096, 128, 8
-_TRIAL_STEPS, _MOST_SWAPS, _MOST_FAILURES = 4, 24, 4
+_TRIAL_STEPS, _MOST_SWAPS, _MOST_FAILURES = 4, 24, 3
 _LEAST_GAIN = 1e-3
 _SLAB_CELLS = 1 << 21
 

@@ -122,7 +122,10 @@ class _WeightedSlab(Slab):
 
     def table(self, dtype: Any) -> Array:
         xp, table = self.xp, super().table(dtype)
-        is_doubtful = xp.any(table < xp.astype(2.0**-48 / _DOUBTFUL * self._lengths, dtype), axis=1)
+        floors = xp.astype(2.0**-48 / _DOUBTFUL * self._lengths, dtype)
+        if xp.min(table) >= xp.max(floors):
+            return table
+        is_doubtful = xp.any(table < floors, axis=1)
         if found := [
             np.sqrt(squares) for squares in self._exactly(np.flatnonzero(to_host(is_doubtful)))
         ]:

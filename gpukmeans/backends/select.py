@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import array_api_compat
@@ -91,6 +92,7 @@ def host_color_kernels() -> HostColorKernels:
     return _cpu_backend().color
 
 
+@cache
 def _cpu_backend() -> "CpuBackend":
     from gpukmeans.backends.cpu.backend import CpuBackend
 

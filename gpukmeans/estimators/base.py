@@ -24,7 +24,7 @@ from gpukmeans.algorithms.measures import Measured
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.seeding import draw_seed
 from gpukmeans.algorithms.variants import VARIANTS, fit_variant, measuring, nearest, predict
-from gpukmeans.arrays import Array, is_foreign, like, to_host
+from gpukmeans.arrays import Array, aligned_empty, is_foreign, like, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.select import BACKEND_NAMES
 from gpukmeans.estimators.inputs import as_rows, given_centres
@@ -390,7 +390,11 @@ class Clusterer(
         return Model(self._algorithm, self.cluster_centers_, *getattr(self, "_geometry", ()))
 
     def _set_model(self, model: Model) -> None:
-        self.cluster_centers_ = model.centres
+        self.cluster_centers_ = centres = model.centres
+        if type(centres) is np.ndarray and centres.dtype == np.float32:
+            # Labelling one row is a read of the centres, which is a fifth quicker when aligned.
+            self.cluster_centers_ = aligned_empty(centres.size, np.float32).reshape(centres.shape)
+            self.cluster_centers_[:] = centres
         self._geometry = model.feature_weights, model.kernel_centres
         self._n_features_out = model.centres.shape[0]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded
+from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Codes, Frame
 from gpukmeans.backends.cpu.processor import HAS_INT8_DOT, HAS_INT16_DOT, TILE_ROWS
 from gpukmeans.backends.cpu.scoring import Filter, Tile, prepare_filter
@@ -40,13 +40,6 @@ def _precisions(k: int, d: int) -> list[int]:
         [8] * HAS_INT8_DOT + [16] * HAS_INT16_DOT if d <= _MOST_FEATURES_FOR_INTEGERS else []
     )
     return [p for p in available if _row_cycles(k, d, p) < 0.8 * _row_cycles(k, d, 32)] + [32]
-
-
-def aligned_empty(size: int, dtype: type) -> ndarray:
-    """An array that starts on a cache line."""
-    memory: ndarray = np.empty(size + 16, dtype)
-    start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
-    return memory[start : start + size]
 
 
 def _new_filter(k: int, d: int, precision: int) -> Filter:

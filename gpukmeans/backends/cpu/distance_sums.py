@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded, slabs
+from gpukmeans.arrays import aligned_empty, padded, slabs
 from gpukmeans.backends.array_api.cluster_sums import CANCELLED
-from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.distance import prefetch_row
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.processor import TILE_ROWS

@@ -22,7 +22,7 @@ _SQUARES = 1e-25, 1e30
 def clear_labels(X: ndarray, centres: ndarray, by_cosine: bool) -> ndarray | None:
     if centres.dtype.char not in "fd" or not (centres.flags.carray and centres.dtype.isnative):
         return None
-    labels, rows = np.empty(len(X), np.int32), np.array(X, np.float64, order="C")
+    labels, rows = np.empty(len(X), np.int32), X.astype(np.float64, "C")
     return labels if _label(rows, centres, by_cosine, labels) else None
 
 

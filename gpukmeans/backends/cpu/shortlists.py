@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded
+from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu import shortlist_kernels as kernels
-from gpukmeans.backends.cpu.assigner import Scorer, aligned_empty, reading_cycles, scoring_cycles
+from gpukmeans.backends.cpu.assigner import Scorer, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
 from gpukmeans.backends.cpu.hartigan import Clusters
 from gpukmeans.backends.cpu.processor import TILE_ROWS

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded
+from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu.assigner import (
     NO_DRIFT,
     Assigner,
-    aligned_empty,
     in_fours,
     reading_cycles,
     scoring_cycles,

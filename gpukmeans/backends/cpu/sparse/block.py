@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import least, padded, slabs
+from gpukmeans.arrays import aligned_empty, least, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiPotentials
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
-from gpukmeans.backends.cpu.assigner import aligned_empty
 from gpukmeans.backends.cpu.sparse import hartigan, kernels
 from gpukmeans.backends.cpu.sparse.kernels import NARROW, UNSURE, WIDE
 from gpukmeans.backends.cpu.sparse.pairs import Pairs, distance_sums, fill_lengths
