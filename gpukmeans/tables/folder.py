@@ -69,7 +69,9 @@ class Folder:
         """What looks like part of the finished run, but is an earlier one's."""
         own = {name.partition("/")[0] for name in self.written}
         others = {REPORT, SHARDS, *(f"labels{suffix}" for suffix in SUFFIXES)} - own
-        return [self / name for name, _ in sorted(self.place.children()) if name in others]
+        with suppress(OSError):  # the results are written, whether or not they can be listed
+            return [self / name for name, _ in sorted(self.place.children()) if name in others]
+        return []
 
     def tidy(self) -> None:
         for folder in self.place, self / SHARDS:
