@@ -19,7 +19,8 @@ from gpukmeans.batch.checkpoint import Progress
 from gpukmeans.batch.dataset import Dataset, TableChunk
 from gpukmeans.batch.events import Report
 from gpukmeans.batch.npy import MappedRows, NpyShard
-from gpukmeans.batch.plan import Plan, Transformer
+from gpukmeans.batch.plan import Plan
+from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.protocol import Source

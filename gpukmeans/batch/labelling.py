@@ -13,7 +13,7 @@ import pyarrow as pa
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.batch.dataset import Dataset, TableChunk, scan
-from gpukmeans.batch.plan import Transformer
+from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.storage import Location
 from gpukmeans.tables.missing import MissingCounts
 from gpukmeans.tables.model import Labelled, nearest

@@ -10,8 +10,9 @@ from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.events import Report, report_start, warnings_only
 from gpukmeans.batch.labelling import Labeller, Output, Tally, label_dataset, shard_names
 from gpukmeans.batch.opening import Running, open_input
-from gpukmeans.batch.plan import Transformer, sample_indices
+from gpukmeans.batch.plan import sample_indices
 from gpukmeans.batch.request import load_model, model_place
+from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.storage import Location, locate
 from gpukmeans.tables.folder import Folder, check_free, check_not_inputs, remove_other_shards
 from gpukmeans.tables.model import preprocessor_for, write_labelled

@@ -62,6 +62,17 @@ def test_medians_and_scales_are_those_of_all_rows(shards, table, out):
     assert f"Filled missing values: {table['spend'].null_count} in spend, 1 in age." in notes
 
 
+def test_ids_that_a_sample_cannot_tell(table, tmp_path, out):
+    """A count that starts again in each file, and numbers too sparse for a sample to repeat."""
+    rng, n = np.random.default_rng(0), len(table)
+    sparse = rng.choice(n * n // 25, n, replace=False)
+    more = {"n": np.arange(n) % 1000, "acct": sparse, "income": rng.integers(0, 10**6, n)}
+    table = pa.table({"id": table["id"], "age": table["age"]} | more)
+    summary = batch.cluster(write_shards(table, tmp_path / "other"), 2, out, max_iter=2)
+    assert [it["role"] for it in summary["columns"]] == ["ID", "number", "ID", "ID", "number"]
+    assert summary["columns"] == assert_same_by_id(out, table, 2, max_iter=2).summary["columns"]
+
+
 def test_labels_join_to_the_folder_as_pandas_reads_it(shards, out):
     batch.cluster(shards, 4, out, **OPTIONS)
     joined = pd.read_parquet(shards).merge(pd.read_parquet(out / "labels")[["id", "cluster"]])
