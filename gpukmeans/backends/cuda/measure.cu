@@ -17,14 +17,27 @@ DEVICE void for_each_share(const FramedRows& rows, i64 stripes, Visit visit) {
 // The bits of a magnitude order as it does, with NaN on top.
 DEVICE u64 magnitude(double value) { return (u64)__double_as_longlong(value) << 1 >> 1; }
 
-// The origin: for each column, the median of 31 evenly spaced rows. A warp takes a column. It also
-// clears what `value_range` raises.
+// The middle one of `value(0)`, `value(1)` and `value(2)`.
+template <class Value>
+DEVICE double median_of_three(Value value) {
+  const double a = value(0), b = value(1), c = value(2);
+  return greater(lesser(a, b), lesser(greater(a, b), c));
+}
+
+// The origin: for each column, a median of medians of 31 * 9 evenly spaced rows. A warp takes a
+// column. It also clears what `value_range` raises.
 KERNEL(THREADS) find_origin(FramedRows rows, void* origin, u64* found) {
   if (worker() < 3) found[worker()] = 0;
-  const i64 row = lesser(lane_id(), 30) * (rows.n - 1) / 30;
   for (i64 f = worker() / 32; f < (rows.d + 31) / 32 * 32; f += workers() / 32) {
     double own = 0;
-    if (f < rows.d) with_type(rows, [&](auto* data) { own = as_double(data[row * rows.d + f]); });
+    with_type(rows, [&](auto* data) {
+      if (f >= rows.d || lane_id() == 31) return;
+      own = median_of_three([&](int i) {
+        return median_of_three([&](int j) {
+          return as_double(data[(9 * lane_id() + 3 * i + j) * (rows.n - 1) / 278 * rows.d + f]);
+        });
+      });
+    });
     own = own == own ? own : 0;
     int rank = 0;
     ROLLED for (int lane = 0; lane < 31; lane++) {

@@ -45,7 +45,7 @@ DEVICE void run_phases(Counters& counters, int first_tasks, int second_tasks, Ru
   }
   if (threadIdx.x) return;
   __threadfence();
-  if (atomicAdd(&counters.finished_blocks, 1) < gridDim.y - 1) return;
+  const bool is_last = atomicAdd(&counters.finished_blocks, 1) == gridDim.y - 1;
   __threadfence();
-  counters = {};
+  if (is_last) counters = {};
 }

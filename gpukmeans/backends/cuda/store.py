@@ -74,7 +74,7 @@ class RowStore:
 
     def spread(self) -> Array:
         """As a chunk: all rows if they are resident, and otherwise a few from all over."""
-        step = max(1, self.shape[0] // 31)
+        step = max(1, self.shape[0] // 279)
         return self._load() if self.is_resident else self._convert(self._source[::step])
 
     def take(self, indices: Array) -> Array:
