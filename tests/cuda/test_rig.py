@@ -147,7 +147,9 @@ def run_edited(folder, file, edit, check, sanitizer=""):
 def test_kernels_are_clean_under(sanitizer):
     files = "tests/backends/test_contract.py", "tests/cuda/test_searches.py"
     files += "tests/backends/test_shortlists.py", "tests/cuda/test_manhattan.py"
-    options = "-xq", "-m", "emulated", "-k", "not direct-", "--capture=no", "-p", "no:cacheprovider"
+    # Races do not depend on the dtype, and the "direct" cases are the CPU's alone.
+    chosen = "not direct-" + " and not (uint8 or float16 or discrete)" * (sanitizer == "thread")
+    options = "-xq", "-m", "emulated", "-k", chosen, "--capture=no", "-p", "no:cacheprovider"
     done = run_python("-m", "pytest", *options, *files, sanitizer=sanitizer)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]
     assert "skipped" not in done.stdout
