@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from gpukmeans.algorithms.descent import Clusters, Problems, descend, nearest, whole_lists
 from gpukmeans.algorithms.fit import Settings
-from gpukmeans.algorithms.refinement import refine
+from gpukmeans.algorithms.refinement import MOST_ROUNDS, refine
 from gpukmeans.algorithms.seeding import draw_distinct
 from gpukmeans.algorithms.splitting import GROWTH, grow
 from gpukmeans.algorithms.univariate import optimal_centres
@@ -115,7 +115,7 @@ def _searched(
     if not settings.refine or settings.effort == "quick" or k == 1:
         return clusters
     is_small = source.n_rows * k * (source.n_features + 16) <= _SMALL_WORK
-    return refine(problems, clusters, 8 if is_small else 1, 3 if is_small else 2, rng)
+    return refine(problems, clusters, MOST_ROUNDS if is_small else 1, 3 if is_small else 2, rng)
 
 
 def _errors(clusters: Clusters) -> ndarray:

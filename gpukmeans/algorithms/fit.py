@@ -10,9 +10,10 @@ import numpy as np
 from gpukmeans.algorithms.empty import Relocation
 from gpukmeans.algorithms.lloyd import Runs, inertia_history, lloyd
 from gpukmeans.algorithms.objective import KMEANS, Objective
+from gpukmeans.algorithms.refinement import MOST_ROUNDS
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import Init
-from gpukmeans.algorithms.start import MOST_ROUNDS, Starter
+from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import noise_tolerance, shift_tolerance
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.protocol import TIE, Means

@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from gpukmeans.algorithms.descent import Clusters, Problems
 from gpukmeans.algorithms.progress import report
-from gpukmeans.algorithms.refinement import refine
+from gpukmeans.algorithms.refinement import MOST_ROUNDS, refine
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import Init, seed_rows
 from gpukmeans.algorithms.splitting import GROWTH, grow
@@ -15,7 +15,6 @@ from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource, ranked
 from gpukmeans.sources.protocol import Source
 
-MOST_ROUNDS = 8
 _PLUSPLUS_WORK = 1e6
 """k-means++ takes a step for each centre. Past this k^2 * d, it gives only the first centres."""
 _FIRST_CENTRES = 32
@@ -82,10 +81,10 @@ class Starter:
             self._sampler.draw(self._sample_size(), source.backend.asarray(seeds[0])).dense()
         )
         # The rounds that would take about as long as the passes over all rows.
-        passes = self._cells(source.n_rows) / 4 + source.n_rows * source.n_features * k / 2048
+        passes = self._cells(source.n_rows) / 8 + source.n_rows * source.n_features * k / 2048
         merging = k * k * (source.n_features + 16) / 4
         rounds = (_CHEAP_CELLS + passes) / (self._cells(problems.sample.n_rows) + merging)
-        steps = 2 if rounds < 3 else 3
+        steps = 2 if rounds < MOST_ROUNDS else 3
         clusters = grow(problems, problems.start(seeds, 1 if rounds < 3 else steps), k, 2, rng)
         if refines:
             rounds = min(int(rounds), self._most_rounds)
@@ -145,7 +144,7 @@ class Starter:
         # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
         wanted = max(4096, 64 * k, min(source.n_rows // 16, 1024 * k, 1 << 16))
         if self._is_quick:
-            wanted = max(16 * k, min(wanted, _CHEAP_CELLS // 2 // source.n_features))
+            wanted = max(16 * k, min(wanted, _CHEAP_CELLS // source.n_features))
         return max(8 * k, min(wanted, _SAMPLE_CELLS // source.n_features))
 
     def _cells(self, n_rows: int) -> int:
