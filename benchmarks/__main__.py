@@ -9,6 +9,8 @@ from benchmarks.blas import describe_blas, use_best_blas
 SUITES = (
     "lloyd",
     "default_fit",
+    "many_clusters",
+    "batched",
     "optima",
     "families",
     "scaling",

@@ -49,6 +49,16 @@ def pixels(data: Path) -> np.ndarray:
     return np.asarray(Image.open(data / "kodak" / "kodim23.png").convert("RGB")).reshape(-1, 3)
 
 
+def patches(data: Path, n: int) -> np.ndarray:
+    """Grey 16 x 16 patches from random places in the Kodak photos."""
+    rng, paths, found = np.random.default_rng(0), sorted((data / "kodak").glob("*.png")), []
+    for path in paths:
+        every = np.lib.stride_tricks.sliding_window_view(Image.open(path).convert("L"), (16, 16))
+        places = (rng.integers(size, size=-(-n // len(paths))) for size in every.shape[:2])
+        found.append(every[*places].reshape(-1, 256))
+    return rng.permutation(np.concatenate(found))[:n].astype(np.float32)
+
+
 def cases(options, shapes: list[tuple[int, int, int]]) -> Iterator[Case]:
     """Overlapping clusters of the given shapes, then noise and real data, made one at a time."""
     if options.quick:

@@ -1,7 +1,7 @@
 """Make real embeddings for the benchmarks: `python -m benchmarks.embed DIR`.
 
-Sentences from the docstrings of installed libraries go through all-MiniLM-L6-v2. It needs
-onnxruntime, tokenizers and huggingface_hub.
+Sentences from the docstrings of installed libraries go through all-MiniLM-L6-v2, and one of its
+matrices is saved too. It needs onnx, onnxruntime, tokenizers and huggingface_hub.
 """
 
 import re
@@ -25,13 +25,16 @@ def sentences() -> list[str]:
 
 
 def main(folder: Path) -> None:
+    import onnx
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.padding = None
-    model = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+    model = InferenceSession(path := hf_hub_download(MODEL, "onnx/model.onnx"))
+    matrix = next(it for it in onnx.load(path).graph.initializer if it.dims == [384, 1536])
+    np.save(folder / "weights.npy", onnx.numpy_helper.to_array(matrix))
     encoded = [encoding.ids for encoding in tokenizer.compile().encode_batch(sentences())]
     states = []
     for length in sorted(set(map(len, encoded))):

@@ -1,9 +1,7 @@
-"""How good the default fit is: true clusters, best-known optima, and time to a peer's quality."""
+"""How good the default fit is: true clusters and best-known optima."""
 
 import csv
-from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +13,15 @@ from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import KMeans
 
 SEEDS = range(20)
-WIDE_SHAPES = [(100_000, 128, 1024), (30_000, 768, 256)]
 
 
 def run(options) -> None:
-    if options.data:
-        _true_clusters(options.data)
-        _best_known(options.data)
-    _time_to_quality(options)
+    if not options.data:
+        print("This suite needs --data.")
+        return
+    _true_clusters(options.data)
+    _best_known(options.data)
+    _harder(options.data)
 
 
 def _true_clusters(data: Path) -> None:
@@ -75,50 +74,11 @@ def _best_known(data: Path) -> None:
     verdict("Best-known values reached with n_init=20", sum(reached), len(reached))
 
 
-def _superkmeans(X: np.ndarray, k: int) -> tuple[np.ndarray, None]:
-    from superkmeans import SuperKMeans
-
-    model = SuperKMeans(k, X.shape[1])
-    centres = model.train(X)
-    model.assign(X, centres)
-    return centres, None
-
-
-def _efforts_reaching(X: np.ndarray, k: int, goal: float) -> Iterator[tuple[float, dict]]:
-    """The time of each way to start, with the fewest iterations that reach the goal."""
-    yield np.inf, {"reached": False}
-    plain = {"refine": False, "n_init": 1}
-    for start in {"init": "random", **plain}, plain, {}:
-        history = KMeans(k, random_state=0, max_iter=25, **start).fit(X).inertia_history_
-        if history[-1] <= goal:
-            effort = start | {"max_iter": 1 + int(np.argmax(history <= goal))}
-            seconds, (centres, _) = best_time(partial(peers.ours, X, k, random_state=0, **effort))
-            assert peers.true_inertia(X, centres) <= goal * (1 + 1e-9)
-            yield seconds, effort
-
-
-def _time_to_quality(options) -> None:
-    table = Table(
-        "Time to reach the inertia of a peer's default run, labels included",
-        *("data", "peer", "its ms", "gpukmeans ms", "with", "ratio"),
-    )
-    rivals = {"faiss": partial(peers.faiss, subsample=True), "superkmeans": _superkmeans}
-    ratios = []
-    for shape in [(2000, 128, 8)] if options.quick else WIDE_SHAPES:
-        sets = [("overlapping", datasets.overlapping(*shape), shape[2])]
-        if options.data and shape == WIDE_SHAPES[-1]:
-            sets.append(("mnist", datasets.mnist(options.data).astype(np.float32), 256))
-        for source, X, k in sets:
-            name = f"{source} {len(X):,} x {X.shape[1]}, k={k}"
-            for rival in filter(find_spec, rivals):
-                theirs, (centres, _) = best_time(partial(rivals[rival], X, k))
-                goal = peers.true_inertia(X, centres)
-                ours, effort = min(_efforts_reaching(X, k, goal), key=lambda found: found[0])
-                ratios.append(theirs / ours)
-                used = ", ".join(
-                    f"{key}={value!r}" for key, value in effort.items() if key != "n_init"
-                )
-                times = milliseconds(theirs), milliseconds(ours)
-                table.add(name, rival, *times, used, f"{ratios[-1]:.1f}x")
-    if ratios:
-        verdict("Lowest ratio", min(ratios), 2)
+def _harder(data: Path) -> None:
+    gaps = []
+    with (data / "optima" / "harder.csv").open() as file:
+        for row in csv.DictReader(file):
+            X = np.loadtxt(data / "optima" / f"{row['dataset']}.txt", skiprows=1)
+            fits = _fit_seeds(KMeans, X, int(row["k"]), range(10))
+            gaps += [peers.true_inertia(X, fit) / float(row["lowest_seen"]) - 1 for fit in fits]
+    print(f"\nAbove the lowest inertia seen: mean {np.mean(gaps):.2%}, worst {max(gaps):.2%}")

@@ -17,6 +17,7 @@ _ALL_CENTRES = 128
 """Comparing a row with this many centres takes no longer than finding those near its own."""
 _PROBE_ROWS = 768
 _MOST_MISSED = 0.035
+"""A smaller share of the inertia is left for the final passes to find."""
 
 
 class Clusters(NamedTuple):
@@ -124,22 +125,27 @@ class Problems:
         steps: int,
         anchors: ndarray | None = None,
     ) -> Clusters:
-        """From any new centres, or their own. A split gives `anchors`, their places for shortlists.
-
-        With many features a new centre draws rows from afar, and comparing costs little beside
-        reading, so a split compares more centres in full.
-        """
+        """From any new centres, or their own. A split gives `anchors`: their places for lists."""
         centres = clusters.centres if centres is None else centres
-        batch, k, d = centres.shape
-        if k <= _ALL_CENTRES or (anchors is not None and k <= 8 * min(d, _ALL_CENTRES)):
+        batch, k, _ = centres.shape
+        if k <= _ALL_CENTRES or (anchors is not None and self.splits_in_full(k)):
             return self._descend(centres, whole_lists(clusters.rows, batch, k), steps)
         anchors = centres if anchors is None else anchors
         lists = self._shortlists(clusters.rows, clusters.labels, clusters.centres, anchors)
         return self._descend(centres, lists, steps)
 
+    def splits_in_full(self, k: int) -> bool:
+        """Whether a split into k compares every row with every centre.
+
+        With many features a new centre draws rows from afar, and comparing costs little beside
+        reading the rows.
+        """
+        return k <= 8 * min(self.sample.n_features, _ALL_CENTRES)
+
     def look_afar(self, clusters: Clusters) -> Clusters:
         """Compare rows with all centres if shortlists miss much, as they do with many features."""
-        for _ in range(2):
+        # A second look pays only where clusters have rows enough to have moved since the first.
+        for _ in range(1 + (clusters.costs.shape[1] >= 16 * clusters.k)):
             if clusters.k <= _ALL_CENTRES or self._missed(clusters) < _MOST_MISSED:
                 break
             clusters = self.start(clusters.centres, 2, clusters.rows)

@@ -89,8 +89,10 @@ class Starter:
         if refines:
             rounds = min(int(rounds), self._most_rounds)
             clusters = refine(problems, clusters, rounds, steps, rng, are_copies=True)
-        elif not self._is_quick:
-            clusters = problems.improve(problems.look_afar(clusters), None, 4 * steps)
+        else:
+            clusters = clusters if problems.splits_in_full(k) else problems.look_afar(clusters)
+            if not self._is_quick:
+                clusters = problems.improve(clusters, None, 4 * steps)
         if self._is_quick or source.n_rows < 12 * problems.sample.n_rows:
             return clusters
         # On a small share of the rows, these steps cost less than the passes that they save.
@@ -144,7 +146,7 @@ class Starter:
         # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
         wanted = max(4096, 64 * k, min(source.n_rows // 16, 1024 * k, 1 << 16))
         if self._is_quick:
-            wanted = max(16 * k, min(wanted, _CHEAP_CELLS // source.n_features))
+            wanted = max(4096, 16 * k, min(source.n_rows // 4, 24 * k))
         return max(8 * k, min(wanted, _SAMPLE_CELLS // source.n_features))
 
     def _cells(self, n_rows: int) -> int:

@@ -97,13 +97,16 @@ class Scorer:
     def prepare(self, centres: ndarray) -> None:
         prepare_filter(centres, self._to_encode, self.frame, self.tiles[0].codes, self.filter)
 
-    def adapt(self, scored: int, measured: int) -> bool:
-        """Whether so many float64 distances for so many rows led to a finer filter."""
+    def adapt(self, scored: int, measured: int, scans: bool = True) -> bool:
+        """Whether so many float64 distances for so many rows led to a finer filter.
+
+        `scans` says that an unsure row also costs its tile a scan of the floors.
+        """
         if len(self._precisions) == 1:
             return False
         k, d = self._width, self._d
         saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
-        if measured * (90 + d / 2 + k / 5) <= scored * saved:
+        if measured * (90 + d / 2 + scans * k / 5) <= scored * saved:
             return False
         self._precisions = self._precisions[1:]
         self.filter = _new_filter(self._k, d, self.precision)

@@ -65,7 +65,7 @@ def nearest_centres(
     scorer.prepare(centres)
     if plan.n_items > _PROBED_TILES:  # a first tile shows whether the filter is fine enough
         task(0, 0, 1)
-        if scorer.adapt(TILE_ROWS, measured[0] - TILE_ROWS * count):
+        if scorer.adapt(TILE_ROWS, measured[0] - TILE_ROWS * count, scans=False):
             scorer.prepare(centres)
     plan.run(task)
     return found

@@ -1,0 +1,97 @@
+"""Hundreds to thousands of clusters: both efforts against faiss' and SuperKMeans' default runs.
+
+With `--data`, it also uses patches of the Kodak photos, and the files from `benchmarks.embed`.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks import datasets, peers
+from benchmarks.harness import Table, best_time, verdict
+from gpukmeans import KMeans
+
+QUERIES, NEIGHBOURS, RECALL = 500, 10, 0.9
+
+
+def run(options) -> None:
+    if not (find_spec("faiss") and find_spec("superkmeans")):
+        print("This suite needs faiss and superkmeans.")
+        return
+    table = Table(
+        "Seconds (inertia against faiss'; share of the rows that an index scans for 90% recall)",
+        *("data", "faiss", "default", "ratio", "SuperKMeans", "quick", "ratio"),
+    )
+    ratios = []
+    for name, X, k in _cases(options):
+        X, queries = X[:-QUERIES], X[-QUERIES:]
+        peers.ours(X[:20_000], min(k, 300), backend="cpu")  # compiles
+        measure = partial(_measure, X, k, queries, _true_neighbours(X, queries))
+        faiss = measure(partial(peers.faiss, subsample=True))
+        fastest = min(map(measure, peers.self_starting(X, k).values()))
+        default, quick = (measure(partial(peers.ours, effort=it)) for it in ("normal", "quick"))
+        cells = [
+            f"{seconds:.3g} ({inertia / faiss[1] - 1:+.1%}; {scanned:.1%})"
+            for seconds, inertia, scanned in (faiss, default, fastest, quick)
+        ]
+        ratios.append((faiss[0] / default[0], fastest[0] / quick[0]))
+        table.add(name, *cells[:2], f"{ratios[-1][0]:.1f}x", *cells[2:], f"{ratios[-1][1]:.1f}x")
+    if ratios:
+        to_faiss, to_superkmeans = zip(*ratios, strict=True)
+        verdict("Lowest ratio to faiss", min(to_faiss), 5)
+        verdict("Geometric mean against faiss", geometric_mean(to_faiss), 8)
+        verdict("Lowest ratio of the quick fit to SuperKMeans", min(to_superkmeans), 2)
+    if options.only == "65536":
+        _in_passes(1_000_000, 128, 65_536)
+
+
+def _cases(options) -> Iterator[datasets.Case]:
+    recipes = [("overlapping", partial(datasets.overlapping, 100_000, 128, 1024), 1024, "float32")]
+    if options.quick:
+        recipes = [("overlapping", partial(datasets.overlapping, 2500, 128, 8), 8, "float32")]
+    elif options.data:
+        recipes.append(
+            ("patches", partial(datasets.patches, options.data, 250_000), 4096, "float32")
+        )
+        for source, k in ("sentences", 512), ("tokens", 2048):
+            if (path := options.data / f"{source}.npy").exists():
+                dtypes = ("float32", "float16") if source == "sentences" else ("float32",)
+                recipes += [(source, partial(np.load, path), k, dtype) for dtype in dtypes]
+    for source, make, k, dtype in recipes:
+        if options.only in source:
+            X = make().astype(dtype, copy=False)
+            yield datasets.Case(f"{source} {len(X):,} x {X.shape[1]}, k={k:,}, {dtype}", X, k)
+
+
+def _search(rows: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    import faiss
+
+    return faiss.knn(*(np.ascontiguousarray(it, np.float32) for it in (queries, rows)), count)
+
+
+def _true_neighbours(X: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    return _search(X, queries, NEIGHBOURS)[1]
+
+
+def _measure(X, k, queries, neighbours, fit) -> tuple[float, float, float]:
+    """Seconds, inertia, and the share of the rows in the lists that reach the recall."""
+    seconds, (centres, _) = best_time(partial(fit, X, k, random_state=0), budget=1)
+    labels = _search(centres, X, 1)[1][:, 0]
+    inertia = float(np.sum(np.square(X - centres[labels], dtype=np.float32), dtype=np.float64))
+    order = _search(centres, queries, k)[1]
+    ranks = np.take_along_axis(order.argsort(axis=1), labels[neighbours], axis=1)
+    recalls = np.bincount(ranks.ravel(), minlength=k).cumsum() / ranks.size
+    scanned = np.bincount(labels, minlength=k)[order].cumsum(axis=1).mean(axis=0) / len(X)
+    return seconds, inertia, float(np.interp(RECALL, recalls, scanned))
+
+
+def _in_passes(n: int, d: int, k: int) -> None:
+    X = datasets.overlapping(n, d, k)
+    peers.ours(X[:20_000], 300, backend="cpu")
+    seconds, model = best_time(partial(KMeans(k, random_state=0).fit, X), 1)
+    one_pass = best_time(partial(model.predict, X), 1)[0]
+    print(f"\n{n:,} x {d}, k={k:,}: {seconds:.1f} s, or {seconds / one_pass:.1f} exact passes")
+    verdict("Eight passes over the time of the fit", 8 * one_pass / seconds, 1)
