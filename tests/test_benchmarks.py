@@ -14,7 +14,7 @@ import pytest
         ("default_fit", "Inertia against"),
         ("embeddings", "Spherical transform"),
         ("evaluation", "Lowest ratio for the sweep"),
-        ("optima", "Time to reach"),
+        ("families", "in the worst family"),
         ("scaling", "| 10,000 |"),
         ("startup", "| a script that fits 300"),
         ("sweep", "`choose_k`"),
