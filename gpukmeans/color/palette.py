@@ -79,15 +79,17 @@ def _cluster(
 ) -> np.ndarray:
     kernels, space = host_color_kernels(), SPACES[settings.space]
     histogram = cells.histogram._replace(counts=np.minimum(fine.weights, 2**40).astype(np.int64))
-    stretch = np.eye(4)
+    stretch = np.eye(4, dtype=np.float32)
     stretch[:3, :3] = space.emphasis
-    moments = fine.points.T * fine.weights
+    moments = np.multiply(fine.points.T, fine.weights, order="C")
 
     def as_seen(count: int) -> Clusters:
-        starts = kernels.cut(histogram, count)[:-1]
-        weights = np.add.reduceat(fine.weights, starts)
-        points = (np.add.reduceat(moments, starts, axis=1) / weights).T
-        return Clusters(objective.apart(points) @ stretch, weights**space.crowding)
+        points, weights = fine
+        if count < len(weights):
+            starts = kernels.cut(histogram, count)[:-1]
+            weights = np.add.reduceat(weights, starts)
+            points = objective.apart((np.add.reduceat(moments, starts, axis=1) / weights).T)
+        return Clusters(points @ stretch, weights**space.crowding)
 
     def attempt(size: int) -> tuple[Clusters, float]:
         # Merging in steps lets the others settle before each next choice.
@@ -102,7 +104,7 @@ def _cluster(
     n_attempts = max(round((3 if k <= 64 else 1) * settings.effort**2), 1)
     sizes = [k + min(64 + 3 * k + 50 * number, 4096) for number in range(n_attempts)]
     best, _ = min(map(attempt, sizes), key=itemgetter(1))
-    best, _ = kernels.hartigan(as_seen(len(moments[0])), best.points, round(8 * settings.effort))
+    best, _ = kernels.hartigan(as_seen(len(fine.weights)), best.points, round(8 * settings.effort))
     return best.points @ np.linalg.inv(stretch)
 
 

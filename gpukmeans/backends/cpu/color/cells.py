@@ -9,10 +9,7 @@ from gpukmeans.backends.cpu.jit import helper, kernel
 
 @helper
 def _top_bit(value: int) -> int:
-    bit = 0
-    for step in (32, 16, 8, 4, 2, 1):
-        bit += step * (value >> (bit + step) != 0)
-    return bit
+    return (np.float64(value | 1).view(np.int64) >> 52) - 1023
 
 
 @helper
