@@ -82,14 +82,14 @@ DEVICE u32 run_length(u32 value, i64 item, i64 n) {
 }
 
 // Lists each colour with a place when it is first seen, and each run of a translucent one with its
-// length. `listed` counts the entries, and then says whether any is translucent.
+// length. `listed` counts all entries, and the translucent ones.
 KERNEL(THREADS) count_colors(Pixels pixels, u32* cube, u64* entries, u64* listed) {
   for (i64 i = worker(); i - lane_id() < pixels.n; i += workers()) {
     const u32 key = i < pixels.n ? key_at(pixels, i) : 0;
     const u32 run = run_length(key, i, pixels.n);
     if (run && !(has_place(key) && atomicAdd(cube + place_of(key), run))) {
       entries[atomicAdd(listed, 1ull)] = (u64)code_of(key) << COUNT_BITS | run;
-      if (!has_place(key)) listed[1] = 1;
+      if (!has_place(key)) atomicAdd(listed + 1, 1ull);
     }
   }
 }

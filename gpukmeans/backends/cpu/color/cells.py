@@ -9,7 +9,7 @@ from gpukmeans.backends.cpu.jit import helper, kernel
 
 @helper
 def _top_bit(value: int) -> int:
-    return (np.float64(value | 1).view(np.int64) >> 52) - 1023
+    return int(np.float64(value | 1).view(np.int64) >> 52) - 1023
 
 
 @helper
