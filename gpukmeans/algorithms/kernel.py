@@ -28,6 +28,7 @@ from gpukmeans.sources.memory import MemorySource
 _EXACT_ROWS, _LANDMARKS = 1024, 512
 _SAMPLE_ROWS, _PROBE_ROWS = 1 << 14, 512
 _SLAB_CELLS = 1 << 19
+_CANCELS = 2.0**-7
 _NEGLIGIBLE = 1e-11
 """A squared length below this share of the largest is rounding noise."""
 
@@ -71,19 +72,16 @@ def _fit_sample(
     probed = _some_rows(weights, _PROBE_ROWS, rng)
     kernel, groups = _choose_kernel(backend, sample.take(probed), settings)
 
-    def against_landmarks(rows: Array) -> np.ndarray:
-        return backend.to_host(_similarities(backend, kernel, rows, backend.asarray(landmarks)))
-
     with one_blas_thread():
-        gram = against_landmarks(backend.asarray(landmarks))
+        gram = _host_similarities(kernel, landmarks, landmarks)
     _check_resolved(gram, landmarks)
     needed, basis = _orthonormal_basis(gram)
     landmarks = landmarks[needed]
     coordinates = np.empty((sample.n_rows, basis.shape[1]))
 
     def embed(rows: slice) -> None:
-        x = sample.take(np.arange(rows.start, rows.stop))
-        np.matmul(against_landmarks(x), basis, out=coordinates[rows])
+        x = backend.to_host(sample.take(np.arange(rows.start, rows.stop)))
+        np.matmul(_host_similarities(kernel, x, landmarks), basis, out=coordinates[rows])
 
     parts = slabs(sample.n_rows, _SLAB_CELLS // len(landmarks))
     for_each(backend, embed, parts, sample.n_rows * basis.size / 8, uses_blas=True)
@@ -131,8 +129,6 @@ def _choose_kernel(
     backend: Backend, rows: Array, settings: KernelSettings
 ) -> tuple[Kernel, np.ndarray | None]:
     """The kernel, and the rows' groups if they lie clearly apart."""
-    from scipy.spatial.distance import pdist, squareform
-
     from gpukmeans.algorithms.spectral import choose_gamma, separated_groups  # imports SciPy
 
     if settings.kernel not in KERNELS:
@@ -141,10 +137,9 @@ def _choose_kernel(
     if settings.kernel == "poly":
         gamma = gamma or 1 / (float(np.mean(np.sum(backend.to_host(rows) ** 2, axis=1))) or 1.0)
     else:
-        # Not on the backend: eigenvectors can turn a difference in rounding into other groups.
-        squares = squareform(pdist(backend.to_host(rows), "sqeuclidean"))
-        squares[squares < 1e-280] = 0.0
         with one_blas_thread():
+            squares = _host_squares(*[backend.to_host(rows)] * 2)
+            squares[squares < 1e-280] = 0.0
             groups = separated_groups(backend, squares, settings.n_clusters)
             gamma = gamma or choose_gamma(squares, groups)
     return Kernel(
@@ -156,12 +151,38 @@ def _similarities(backend: Backend, kernel: Kernel, rows: Array, landmarks: Arra
     xp = backend.xp
     if kernel.name == "poly":
         return _polynomial(xp, kernel, rows @ landmarks.T)
-    exponents = backend.open(rows, None).pairwise(landmarks, xp.float64)
+    distances = backend.open(rows, None).pairwise(landmarks, xp.float64)
+    distances *= distances
+    return _rbf(xp, kernel, distances)
+
+
+def _host_similarities(kernel: Kernel, rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """A fit's choices among ties hang on the last bits, which must not depend on the backend."""
+    if kernel.name == "poly":
+        return _polynomial(np, kernel, rows @ landmarks.T)
+    return _rbf(np, kernel, _host_squares(rows, landmarks))
+
+
+def _host_squares(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Squared distances by a matrix product, and by differences where that would cancel."""
+    origin = np.median(others, axis=0)
+    x, y = rows - origin, others - origin
+    lengths = np.einsum("nd,nd->n", x, x)[:, None]
+    squares = x @ (-2 * y).T
+    squares += lengths
+    squares += np.einsum("md,md->m", y, y)
+    close = np.flatnonzero(squares <= _CANCELS * lengths)
+    for some in slabs(len(close), _SLAB_CELLS // rows.shape[1]):
+        row, other = np.divmod(close[some], len(others))
+        squares[row, other] = np.sum((rows[row] - others[other]) ** 2, axis=1)
+    return squares
+
+
+def _rbf(xp: Any, kernel: Kernel, squares: Array) -> Array:
     with np.errstate(over="ignore"):
-        exponents *= exponents
-        exponents *= -kernel.gamma
+        squares *= -kernel.gamma
     # Far below zero, exp and all that follows would crawl through denormal numbers.
-    return xp.exp(xp.clip(exponents, -200.0, None))
+    return xp.exp(xp.clip(squares, -200.0, None))
 
 
 def _polynomial(xp: Any, kernel: Kernel, dots: Array) -> Array:

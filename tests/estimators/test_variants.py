@@ -228,3 +228,12 @@ def test_a_spherical_stream_keeps_mean_directions_and_goes_on_from_a_fit(contain
     SphericalKMeans(3, init=expected).fit(container(X[1:])).save(tmp_path / "model.npz")
     resumed = load(tmp_path / "model.npz").partial_fit(container(X[:1]))
     np.testing.assert_allclose(resumed.cluster_centers_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("cls", [KernelKMeans, SphericalKMeans])
+@pytest.mark.parametrize("seed", range(4))
+def test_discrete_and_heavy_tailed_rows_get_one_answer(cls, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.pareto(1, (200, 9)) if seed % 2 else rng.integers(3, size=(200, 9)) / 3
+    cpu, generic = (cls(8, random_state=0, backend=it).fit(X) for it in ("cpu", "array-api"))
+    np.testing.assert_array_equal(cpu.labels_, generic.labels_)
