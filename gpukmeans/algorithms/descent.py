@@ -16,7 +16,7 @@ from gpukmeans.sources.memory import MemorySource
 _ALL_CENTRES = 128
 """Comparing a row with this many centres takes no longer than finding those near its own."""
 _PROBE_ROWS = 768
-_MOST_MISSED = 0.035
+_MOST_MISSED = 0.027
 """A smaller share of the inertia is left for the final passes to find."""
 
 
@@ -144,9 +144,9 @@ class Problems:
 
     def look_afar(self, clusters: Clusters) -> Clusters:
         """Compare rows with all centres if shortlists miss much, as they do with many features."""
-        # A second look pays only where clusters have rows enough to have moved since the first.
-        for _ in range(1 + (clusters.costs.shape[1] >= 16 * clusters.k)):
-            if clusters.k <= _ALL_CENTRES or self._missed(clusters) < _MOST_MISSED:
+        # Rows that a look has found draw others after them, if clusters have rows enough.
+        for look in range(1, 2 + (clusters.costs.shape[1] >= 16 * clusters.k)):
+            if clusters.k <= _ALL_CENTRES or self._missed(clusters) < _MOST_MISSED / look:
                 break
             clusters = self.start(clusters.centres, 2, clusters.rows)
         return clusters

@@ -57,11 +57,24 @@ class Starter:
         report("Seeding")
         if isinstance(self._source, MemorySource) and self._source.is_wide:
             centres = self._start_wide(rng)
+        elif self._is_plain:
+            centres = self._seeds(1, rng)[0]
         elif self._optimum is not None:
             centres = self._optimum[:, None]
         else:
             centres = self._best(self._search(rng))
         return centres.astype(np.float32).astype(np.float64) if self._source.is_float32 else centres
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether unrefined seeds go straight to Lloyd's iterations, which are then cheap."""
+        is_small = self._cells(self._source.n_rows) <= _CHEAP_CELLS / 8
+        return is_small and self._seeds_all and not (self._most_rounds or self._is_quick)
+
+    @property
+    def _seeds_all(self) -> bool:
+        work = self._k**2 * (self._source.n_features + 6)
+        return work <= _PLUSPLUS_WORK or self._k <= _FIRST_CENTRES or self._init == "random"
 
     @cached_property
     def _optimum(self) -> ndarray | None:
@@ -105,7 +118,7 @@ class Starter:
             return init()[None].repeat(copies, axis=0)
         if init == "random":
             return seed_rows(sampler.pilot, k, init, copies, rng)
-        if k * k * (self._source.n_features + 6) <= _PLUSPLUS_WORK or k <= _FIRST_CENTRES:
+        if self._seeds_all:
             # The pilot misses small far clusters. Splitting finds them; without it, seeding must.
             sample = sampler.pilot if self._most_rounds else sampler.summary(seeding_size(k))
             return seed_rows(sample.dense(), k, init, copies, rng)

@@ -37,7 +37,7 @@ def shift_tolerance(source: Source, tol: float, is_exact: bool = False) -> float
 
 
 def noise_tolerance(source: Source, k: int, mean_distance: float, tol: float) -> float:
-    """The squared shift at which a large fit has about 100 * `tol` * k / n of its inertia to gain.
+    """The squared shift at which a large fit gains 1e4 * `tol` * (k / n)^1.5 of its inertia.
 
     A shift is a sum over centres, so with thousands of them `shift_tolerance` would wait for the
     last row to settle. Small fits are left to do that, as their iterations cost little.

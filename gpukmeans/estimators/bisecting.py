@@ -28,7 +28,7 @@ class BisectingKMeans(Clusterer):
     n_init : int, default=1
     max_iter : int, default=300
     tol : float, default=1e-4
-        These three apply to each cut.
+        These three apply to each cut, which takes at most ``tol ** -0.25`` steps.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
         Which cluster is cut next: the one with the most inertia, or with the most weight.
 
