@@ -53,9 +53,8 @@ def fit_batched(source: MemorySource, batch: int, settings: Settings) -> Solutio
         rows = np.arange(part.start * n, part.stop * n).reshape(-1, n)
         for _ in range(settings.n_init):
             seeds = None if given is None else given[part]
-            found = _labelled(
-                problems, rows, _centres(problems, rows, seeds, settings, rngs[number])
-            )
+            centres = _centres(problems, rows, seeds, settings, rngs[number])
+            found = _labelled(problems, rows, centres)
             is_better = found.inertia < best.inertia[part] * (1 - TIE)
             for kept, new in zip(best, found, strict=True):
                 kept[part][is_better] = new[is_better]
@@ -71,15 +70,30 @@ def _centres(
     settings: Settings,
     rng: np.random.Generator,
 ) -> ndarray:
-    source, (batch, n), k = problems.sample, rows.shape, settings.n_clusters
-    steps = min(2 if settings.effort == "quick" else min(6 + k // 16, 24), settings.max_iter)
+    source, batch, k = problems.sample, len(rows), settings.n_clusters
     if seeds is not None and not settings.refine:
         lists = whole_lists(rows.ravel(), batch, k)
         return descend(source, seeds, lists, settings.max_iter, False).centres.reshape(seeds.shape)
-    if source.n_features == 1 and settings.refine and seeds is None:
-        optima = [_optimum(problems, some, k) for some in rows]
-        if all(centres is not None for centres in optima):
-            return np.array(optima)[..., None]
+    if source.n_features > 1 or seeds is not None or not settings.refine:
+        return _descended(problems, rows, seeds, settings, rng)
+    centres = np.empty((batch, k, 1))
+    for problem, some in enumerate(rows):
+        if (optimum := _optimum(problems, some, k)) is None:
+            optimum = _descended(problems, some[None], None, settings, rng).ravel()
+        centres[problem, :, 0] = optimum
+    return centres
+
+
+def _descended(
+    problems: Problems,
+    rows: ndarray,
+    seeds: ndarray | None,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> ndarray:
+    """Centres from a search on a sample, after a descent on all rows."""
+    n, k = rows.shape[1], settings.n_clusters
+    steps = min(2 if settings.effort == "quick" else 6 + k // 16, 24, settings.max_iter)
     clusters = _searched(problems, rows, seeds, 64 * k + 256, settings, rng)
     if clusters.costs.shape[1] < n:
         some, clusters = clusters, problems.start(clusters.centres, steps, rows.ravel())
@@ -108,9 +122,8 @@ def _searched(
         seeds = source.backend.to_host(source.take(np.concatenate(picks))).reshape(batch, k, -1)
     elif seeds is None:
         first = source.backend.to_host(source.take(rows[:, 0].copy()))[:, None]
-        seeds = grow(
-            problems, problems.start(first, 1, sample(size // 8)), -(-k // GROWTH), 2, rng
-        ).centres
+        whole = problems.start(first, 1, sample(size // 8))
+        seeds = grow(problems, whole, -(-k // GROWTH), 2, rng).centres
     clusters = grow(problems, problems.start(seeds, 1, sample(size)), k, 2, rng)
     if not settings.refine or settings.effort == "quick" or k == 1:
         return clusters

@@ -153,20 +153,15 @@ class Problems:
 
     def _missed(self, clusters: Clusters) -> float:
         """The share of the inertia that shortlists keep rows from saving, judged by a few rows."""
-        backend, k = self.sample.backend, clusters.k
-        some = np.arange(
-            0, n := clusters.costs.shape[1], 1 + n // _PROBE_ROWS
-        )  # of the first problem
+        backend, k, n = self.sample.backend, clusters.k, clusters.costs.shape[1]
+        some = np.arange(0, n, 1 + n // _PROBE_ROWS)  # of the first problem
         rows, homes, centres = clusters.rows[some], clusters.labels[some], clusters.centres[:1]
         listed = neighbours(backend, centres[:, homes], centres, self._width).labels
         labels, squares = nearest(backend, self.sample.block, centres, 3, whole_lists(rows, 1, k))
         # A row pulls its own centre towards it, so that is priced as if the row had left.
-        weights = self.weights_of(rows)
-        masses = clusters.weights[0, homes]
-        own = (
-            clusters.costs[0, some]
-            * (masses / np.maximum(masses - weights, masses / 2 + 1e-300)) ** 2
-        )
+        weights, masses = self.weights_of(rows), clusters.weights[0, homes]
+        left = np.maximum(masses - weights, masses / 2 + 1e-300)
+        own = clusters.costs[0, some] * (masses / left) ** 2
         costs = np.where(labels == homes[:, None], np.inf, squares * weights[:, None])
         is_listed = (labels[:, :, None] == listed[:, None, :]).any(axis=2)
         near = np.minimum(own, np.where(is_listed, costs, np.inf).min(axis=1)).sum()

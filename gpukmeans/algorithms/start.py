@@ -1,9 +1,10 @@
-"""First centres: the samples that they are seeded and refined on, and how much work that gets."""
+"""First centres: seeded on a small sample, and refined on a larger one."""
 
 import numpy as np
 from numpy import ndarray
 
 from gpukmeans.algorithms.descent import Clusters, Problems
+from gpukmeans.algorithms.effort import FIRST_CENTRES, Effort
 from gpukmeans.algorithms.progress import report
 from gpukmeans.algorithms.refinement import MOST_ROUNDS, refine
 from gpukmeans.algorithms.sampling import Sampler, seeding_size
@@ -15,17 +16,7 @@ from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource, ranked
 from gpukmeans.sources.protocol import Source
 
-_PLUSPLUS_WORK = 1e6
-"""k-means++ takes a step for each centre. Past this k^2 * d, it gives only the first centres."""
-_FIRST_CENTRES = 32
-_SAMPLE_CELLS = 1 << 26
 _UNIVARIATE_ROWS = 1 << 21
-_ROW_CELLS = 60
-"""A step takes as long over a row as over this many more features."""
-_CHEAP_CELLS = 1 << 22
-"""A round on so few cells takes a few milliseconds."""
-_TINY_CELLS = 1 << 17
-"""A smaller problem is solved several times at once, for little more than the price of one."""
 
 
 class Starter:
@@ -46,6 +37,8 @@ class Starter:
         self._source, self._k, self._init, self._is_quick = source, k, init, is_quick
         self._most_rounds = rounds if k > 1 else 0
         self._sampler = Sampler(source, k, rng)
+        self._effort = Effort(source.n_rows, source.n_features, k)
+        self._seeds_all = self._effort.seeds_all or init == "random"
         self._problems: Problems | None = None
         self.mean_distance = 0.0
         """The squared distance of a typical row to its centre, as the last start found it."""
@@ -57,24 +50,15 @@ class Starter:
         report("Seeding")
         if isinstance(self._source, MemorySource) and self._source.is_wide:
             centres = self._start_wide(rng)
-        elif self._is_plain:
+        elif (
+            self._effort.is_small and self._seeds_all and not (self._most_rounds or self._is_quick)
+        ):
             centres = self._seeds(1, rng)[0]
         elif self._optimum is not None:
             centres = self._optimum[:, None]
         else:
             centres = self._best(self._search(rng))
         return centres.astype(np.float32).astype(np.float64) if self._source.is_float32 else centres
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether unrefined seeds go straight to Lloyd's iterations, which are then cheap."""
-        is_small = self._cells(self._source.n_rows) <= _CHEAP_CELLS / 8
-        return is_small and self._seeds_all and not (self._most_rounds or self._is_quick)
-
-    @property
-    def _seeds_all(self) -> bool:
-        work = self._k**2 * (self._source.n_features + 6)
-        return work <= _PLUSPLUS_WORK or self._k <= _FIRST_CENTRES or self._init == "random"
 
     @cached_property
     def _optimum(self) -> ndarray | None:
@@ -86,21 +70,16 @@ class Starter:
         return optimal_centres(sample.backend, values, weights, self._k)
 
     def _search(self, rng: np.random.Generator) -> Clusters:
-        source, k, refines = self._source, self._k, self._most_rounds > 0
-        size = self._cells(source.n_rows) + source.n_rows * k * (source.n_features + 1) // 2
-        copies = min(max(_TINY_CELLS // size, 1), 8) if refines else 1
-        seeds = self._seeds(copies, rng)
-        problems = self._problems = self._problems or Problems(
-            self._sampler.draw(self._sample_size(), source.backend.asarray(seeds[0])).dense()
-        )
-        # The rounds that would take about as long as the passes over all rows.
-        passes = self._cells(source.n_rows) / 8 + source.n_rows * source.n_features * k / 2048
-        merging = k * k * (source.n_features + 16) / 4
-        rounds = (_CHEAP_CELLS + passes) / (self._cells(problems.sample.n_rows) + merging)
+        source, k, effort, refines = self._source, self._k, self._effort, self._most_rounds > 0
+        seeds = self._seeds(effort.copies if refines else 1, rng)
+        if self._problems is None:
+            size, rough = effort.sample_size(self._is_quick), source.backend.asarray(seeds[0])
+            self._problems = Problems(self._sampler.draw(size, rough).dense())
+        problems, rounds = self._problems, effort.rounds(self._problems.sample.n_rows)
         steps = 2 if rounds < MOST_ROUNDS else 3
         clusters = grow(problems, problems.start(seeds, 1 if rounds < 3 else steps), k, 2, rng)
         if refines:
-            rounds = min(int(rounds), self._most_rounds)
+            rounds = min(rounds, self._most_rounds)
             clusters = refine(problems, clusters, rounds, steps, rng, are_copies=True)
         else:
             clusters = clusters if problems.splits_in_full(k) else problems.look_afar(clusters)
@@ -122,7 +101,7 @@ class Starter:
             # The pilot misses small far clusters. Splitting finds them; without it, seeding must.
             sample = sampler.pilot if self._most_rounds else sampler.summary(seeding_size(k))
             return seed_rows(sample.dense(), k, init, copies, rng)
-        first, pilot = min(k // 2, _FIRST_CENTRES), sampler.pilot.dense()
+        first, pilot = min(k // 2, FIRST_CENTRES), sampler.pilot.dense()
         seeds = seed_rows(Sampler(pilot, first, rng).pilot, first, init, copies, rng)
         problems = Problems(pilot)
         return grow(problems, problems.start(seeds, 2), -(-k // GROWTH), 2, rng).centres
@@ -147,20 +126,8 @@ class Starter:
             centres = seed_rows(self._sampler.summary(seeding_size(k)), k, init, 1, rng)[0]
         if not self._most_rounds:
             return centres
-        sample = self._sampler.draw(
-            max(64 * k, 4096, min(source.n_rows // 4, 4 * source.n_features))
-        )
+        size = max(64 * k, 4096, min(source.n_rows // 4, 4 * source.n_features))
+        sample = self._sampler.draw(size)
         assert sample.sparse_block
         rows = rng.permutation(np.flatnonzero(sample.host_weights()))
         return sample.sparse_block.hartigan(rows, centres, min(self._most_rounds - 1, 4), 1e-4)[0]
-
-    def _sample_size(self) -> int:
-        source, k = self._source, self._k
-        # With fewer than 64 rows a centre, refinement fits the noise of wide rows.
-        wanted = max(4096, 64 * k, min(source.n_rows // 16, 1024 * k, 1 << 16))
-        if self._is_quick:
-            wanted = max(4096, 16 * k, min(source.n_rows // 4, 24 * k))
-        return max(8 * k, min(wanted, _SAMPLE_CELLS // source.n_features))
-
-    def _cells(self, n_rows: int) -> int:
-        return n_rows * (self._source.n_features + _ROW_CELLS)

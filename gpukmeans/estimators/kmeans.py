@@ -32,8 +32,8 @@ class KMeans(Clusterer):
         The most Lloyd iterations over all rows in one restart.
     tol : float, default=1e-4
         Stop when the centres' squared moves add up to at most `tol` times the mean variance of
-        the features, far outliers aside; or, unless `init` gives the centres, to a small part of their
-        standard errors, if the fit is large. With 0, run until no label changes.
+        the features, far outliers aside. A large fit that chose its own centres also stops when
+        they move by a small part of their standard errors. With 0, run until no label changes.
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None

@@ -62,3 +62,7 @@ def test_clusters_too_tight_for_running_sums_are_still_found():
     rng = np.random.default_rng(0)
     x = 1e12 * rng.integers(3, size=600) + 10 * rng.integers(2, size=600) + rng.normal(size=600)
     assert KMeans(6, random_state=0).fit(x[:, None]).inertia_ < 1.1 * len(x)
+    easy = rng.normal(size=600)
+    inertia = k_means(np.stack([x, easy, easy])[..., None], 6, random_state=0)[2]
+    assert inertia[0] < 1.1 * len(x)
+    assert inertia[1] == pytest.approx(optimum(easy, np.ones(600), 6), rel=1e-9)
