@@ -1,4 +1,4 @@
-"""Small jobs run on NumPy until the CPU kernels are worth compiling, which takes ten seconds.
+"""Small jobs run on NumPy until the CPU kernels are worth compiling, which takes a while.
 
 All backends give the same answer, so only time is at stake. A file beside Numba's cache adds up the
 seconds that NumPy has taken. Once they pass an allowance, or a large job has come, every job on the
