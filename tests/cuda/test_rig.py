@@ -155,6 +155,12 @@ def test_kernels_are_clean_under(sanitizer):
     assert "skipped" not in done.stdout
 
 
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_colour_kernels_are_clean_under(sanitizer):
+    done = run_python("-m", "tests.cuda.checks", SOURCES, "color", sanitizer=sanitizer)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr[:6000]
+
+
 def test_the_checks_pass_without_a_fault():
     checks = {*WITH_BARRIERS.values(), *(fault[3] for fault in FAULTS.values())}
     done = run_python("-m", "tests.cuda.checks", SOURCES, *checks)
