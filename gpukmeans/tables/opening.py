@@ -27,7 +27,7 @@ class TooLargeError(ValueError):
 def check_size(path: Path, size: float, reading: ReadOptions) -> None:
     if size > reading.max_gigabytes * 1e9:
         raise TooLargeError(
-            f"{path}: the table is larger than {reading.max_gigabytes:g} GB, and needs about four "
+            f"{path}: the table is larger than {reading.max_gigabytes:g} GB, and needs about five "
             "times its size in memory. If that is there, raise --max-gigabytes. With kmeans or "
             "spherical, `gpukmeans cluster` streams CSV and Parquet of any size."
         )
