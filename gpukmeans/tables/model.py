@@ -233,6 +233,13 @@ class TableModel:
             raise ModelFileError(f"{path} is damaged ({error}).") from error
         return cls(saved.model, preprocessor, has_medians)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "recipe" in state:  # version 0.1.0
+            old = vars(state.pop("recipe"))
+            columns = [Column(**vars(column)) for column in old.pop("ingredients")]
+            state["preprocessor"] = Preprocessor(columns, old.pop("scaling"), **old)
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         k, width = self.model.centres.shape
         return f"<TableModel: {self.model.algorithm}, {k} clusters, {width} features>"

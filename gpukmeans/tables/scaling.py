@@ -75,6 +75,9 @@ class Scaler(NamedTuple):
         return values
 
 
+Scaling = Scaler  # its name in pickles of version 0.1.0
+
+
 def standardize_rows(values: np.ndarray) -> np.ndarray:
     """Each row's own z-scores, which keep only its shape. A missing value gets 0, the mean."""
     values = np.ascontiguousarray(values)  # so that a row adds up alike in any block

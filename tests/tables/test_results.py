@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -263,8 +264,11 @@ def test_a_model_refuses_what_it_cannot_match(tmp_path):
             fitted.predict(source)
 
 
-def test_a_model_file_of_the_first_release_labels_as_it_did():
-    model = load(Path(__file__).with_name("model_version_1.npz"))
+@pytest.mark.parametrize("suffix", ["npz", "pickle"])
+def test_a_model_of_the_first_release_labels_as_it_did(suffix):
+    path = Path(__file__).with_name(f"model_version_1.{suffix}")
+    model = load(path) if suffix == "npz" else pickle.loads(path.read_bytes())
+    model = pickle.loads(pickle.dumps(model))
     table = {"city": ["Oslo", "", "Lima"], "mass": ["1 kg", "2 kg", "9 kg"], "x": [0.5, None, 7]}
     found = model.label(pa.table(table))
     assert found.labels.tolist() == [0, 1, 1]
