@@ -38,12 +38,8 @@ def refine(
 
     If the problems `are_copies` of one, only the best of them counts.
     """
-    k, n, patience, enough = (
-        clusters.k,
-        clusters.costs.shape[1],
-        2 + (rounds >= MOST_ROUNDS),
-        _CLEAR,
-    )
+    k, n, enough = clusters.k, clusters.costs.shape[1], _CLEAR
+    patience = 2 + (rounds >= MOST_ROUNDS)  # the rounds that may fail
     for number in range(3 * MOST_ROUNDS):
         before = clusters.inertia
         if are_copies and np.count_nonzero(before <= before.min() * (1 + 1e-6)) >= _AGREEING:
