@@ -68,7 +68,7 @@ def fit_bisecting(
         priorities = nodes.priorities[due]
         # Halves of the first may yet push out the last, so only half of the due go at once.
         due = due[priorities >= _RIVAL * priorities[0]][
-            : 1 + (k - nodes.is_cut.sum()) // 2 + k // 16
+            : 1 + max(k - nodes.is_cut.sum(), 0) // 2 + k // 16
         ]
         nodes = cutter.cut(nodes, due)
         if callback:

@@ -174,3 +174,8 @@ def test_wide_centres_stay_among_the_rows_under_extreme_weights(cls):
     weights = np.where(np.arange(1500) % 150, 1e-320, 1.0)
     model = cls(20, max_iter=1, random_state=0).fit(X, sample_weight=weights)
     assert np.abs(model.cluster_centers_).max() <= 3
+
+
+def test_bisecting_goes_on_after_more_trial_cuts_than_clusters():
+    model = BisectingKMeans(15, random_state=2).fit(documents(600, 3000, 40))
+    assert len(set(model.labels_)) == 15
