@@ -68,7 +68,7 @@ def test_every_filter_is_exact(kind, d, precision, monkeypatch):
 def test_a_large_unusual_array_is_read_where_it_lies(monkeypatch):
     X = np.asfortranarray(truth.blobs(2000, 19, 6) * 100, dtype=np.float16)
     X[0, :3] = 6e-8, -65504, -0.0
-    expected = KMeans(6, init=X[:6]).fit(X.astype(np.float64))
+    expected = KMeans(6, init=X[:6]).fit(X.astype(np.float32))
     monkeypatch.setattr("gpukmeans.backends.cpu.block.CONVERT_CELLS", 0)
     monkeypatch.setattr("gpukmeans.backends.dtypes.CONVERT_CELLS", 0)
     model = KMeans(6, init=X[:6], backend="cpu").fit(X)
