@@ -132,6 +132,7 @@ def _restarts(
         limits = settings.iterations(source), tolerance
         runs = lloyd(source, centres, *limits, relocate, watcher, settings.objective)
         yield from results(source, runs, settings)
+        del runs  # or their bounds would lie beside those of the next batch
 
 
 class Start(NamedTuple):
