@@ -83,7 +83,7 @@ struct Nearest {
   }
 
   DEVICE void measure(const FramedRows& rows, i64 row, const double* exact, int centre) {
-    offer(deciding_distance(rows, row, exact + centre * rows.d), centre);
+    offer(deciding_distance(rows, row, exact + (i64)centre * (int)rows.d), centre);
   }
 
   // The winner of each aligned group of `lanes` lanes.

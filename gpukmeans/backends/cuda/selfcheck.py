@@ -181,6 +181,7 @@ def _sampling(backend: Backend) -> Iterator[tuple[Any, float]]:
     distances, weights = map(backend.asarray, np.random.default_rng(0).pareto(1, (2, 2500)))
     yield np.array(backend.total(distances, weights)), 1e-12
     masses = backend.masses(distances, weights, MassRule(2.0, 3.0, 31.4, 200.0))
+    yield np.array(masses.total), 0
     yield masses.locate(np.arange(0, masses.total, 301)), 0
 
 
