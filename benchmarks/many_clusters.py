@@ -28,7 +28,8 @@ def run(options) -> None:
     ratios = []
     for name, X, k in _cases(options):
         X, queries = X[:-QUERIES], X[-QUERIES:]
-        peers.ours(X[:20_000], min(k, 300), backend="cpu")  # compiles
+        for effort in "normal", "quick":  # compiles
+            peers.ours(X[:30_000], min(k, 512), effort=effort, backend="cpu")
         measure = partial(_measure, X, k, queries, _true_neighbours(X, queries))
         faiss = measure(partial(peers.faiss, subsample=True))
         fastest = min(map(measure, peers.self_starting(X, k).values()))

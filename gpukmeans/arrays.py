@@ -139,9 +139,9 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def aligned_empty(size: int, dtype: type) -> np.ndarray:
+def aligned_empty(size: int, dtype: type, make: Any = np.empty) -> np.ndarray:
     """An array that starts on a cache line."""
-    memory: np.ndarray = np.empty(size + 16, dtype)
+    memory: np.ndarray = make(size + 16, dtype)
     start = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
     return memory[start : start + size]
 

@@ -100,10 +100,14 @@ def order_by(labels: ndarray, count: int) -> ndarray:
 
 
 class Problems:
-    """Problems on the rows of one dense sample."""
+    """Problems on the rows of one dense sample.
 
-    def __init__(self, sample: MemorySource) -> None:
-        self.sample = sample
+    Splits go to the clusters with the most error. With `favours_size` their weight counts too,
+    which evens out the lists of an index.
+    """
+
+    def __init__(self, sample: MemorySource, favours_size: bool = False) -> None:
+        self.sample, self.favours_size = sample, favours_size
         self._weights = None if sample.weights is None else sample.host_weights()
         self._width = min(8 + 2 * sample.n_features, 32)
 

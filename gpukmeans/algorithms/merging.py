@@ -53,8 +53,9 @@ def _merge_pairs(
 ) -> tuple[ndarray, ndarray]:
     batch, k, d = centres.shape
     partners, offers = _offers(backend, centres, weights)
-    # Merges only raise prices, so the last of them would cost at least this.
-    limits = np.sort(offers.min(axis=1).reshape(batch, k))[:, most, None]
+    # Merges only raise prices, so the last of them would cost at least this. The last few may
+    # cost a little more, which saves finding prices again for each.
+    limits = np.sort(offers.min(axis=1).reshape(batch, k))[:, min(most + k // 32, k - 1), None]
     into, prices = _match(partners, offers)
     prices = prices.reshape(batch, k)
     count = max(min((prices <= limits).sum(axis=1).min(), most, int(_SHARE * k)), 1)
@@ -62,11 +63,12 @@ def _merge_pairs(
     gone = (cheapest + k * np.arange(batch)[:, None]).ravel()
     stays = np.ones(batch * k, bool)
     stays[gone] = False
-    centres, weights, kept = centres.reshape(-1, d).copy(), weights.flatten(), into[gone]
+    flat, weights, kept = centres.reshape(-1, d), weights.flatten(), into[gone]
     weights[kept] += weights[gone]
     shares = weights[gone] / np.maximum(weights[kept], 1e-308)
-    centres[kept] += shares[:, None] * (centres[gone] - centres[kept])
-    return centres[stays].reshape(batch, -1, d), weights[stays].reshape(batch, -1)
+    left = flat[stays]
+    left[stays.cumsum()[kept] - 1] += shares[:, None] * (flat[gone] - flat[kept])
+    return left.reshape(batch, -1, d), weights[stays].reshape(batch, -1)
 
 
 def _match(partners: ndarray, prices: ndarray) -> tuple[ndarray, ndarray]:

@@ -53,8 +53,9 @@ def _split(
     (batch, k, d), sample, inertia = clusters.centres.shape, problems.sample, clusters.inertia
     masses = in_units(clusters.costs, inertia[:, None]).ravel()
     errors = np.bincount(clusters.labels, masses, batch * k)
+    needs = errors * np.sqrt(clusters.weights.ravel()) if problems.favours_size else errors
     # Children are shared out like seats among parties, by highest averages.
-    claims = (errors * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -np.arange(
+    claims = (needs * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -np.arange(
         1, _MOST_CHILDREN + 1
     )
     seats = claims.reshape(batch, -1).argsort(kind="stable")[:, :count]

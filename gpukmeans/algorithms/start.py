@@ -74,7 +74,9 @@ class Starter:
         seeds = self._seeds(effort.copies if refines else 1, rng)
         if self._problems is None:
             size, rough = effort.sample_size(self._is_quick), source.backend.asarray(seeds[0])
-            self._problems = Problems(self._sampler.draw(size, rough).dense())
+            self._problems = Problems(
+                self._sampler.draw(size, rough).dense(), self._is_quick and not refines
+            )
         problems, rounds = self._problems, effort.rounds(self._problems.sample.n_rows)
         steps = 2 if rounds < MOST_ROUNDS else 3
         clusters = grow(problems, problems.start(seeds, 1 if rounds < 3 else steps), k, 2, rng)

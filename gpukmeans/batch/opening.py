@@ -62,8 +62,8 @@ def _in_memory(place: Local, reading: ReadOptions, can_stream: bool) -> Table | 
         return read_table(place.path, reading)
     if place.name.lower().endswith(".npy") and place.stamp()[0] > LARGE_BYTES:
         return None
-    if reading.max_gigabytes == GIGABYTE_LIMIT:  # a table takes about four times its size
-        reading = replace(reading, max_gigabytes=min(GIGABYTE_LIMIT, default_budget() / 3e9))
+    if reading.max_gigabytes == GIGABYTE_LIMIT:  # a table takes about five times its size
+        reading = replace(reading, max_gigabytes=min(GIGABYTE_LIMIT, default_budget() / 4e9))
     with suppress(TooLargeError):
         return read_table(place.path, reading)
     return None

@@ -44,7 +44,7 @@ class Frame(NamedTuple):
     @classmethod
     def around(cls, centres: ndarray, largest_value: float) -> "Frame":
         k, d = centres.shape
-        largest = max(largest_value, float(np.abs(centres).max()))
+        largest = max(largest_value, float(centres.max()), -float(centres.min()))
         scale = math.ldexp(1.0, min(50 - math.frexp(largest)[1], 400))
         # The mean of the middle half stays among the rows when a few centres are far away.
         some = np.sort(centres[:: 1 + k // 64], axis=0)

@@ -1,5 +1,7 @@
 """`Block.nearest_centres` and `Block.descend` on the CPU: launching their kernels."""
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray
 
@@ -111,6 +113,9 @@ def descend(
                 )
             )
 
+    def update(totals: ndarray, _: int, start: int, stop: int) -> None:
+        write_means(totals, centres, masses, state.changed, step, start, stop)
+
     for step in range(steps):
         if is_stale := codes is None:
             codes = _new_codes(n_tiles, scorer)
@@ -122,7 +127,8 @@ def descend(
         if idle > hartigan:
             break
         if moved:
-            write_means(sums.total().reshape(-1, d + 1), centres, masses, state.changed, step)
+            totals = sums.total().reshape(-1, d + 1)
+            Plan.of(k, 20 + 2 * d).run(partial(update, totals))
         if step + 2 < steps and scorer.adapt(scored, measured - 2 * moved * (step > 0)):
             codes = None
 

@@ -102,7 +102,8 @@ def _descend(
         idle = 0 if moved else idle + 1
         if idle > hartigan:
             break
-        write_means(flat_sums, clusters.centres, clusters.masses, clusters.changed, step)
+        _, centres, masses, changed = clusters
+        write_means(flat_sums, centres, masses, changed, step, 0, len(centres))
     for row in range(len(groups)):
         distances[row] = distance(rows[0], row, clusters.centres, clusters.labels[row])
 

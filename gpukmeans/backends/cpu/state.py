@@ -35,9 +35,8 @@ class SharedSums:
         copies = workers if 8 * math.prod(shape) <= _PRIVATE_SUM_BYTES else 1
         locks = np.zeros(k if copies < workers else 0, np.int32)
         size, gap = runs * math.prod(shape), _GAP_LIMBS * math.prod(shape[1:]) * (copies > 1)
-        memory = aligned_empty(copies * (size + gap), np.float64).reshape(copies, -1)
+        memory = aligned_empty(copies * (size + gap), np.float64, np.zeros).reshape(copies, -1)
         limbs = memory[:, :size].reshape(copies, runs, *shape)
-        limbs.fill(0)
         rounders = np.array(limb_split.rounders)
         self._sums = [
             [Sums(limbs[worker % copies, run], rounders, locks) for worker in range(workers)]

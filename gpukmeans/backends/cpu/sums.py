@@ -114,11 +114,17 @@ def _means(
 
 @kernel
 def write_means(
-    sums: ndarray, centres: ndarray, masses: ndarray, changed: ndarray, step: int
+    sums: ndarray,
+    centres: ndarray,
+    masses: ndarray,
+    changed: ndarray,
+    step: int,
+    start: int,
+    stop: int,
 ) -> None:
-    """`Backend.means` in place, for the clusters that `changed` in this step."""
+    """`Backend.means` in place, for those of some clusters that `changed` in this step."""
     (k, d), n_limbs = centres.shape, len(sums) // len(centres)
-    for cluster in range(k):
+    for cluster in range(start, stop):
         if changed[cluster] == step:
             masses[cluster] = weight = _weight(sums, cluster, k, n_limbs, d)
             for feature in range(0, d, 8):
