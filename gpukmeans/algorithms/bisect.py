@@ -27,7 +27,7 @@ from gpukmeans.parallel import parallel_map
 from gpukmeans.sources.memory import MemorySource
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
-_RIVAL = 0.25
+_RIVAL = 0.5
 """A leaf with this share of the highest priority is likely to have its turn."""
 
 
@@ -54,6 +54,7 @@ class _Nodes(NamedTuple):
     """Zero if it cannot be cut."""
     is_cut: ndarray
     centres: ndarray
+    """An array of arrays, which grows without copying them."""
 
 
 def fit_bisecting(
@@ -67,10 +68,8 @@ def fit_bisecting(
     while len(due := _highest(nodes, k - 1, ~nodes.is_cut)):
         priorities = nodes.priorities[due]
         # Halves of the first may yet push out the last, so only half of the due go at once.
-        due = due[priorities >= _RIVAL * priorities[0]][
-            : 1 + max(k - nodes.is_cut.sum(), 0) // 2 + k // 16
-        ]
-        nodes = cutter.cut(nodes, due)
+        most = 1 + max(k - nodes.is_cut.sum(), 0) // 2 + k // 16
+        nodes = cutter.cut(nodes, due[priorities >= _RIVAL * priorities[0]][:most])
         if callback:
             centres = _leaves(nodes, k)
             callback(Iteration(0, len(centres), centres, np.inf))
@@ -91,7 +90,7 @@ def _leaves(nodes: _Nodes, k: int) -> ndarray:
     is_inner = np.zeros(len(nodes.starts) + 1, bool)
     is_inner[_highest(nodes, k - 1, nodes.is_cut)] = is_inner[-1] = True  # -1 is above the root
     leaves = np.flatnonzero(is_inner[nodes.parents] & ~is_inner[:-1])
-    return nodes.centres[leaves[nodes.starts[leaves].argsort()]]
+    return np.stack([*nodes.centres[leaves[nodes.starts[leaves].argsort()]]])
 
 
 class _Cutter:
@@ -113,7 +112,9 @@ class _Cutter:
         if not sample.is_wide:
             lists = Shortlists(self._rows, np.zeros(n, np.int32), np.zeros((1, 1), np.int32))
             _, self._distances, centre, _ = descend(sample, centre, lists, 1)
-        return _Nodes._make([*map(np.array, ([0], [n], [-1], [np.inf], [False])), centre])
+        return _Nodes._make(
+            [*map(np.array, ([0], [n], [-1], [np.inf], [False])), np.fromiter(centre, object)]
+        )
 
     def cut(self, nodes: _Nodes, due: ndarray) -> _Nodes:
         count, sizes = len(due), nodes.sizes[due]
@@ -124,7 +125,9 @@ class _Cutter:
         )
         weights, least = self._weights[lists.rows], np.full(count, np.inf)
         for attempt in range(self._settings.n_init):
-            starts = self._starts(lists, edges, nodes.centres[due], self._distances[places])
+            starts = self._starts(
+                lists, edges, np.stack([*nodes.centres[due]]), self._distances[places]
+            )
             found = self._descend(lists, edges, starts)
             inertia = coarsen(np.bincount(leaf, weights * found.distances, count))
             if not attempt:
@@ -146,7 +149,14 @@ class _Cutter:
         by_size = self._settings.bisecting_strategy == "largest_cluster"
         scores = coarsen(masses * (errors > 0) if by_size else errors) * (sizes > 1)
         priorities, are_kept = np.minimum(scores, nodes.priorities[parents]), is_cut.repeat(2)
-        new = _Nodes(starts, sizes, parents, priorities, np.zeros(2 * count, bool), centres)
+        new = _Nodes(
+            starts,
+            sizes,
+            parents,
+            priorities,
+            np.zeros(2 * count, bool),
+            np.fromiter(centres, object),
+        )
         return _Nodes(*(np.concatenate([a, b[are_kept]]) for a, b in zip(nodes, new, strict=True)))
 
     def _starts(
