@@ -50,7 +50,9 @@ class Effort(NamedTuple):
         """As many as take about as long as the passes over all rows, or no time to speak of."""
         n, d, k = self
         passes, merging = self._cells(n) / 8 + n * d * k / 2048, k * k * (d + 16) / 4
-        return min(int((_CHEAP_CELLS + passes) / (self._cells(sample_size) + merging)), MOST_ROUNDS)
+        # The small gains of late rounds are lost in a sample's noise.
+        spare = _CHEAP_CELLS if sample_size == n else _CHEAP_CELLS / 8
+        return min(int((spare + passes) / (self._cells(sample_size) + merging)), MOST_ROUNDS)
 
     def _cells(self, n_rows: int) -> int:
         return n_rows * (self.d + _ROW_CELLS)
