@@ -144,11 +144,12 @@ def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision
 
 
 def _lists_choices(reader: NumberReader, column: int, found: Numbers) -> bool:
-    if reader.reading.decimal or not notation.lists_choices(sample := reader.sample(column)):
+    if reader.reading.decimal or not notation.may_list_choices(sample := reader.sample(column)):
         return False
-    if len(found.junk) or sum("," in cell for cell in sample) >= _SURELY_CHOICES:
+    is_typical = notation.lists_choices(sample)
+    if len(found.junk) or (is_typical and sum("," in it for it in sample) >= _SURELY_CHOICES):
         return True
-    if reader.table_mark is None:
+    if reader.table_mark is None and (is_typical or reader.table.dialect.delimiter != ";"):
         raise reader.table.error(
             f"{next(cell for cell in sample if ',' in cell)!r} could be a number or a list of "
             "choices. Pass --decimal , for a number, or --exclude.",

@@ -22,6 +22,7 @@ _HEAD_RECORDS = 100
 _HEAD_COLUMNS = 64
 _DELIMITERS = "\t;|,"
 _FLAGS = {"false": "0", "true": "1"}
+_ROUND_FRACTIONS = (np.arange(1, 10)[:, None] / 10.0 ** np.arange(1, 10)).ravel()
 _RARE = 1e-3
 """The chance that a row of data shows any one sign of being a header."""
 _SURELY_NAMES, _PERHAPS_NAMES = 1e-4, 4e-3
@@ -228,9 +229,9 @@ def _chance_of_data(found: list[Record], rows: list[list[str]], missing: frozens
     for shows, least in ((_is_ordered, by_luck), (_is_even, 3 * _RARE), (_is_years, _RARE)):
         if shows(top):
             chance *= max(least, sum(map(shows, rest)) / len(rest))
-    if (top % 1 == 0).all():
-        wholes = np.sum(~(np.array(rest) % 1 > 0), axis=0)
-        chance *= max(np.prod((wholes + 0.5) / (len(rest) + 0.5)), _RARE)
+    if _are_round(top).all():
+        rounds = np.sum(_are_round(np.array(rest)), axis=0)
+        chance *= max(np.prod((rounds + 0.5) / (len(rest) + 0.5)), _RARE)
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
     far = np.mean((top < low - (high - low) / 2) | (top > high + (high - low) / 2))
     chance *= max(len(rest) ** (-2.0 * min(1.5 * far, 1)), _RARE)
@@ -256,6 +257,11 @@ def _chance_of_labels(found: list[Record], missing: frozenset[str]) -> float:
             return _RARE
         chance *= (sum(count == 1 for count in Counter(cells).values()) + 0.5) / (len(cells) + 0.5)
     return max(chance, _RARE)
+
+
+def _are_round(values: np.ndarray) -> np.ndarray:
+    """Whole, missing, or of one digit like 0.03."""
+    return ~(values % 1 > 0) | np.isin(values, _ROUND_FRACTIONS)
 
 
 def _is_ordered(values: np.ndarray) -> bool:

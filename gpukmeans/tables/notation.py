@@ -91,18 +91,33 @@ def rough_value(cell: str) -> float:
 
 
 def lists_choices(cells: list[str]) -> bool:
-    """Whether 1,2 and the like could be a survey's answers, in which several options are ticked.
+    """Whether 1,2 and the like look like a survey's answers, in which several options are ticked.
 
-    Then the same options occur before and after a comma, and no cell has one twice. Halves, as
-    in 3,5 and 4,5, are numbers.
+    Then the same options occur before and after a comma.
     """
-    if not all(re.fullmatch(r"[1-9]\d?(, ?[1-9]\d?)*", cell) for cell in cells):
-        return False
-    answers = {tuple(map(int, cell.split(","))) for cell in cells}
+    answers = _answers(cells)
     firsts, others = {it[0] for it in answers}, {option for it in answers for option in it[1:]}
     is_shared = len(others) > 1 and 2 * len(firsts & others) > len(firsts | others)
-    is_sorted = others <= firsts and others - {5} and all([*it] == sorted(it) for it in answers)
-    return bool(is_shared or is_sorted) and all(len(set(it)) == len(it) for it in answers)
+    return is_shared or (others <= firsts and _are_in_order(answers))
+
+
+def may_list_choices(cells: list[str]) -> bool:
+    """Also if an option never comes first, as the 4 of 1,2 and 2,4. Decimals can look like that."""
+    return lists_choices(cells) or _are_in_order(_answers(cells))
+
+
+def _answers(cells: list[str]) -> set[tuple[int, ...]]:
+    """The distinct cells, if each is a list of small numbers without one twice."""
+    if not all(re.fullmatch(r"[1-9]\d?(, ?[1-9]\d?)*", cell) for cell in cells):
+        return set()
+    answers = {tuple(map(int, cell.split(","))) for cell in cells}
+    return answers if all(len(set(it)) == len(it) for it in answers) else set()
+
+
+def _are_in_order(answers: set[tuple[int, ...]]) -> bool:
+    """Quarters, as in 3,5 and 4,25, are numbers."""
+    others = {option for it in answers for option in it[1:]} - {5, 25, 75}
+    return bool(others) and all([*it] == sorted(it) for it in answers)
 
 
 def unit_of(number: str) -> str:

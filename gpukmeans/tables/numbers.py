@@ -115,7 +115,7 @@ class NumberReader:
             is_numbers = 2 * sum(map(notation.is_number, sample)) > len(sample)
             # The point in a workbook's own numbers says nothing of the cells typed as text.
             is_settled = self.table.names[column] in self.table.decimal_marks
-            if is_numbers and not is_settled and not notation.lists_choices(sample):
+            if is_numbers and not is_settled and not notation.may_list_choices(sample):
                 found.add(_evidence(sample))
         found.discard(None)
         return found.pop() if len(found) == 1 else None

@@ -11,6 +11,8 @@ from gpukmeans.tables.table import Table
 
 _ENTRY = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|\.\.\.)"
 _LIST = re.compile(rf"{_ENTRY}(?: +{_ENTRY}){{2,}}", re.IGNORECASE)
+_SPARSE = r"^\((?P<size>\d{1,9}), ?\[(?P<indices>[\d, ]*)\], ?\[(?P<values>[^\]]*)\]\)$"
+"""How Spark prints a sparse vector."""
 _WRAPPING = r"np\.float\d+|dtype=[\w.]+|array|tensor|[(){}\[\];,\s]"
 
 
@@ -32,6 +34,8 @@ def is_written_vector(cell: str) -> bool:
 
     A pair is rather a place or an interval, and bare whole numbers a date or a list of choices.
     """
+    if re.match(_SPARSE, cell):
+        return True
     if not (cell.startswith("[") or re.search(r"\.\d.*\.\d", cell[:200], re.DOTALL)):
         return False
     return bool(_LIST.fullmatch(re.sub(_WRAPPING, " ", cell).strip()))
@@ -40,8 +44,11 @@ def is_written_vector(cell: str) -> bool:
 def read_vectors(table: Table, column: int, cells: pa.ChunkedArray) -> np.ndarray | None:
     """(n, width), with NaN in a row without a vector. None for lists of any length, like tags."""
     if pa.types.is_struct(cells.type):
-        return _from_spark(table, column, cells)
+        parts = (pc.struct_field(cells, it) for it in ("size", "indices", "values"))
+        return _from_spark(table, column, *parts)
     if is_text := pa.types.is_string(cells.type):
+        if pc.any(pc.match_substring_regex(cells, _SPARSE)).as_py():
+            return _from_spark(table, column, *_spark_parts(table, column, cells))
         cells = _split(cells)
     lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
     flat = pc.list_flatten(cells)
@@ -85,9 +92,25 @@ def _parse(table: Table, column: int, flat: pa.ChunkedArray, lengths: np.ndarray
         ) from None
 
 
-def _from_spark(table: Table, column: int, cells: pa.ChunkedArray) -> np.ndarray | None:
+def _spark_parts(table: Table, column: int, cells: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    """The sizes, indices and values of vectors that Spark printed."""
+    found = pc.extract_regex(cells, _SPARSE)
+    sizes, indices, values = (pc.struct_field(found, it) for it in range(3))
+    values = _split(pc.coalesce(values, cells))
+    lengths = np.asarray(pc.list_value_length(values).fill_null(0))
+    _parse(table, column, pc.list_flatten(values), lengths)  # names a bad cell
+    numbers = pa.list_(pa.float64())
+    return [sizes.cast(pa.int64()), _split(indices).cast(numbers), values.cast(numbers)]
+
+
+def _from_spark(
+    table: Table,
+    column: int,
+    sizes: pa.ChunkedArray,
+    indices: pa.ChunkedArray,
+    values: pa.ChunkedArray,
+) -> np.ndarray | None:
     """A dense vector has only values. A sparse one has its size and their indices too."""
-    sizes, indices, values = (pc.struct_field(cells, it) for it in ("size", "indices", "values"))
     is_sparse = np.asarray(sizes.is_valid())
     dense = read_vectors(table, column, pc.if_else(is_sparse, None, values))
     if not is_sparse.any():
@@ -95,8 +118,11 @@ def _from_spark(table: Table, column: int, cells: pa.ChunkedArray) -> np.ndarray
     widths = {*sizes.drop_null().unique().to_pylist(), *([] if dense is None else dense.shape[1:])}
     if len(widths) > 1:
         raise table.error(f"vectors of {min(widths)} and {max(widths)} numbers.", column=column)
-    result = np.full((len(cells), *widths), np.nan) if dense is None else np.array(dense)
+    counts, given = (np.asarray(pc.list_value_length(it).fill_null(0)) for it in (indices, values))
+    rows, places = np.repeat(np.arange(len(sizes)), counts), np.asarray(pc.list_flatten(indices))
+    for row in [*np.flatnonzero(is_sparse & (counts != given)), *rows[places >= max(widths)]][:1]:
+        raise table.error("a sparse vector's indices do not fit its size or values.", row, column)
+    result = np.full((len(sizes), *widths), np.nan) if dense is None else np.array(dense)
     result[is_sparse] = 0
-    rows = np.repeat(np.arange(len(cells)), pc.list_value_length(indices).fill_null(0))
-    result[rows, pc.list_flatten(indices)] = pc.list_flatten(values.filter(is_sparse))
+    result[rows, places.astype(np.intp)] = pc.list_flatten(values.filter(is_sparse))
     return result

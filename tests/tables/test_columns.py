@@ -13,6 +13,7 @@ from tests.tables.samples import (
     FEATURES,
     N_ROWS,
     NUMBERS,
+    as_text,
     prepared,
     refusal,
     rows,
@@ -197,6 +198,19 @@ def test_lists_of_choices_are_no_numbers():
     assert unscaled(few, decimal=",")[:, 0].tolist() == [
         float(cell.replace(",", ".")) for cell in ordered[:20]
     ]
+
+
+def test_the_table_tells_whether_rising_pairs_are_choices_or_decimals(tmp_path):
+    cells = ["1", "2", "1,3", "2,4", "3"] * 20
+
+    def saved(other, delimiter):
+        table = [["q", "x"], *([cell, f"{at % 7}{other}"] for at, cell in enumerate(cells))]
+        return save(tmp_path, as_text(table, delimiter))
+
+    assert prepared(saved(".5", ",")).preprocessor.features == ["x"]
+    assert "could be a number or a list of choices" in refusal(saved("", ","))
+    for other, delimiter in ((",0", ","), ("", ";")):
+        assert unscaled(saved(other, delimiter))[:5, 0].tolist() == [1, 2, 1.3, 2.4, 3]
 
 
 def test_a_table_in_pieces_gives_the_features_of_the_whole(tmp_path):

@@ -321,6 +321,22 @@ def test_spark_s_vectors_are_an_embedding(sparse):
     assert prepared(table).X.tolist() == vectors
 
 
+def test_spark_s_vectors_are_an_embedding_as_text_too(tmp_path):
+    cells = ["(4,[0,3],[1.5,2.0])", "[0.0,1.0,2.0,3.0]", "(4,[2],[1.0E-2])", "(4,[],[])", ""]
+    table = [["features", "visits"], *([cell, at % 3] for at, cell in enumerate(cells))]
+    expected = [[1.5, 0, 0, 2], [0, 1, 2, 3], [0, 0, 0.01, 0], [0, 0, 0, 0]]
+    assert prepared(save(tmp_path, table)).X.tolist() == expected
+    for bad in ("(4,[4],[1.0])", "(4,[1,2],[1.0])", "(4,[1],[x])"):
+        assert "line 4" in refusal(save(tmp_path, with_cell(table, 3, "features", bad)))
+
+
+def test_doses_on_the_scale_of_the_data_are_names(tmp_path):
+    values = np.random.default_rng(0).uniform(0, 100, (30, 5)).round(1)
+    body = [[f"g{at}", *row] for at, row in enumerate(values)]
+    found = prepared(save(tmp_path, [["a1", 0, 0.1, 1, 10, 100], *body]), scale="none")
+    assert_array_equal(found.X, values)
+
+
 def test_columns_aligned_with_spaces_and_names_that_start_with_a_digit(tmp_path):
     found = prepared(
         save(tmp_path, "  1h    6h\n 170   1.5 \n  81 163.0\n"), delimiter=" ", scale="none"
