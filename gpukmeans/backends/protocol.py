@@ -227,9 +227,10 @@ class Block(Protocol):
 
         In step 0 a row takes its nearest centre, and so it does in every step without `hartigan`.
         Otherwise a row of weight w leaves a cluster of weight W, saving distance * W / (W - w), for
-        the cheapest to join: at distance * W / (W + w), or at the distance if that is empty. So
-        that rows do not swap for ever, a move to a centre that is no nearer goes up in index on odd
-        steps and down on even ones. `array_api/shortlists.py` has the margins and ties.
+        the cheapest to join: at distance * W / (W + w), or at the distance if that is empty. That
+        is never less than half the distance, or far heavy rows would all join one light cluster at
+        once. So that rows do not swap for ever, a move to a centre that is no nearer goes up in
+        index on odd steps and down on even ones. `array_api/shortlists.py` has margins and ties.
         """
 
     def cluster_moments(self, labels: Array, anchors: Array, shifts: Array) -> Array:

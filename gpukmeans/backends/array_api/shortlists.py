@@ -82,7 +82,7 @@ def _hartigan_costs(
     own, mass = (xp.sum(xp.where(is_own, v, 0.0), axis=1)[:, None] for v in (distances, masses))
     can_leave = mass - weights > MOVE_MARGIN * mass
     leaving = xp.where(can_leave, own * (mass / xp.where(can_leave, mass - weights, 1.0)), 0.0)
-    joined = xp.where(masses > 0, masses + weights, 1.0)
+    joined = xp.where(masses > 0, masses + xp.minimum(weights, masses), 1.0)
     joining = distances * xp.where(masses > 0, masses / joined, 1.0)
     has_turn = (candidates > labels) if step % 2 else (candidates < labels)
     is_open = (has_turn | (distances < own * (1 - MOVE_MARGIN))) & ~is_own

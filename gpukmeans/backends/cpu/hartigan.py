@@ -42,7 +42,7 @@ def saving_by_leaving(distance: float, weight: float, mass: float) -> float:
 
 @helper
 def joining_share(weight: float, mass: float) -> float:
-    return mass / (mass + weight) if mass > 0 else 1.0
+    return mass / (mass + min(weight, mass)) if mass > 0 else 1.0
 
 
 @helper

@@ -50,7 +50,7 @@ DEVICE int decide(const FramedRows& rows, i64 row, const Descent& descent, const
     if (turn && is_open) {
       const double mass = descent.masses[centre];
       is_open = centre != mover.label && ((centre - mover.label) * turn > 0 || cost < own * keep);
-      cost = __dmul_rn(cost, mass > 0 ? mass / (mass + mover.weight) : 1);
+      cost = __dmul_rn(cost, mass > 0 ? mass / (mass + lesser(mover.weight, mass)) : 1);
       is_open &= cost < __dmul_rn(own, mover.leaving) * keep;
       cost = coarsen(cost);
     }
