@@ -54,7 +54,7 @@ def fit_batched(source: MemorySource, batch: int, settings: Settings) -> Solutio
         for _ in range(settings.n_init):
             seeds = None if given is None else given[part]
             centres = _centres(problems, rows, seeds, settings, rngs[number])
-            found = _labelled(problems, rows, centres)
+            found = _settled(problems, rows, centres, settings.max_iter)
             is_better = found.inertia < best.inertia[part] * (1 - TIE)
             for kept, new in zip(best, found, strict=True):
                 kept[part][is_better] = new[is_better]
@@ -144,11 +144,29 @@ def _optimum(problems: Problems, rows: ndarray, k: int) -> ndarray | None:
     return optimal_centres(source.backend, values, weights, k)
 
 
+def _settled(problems: Problems, rows: ndarray, centres: ndarray, steps: int) -> Solutions:
+    """Labelled. A problem whose empty clusters had to be filled takes Lloyd's steps again."""
+    source = problems.sample
+    centres = _rounded(source, centres)
+    found = _labelled(problems, rows, centres)
+    if len(filled := (found.centres != centres).any(axis=(1, 2)).nonzero()[0]):
+        seeds, rows = found.centres[filled], rows[filled]
+        lists = whole_lists(rows.ravel(), *seeds.shape[:2])
+        centres = descend(source, seeds, lists, steps, False).centres.reshape(seeds.shape)
+        for kept, new in zip(found, _labelled(problems, rows, centres), strict=True):
+            kept[filled] = new
+    return found
+
+
+def _rounded(source: MemorySource, centres: ndarray) -> ndarray:
+    return centres.astype(np.float32 if source.is_float32 else np.float64).astype(np.float64)
+
+
 def _labelled(problems: Problems, rows: ndarray, centres: ndarray) -> Solutions:
     """Each row's nearest centre. One that gets no weight moves to its problem's furthest row."""
     source, (batch, k, _) = problems.sample, centres.shape
     lists, weights = whole_lists(rows.ravel(), batch, k), problems.weights_of(rows)
-    centres = centres.astype(np.float32 if source.is_float32 else np.float64).astype(np.float64)
+    centres = _rounded(source, centres)
     while True:  # each turn lowers the inertia
         labels, distances = nearest(source.backend, source.block, centres, 1, lists)
         costs, filled = distances.reshape(rows.shape) * weights, 0

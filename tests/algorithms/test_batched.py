@@ -58,6 +58,18 @@ def test_given_centres_run_plain_lloyd():
         assert_allclose(centres[b], expected.cluster_centers_)
 
 
+def test_as_many_rows_as_clusters_leave_no_inertia():
+    assert_array_equal(k_means(problems(3, 25, 3), 25, random_state=0)[2], 0)
+
+
+def test_a_few_rows_with_most_of_the_weight_spoil_no_fit():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(6, 300, 2)), rng.pareto(0.3, (6, 300))
+    plain = sklearn.cluster.KMeans(40, random_state=0)
+    expected = [plain.fit(X[b], sample_weight=weights[b]).inertia_ for b in range(6)]
+    assert np.all(k_means(X, 40, sample_weight=weights, random_state=0)[2] < expected)
+
+
 def test_fewer_distinct_rows_than_clusters_leave_no_inertia():
     X = np.random.default_rng(0).integers(2, size=(3, 50, 2))
     assert_array_equal(k_means(X, 6, random_state=0)[2], 0)
