@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import padded
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, multiply_add, splat, sqrt
 from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first
@@ -25,14 +24,6 @@ def as_panels(rows: ndarray, multiple: int) -> ndarray:
     by_row[:full] = rows[: n - rest].reshape(full, PANEL, d)
     by_row[full : full + 1, :rest] = rows[n - rest :]
     return panels
-
-
-def as_points(rows: ndarray) -> ndarray:
-    """Float64 rows, padded with zeros to multiples of four rows and eight features."""
-    n, d = rows.shape
-    points = np.zeros((padded(n, 4), padded(d, 8)))
-    points[:n, :d] = rows
-    return points
 
 
 @helper
