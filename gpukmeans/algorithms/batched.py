@@ -100,7 +100,7 @@ def _descended(
         if not np.any(_errors(clusters) > _MOST_SURPRISE * _errors(some)):
             return clusters.centres
         clusters = refine(problems, clusters, 2, 2, rng)
-    return problems.improve(clusters, None, steps).centres
+    return problems.improve(clusters, None, min(steps, 6)).centres
 
 
 def _searched(

@@ -46,8 +46,8 @@ class KMeans(Clusterer):
         Search for better first centres on a sample. "auto" does so unless `init` is an array or
         a callable.
     effort : {"normal", "quick"}, default="normal"
-        "quick" is for building indexes: it seeds on a small sample, does not refine, and only
-        labels the rows. Centres are then near their clusters' means, but not at them.
+        "quick" gives rough centres: it seeds on a small sample, does not refine, and only labels
+        the rows. Centres are then near their clusters' means, but not at them.
     max_samples : int, default=None
         Fit on at most this many rows, drawn so as to keep small far clusters, and then label all.
     empty_clusters : {"farthest", "random", "split", "keep"}, default="farthest"
