@@ -146,6 +146,11 @@ def aligned_empty(size: int, dtype: type, make: Any = np.empty) -> np.ndarray:
     return memory[start : start + size]
 
 
+def order_by(labels: np.ndarray, count: int) -> np.ndarray:
+    """The stable order of labels below `count`. In a narrow type, NumPy uses a radix sort."""
+    return labels.astype(np.min_scalar_type(count)).argsort(kind="stable")
+
+
 def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.algorithms.descent import descend, order_by
+from gpukmeans.algorithms.descent import descend
 from gpukmeans.algorithms.fit import Clustering, Iteration, Settings, fit
 from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import Init
 from gpukmeans.algorithms.splitting import draw_within, in_units
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, order_by
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import Descent, Shortlists
 from gpukmeans.backends.select import Job

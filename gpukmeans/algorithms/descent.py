@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import order_by
 from gpukmeans.backends.protocol import Backend, Block, Descent, Neighbours, Shortlists
 from gpukmeans.sources.memory import MemorySource
 
@@ -93,10 +94,6 @@ def descend(
     lists = Shortlists(*map(backend.asarray, lists))
     found = sample.block.descend(sample.limb_split, flat, lists, steps, hartigan)
     return Descent(*map(backend.to_host, found))
-
-
-def order_by(labels: ndarray, count: int) -> ndarray:
-    return labels.astype(np.min_scalar_type(count)).argsort(kind="stable")  # a radix sort
 
 
 class Problems:

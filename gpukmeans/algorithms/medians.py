@@ -17,8 +17,9 @@ from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.seeding import seed_rows
 from gpukmeans.algorithms.tolerance import shift_tolerance
 from gpukmeans.arrays import Array
+from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import TIE, UpdateRule
-from gpukmeans.sources.memory import ManhattanSource, MemorySource, coarsen
+from gpukmeans.sources.memory import ManhattanSource, MemorySource
 from gpukmeans.sources.protocol import Source
 
 _CANDIDATES = 16

@@ -17,9 +17,10 @@ from gpukmeans.algorithms.sampling import Sampler
 from gpukmeans.algorithms.spherical import NoDirectionError
 from gpukmeans.algorithms.start import Starter
 from gpukmeans.algorithms.tolerance import shift_tolerance
+from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.select import Job
 from gpukmeans.sources.groups import cluster_weights
-from gpukmeans.sources.memory import MemorySource, coarsen
+from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.protocol import RoughFit
 
 _STEPS_BETWEEN_REASSIGNMENTS = 10

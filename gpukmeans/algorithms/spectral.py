@@ -12,8 +12,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from gpukmeans.algorithms.fit import Settings, fit
+from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.sources.memory import MemorySource, coarsen
+from gpukmeans.sources.memory import MemorySource
 
 _REACHES = 0.1, 0.04
 """The shares of its group that a row is linked to: first many, which bridges thin places."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpukmeans.arrays import Array, slabs
+from gpukmeans.arrays import Array, order_by, slabs
 from gpukmeans.sources.checks import SMALLEST_WEIGHT_SCALE
 from gpukmeans.sources.memory import MemorySource
 
@@ -13,7 +13,7 @@ _SLAB_CELLS = 1 << 22
 
 def members(labels: np.ndarray, k: int) -> list[np.ndarray]:
     """Each cluster's row indices, in order."""
-    order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")  # a radix sort
+    order = order_by(labels, k)
     return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
 
 

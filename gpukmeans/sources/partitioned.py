@@ -9,11 +9,11 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from gpukmeans.arrays import Array
-from gpukmeans.backends.exact import LimbSplit, ValueRange
+from gpukmeans.backends.exact import LimbSplit, ValueRange, coarsen
 from gpukmeans.backends.protocol import Backend, Step
 from gpukmeans.sources import importance
 from gpukmeans.sources.checks import UNWEIGHTED, survey_weights, weight_range
-from gpukmeans.sources.memory import MemorySource, coarsen, ranked, ratios
+from gpukmeans.sources.memory import MemorySource, ranked, ratios
 from gpukmeans.sources.partition import Answer, Partition
 from gpukmeans.sources.protocol import Picked, RoughFit, Score, Whole
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.arrays import aligned_empty, least, padded, slabs
+from gpukmeans.arrays import aligned_empty, least, order_by, padded, slabs
 from gpukmeans.backends.array_api import ArrayApiPotentials
 from gpukmeans.backends.array_api.sparse import ArrayApiSparseBlock
 from gpukmeans.backends.cpu.sparse import hartigan, kernels
@@ -236,7 +236,7 @@ class SparseBlockState:
     def _add(self, run: int, rows: ndarray, weights: ndarray, labels: ndarray) -> None:
         """Each cluster is one worker's, and its sums stay in that worker's cache."""
         k = self._sums.shape[2]
-        order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")  # a radix sort
+        order = order_by(labels, k)
         edges = labels[order].searchsorted(np.arange(k + 1))
 
         def task(_: int, start: int, stop: int) -> None:
