@@ -1,6 +1,6 @@
-"""Batch jobs against fits in memory and against dask-ml, and their peak resident memory.
+"""Batch jobs against fits in memory and against dask-ml, and their peak resident memory on 2 GB.
 
-The memory cases write files of up to 20 GB, so they run only with `--only peak`, or part of a name.
+The other memory cases write files of up to 20 GB, so they run only with `--only peak`.
 """
 
 import subprocess
@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow.parquet import write_table
 
 from benchmarks import datasets, peers
+from benchmarks.figures import Comparison, Speeds, inertia_quality
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from gpukmeans import KMeans, batch
 from gpukmeans.algorithms.fit import Settings, fit
@@ -39,13 +40,12 @@ BUDGET = 500_000_000
 ITERATIONS = 20
 
 
-def run(options) -> None:
+def run(options) -> list:
     with TemporaryDirectory() as folder:
-        _streaming(options, Path(folder) / "rows.npy")
+        streamed = _streaming(options, Path(folder) / "rows.npy")
         _small_files(options, Path(folder))
         _bucket(options)
-        _dask(options)
-        _peaks(options, Path(folder))
+        return [*streamed, *_dask(options), *_peaks(options, Path(folder))]
 
 
 def _chosen(options, kind: str, shapes: list[tuple[int, int, int]]) -> dict[str, tuple]:
@@ -88,11 +88,12 @@ def _bucket(options) -> None:
         table.add("20,000 x 100, in 4 row groups", len(server.requests), milliseconds(seconds))
 
 
-def _streaming(options, path: Path) -> None:
+def _streaming(options, path: Path) -> list[Speeds]:
     if not (cases := _chosen(options, "stream", STREAMED)):
-        return
+        return []
     title = f"{ITERATIONS} Lloyd iterations on 1 GB in the page cache, with a budget of 250 MB, ms"
-    table, ratios = Table(title, "data", "in memory", "streamed", "ratio"), []
+    table = Table(title, "data", "in memory", "streamed", "ratio")
+    speeds = Speeds("streaming", "Streamed, against our own fit in memory", [])
     for name, (n, d, k) in cases.items():
         np.save(path, X := datasets.overlapping(n, d, k))
         KMeans(k, init=X[:k], max_iter=1).fit(X[: 4 * k])  # compiles
@@ -101,9 +102,10 @@ def _streaming(options, path: Path) -> None:
         ours, labels = best_time(partial(_streamed_fit, path, X[:k]))
         if not np.array_equal(labels, model.labels_):
             raise SystemExit(f"{name}: the labels differ")
-        ratios.append(ours / theirs)
-        table.add(name, milliseconds(theirs), milliseconds(ours), f"{ratios[-1]:.2f}")
-    verdict("Lowest streamed speed, as a share of that in memory", 1 / max(ratios), 0.67)
+        speeds.comparisons.append(Comparison(name, ours, "in memory", theirs))
+        table.add(name, milliseconds(theirs), milliseconds(ours), f"{speeds.ratios[-1]:.2f}x")
+    verdict("Lowest streamed speed, as a share of that in memory", min(speeds.ratios), 0.67)
+    return [speeds]
 
 
 def _small_files(options, folder: Path) -> None:
@@ -127,18 +129,19 @@ def _small_files(options, folder: Path) -> None:
         table.add(name, *(milliseconds(best_time(job)[0]) for job in jobs))
 
 
-def _dask(options) -> None:
+def _dask(options) -> list[Speeds]:
     cases = _chosen(options, "dask Lloyd", ON_DASK) | _chosen(
         options, "dask default", DEFAULT_ON_DASK
     )
     if options.quick or not cases or not find_spec("dask_ml"):
-        return
+        return []
     import dask.array as da
     from dask_ml.cluster import KMeans as Theirs
     from distributed import Client
 
     columns = "data", "gpukmeans", "dask-ml", "ratio", "inertia against dask-ml"
-    table, ratios = Table("A process for each core, with the rows persisted, ms", *columns), []
+    table = Table("A process for each core, with the rows persisted, ms", *columns)
+    speeds = Speeds("dask", "On Dask, against dask-ml", [])
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with Client(**local, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as client:
         n_workers = len(client.nthreads())
@@ -157,22 +160,25 @@ def _dask(options) -> None:
                 model = kind(k, random_state=0, **settings)
                 times.append(best_time(partial(_fit_and_label, model, rows), budget=4)[0])
                 inertias.append(peers.true_inertia(X, model.cluster_centers_))
-            ratios.append(times[1] / times[0])
+            quality = inertia_quality(*inertias)
+            speeds.comparisons.append(Comparison(name, times[0], "dask-ml", times[1], *quality))
             change = f"{inertias[0] / inertias[1] - 1:+.3%}"
-            table.add(name, *map(milliseconds, times), f"{ratios[-1]:.1f}x", change)
-    verdict("Lowest ratio to dask-ml", min(ratios), 5)
+            table.add(name, *map(milliseconds, times), f"{speeds.ratios[-1]:.1f}x", change)
+    verdict("Lowest ratio to dask-ml", min(speeds.ratios), 5)
+    return [speeds]
 
 
 def _fit_and_label(model, rows) -> None:
     model.fit(rows).labels_.max().compute()
 
 
-def _peaks(options, folder: Path) -> None:
-    named = {f"peak {size} GB of {d} features": (size, d) for size, d in PEAKS}
-    if not (
-        cases := {name: it for name, it in named.items() if options.only and options.only in name}
-    ):
-        return
+def _peaks(options, folder: Path) -> list[str]:
+    sizes = PEAKS if options.only else PEAKS[:1]
+    named = {f"peak {size} GB of {d} features": (size, d) for size, d in sizes}
+    cases = {name: it for name, it in named.items() if options.only in name}
+    if options.quick or not cases or sys.platform != "linux":
+        return []
+    sentences = []
     table = Table("cluster -k 16 --max-iter 3 --memory 500MB", "data", "rows", "peak resident, MB")
     for name, (gigabytes, d) in cases.items():
         n = gigabytes * 10**9 // (4 * d)
@@ -182,10 +188,14 @@ def _peaks(options, folder: Path) -> None:
             folder / "rows.npy",
             "-k16",
             "--max-iter=3",
-            f"--memory={BUDGET / 1e6}MB",
+            f"--memory={BUDGET / 1e6:.0f}MB",
         ]
         peak = _peak_of([*words, "-o", folder / "out", "--force", "--quiet"])
         table.add(name, f"{n:,}", f"{peak / 1e6:.0f}")
+        sentences.append(
+            f"With `{words[-1]}`, a job on {gigabytes} GB peaks at {peak / 1e6:.0f} MB resident."
+        )
+    return sentences
 
 
 def _write_rows(path: Path, n: int, d: int) -> None:

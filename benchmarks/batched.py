@@ -10,20 +10,27 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks import datasets
+from benchmarks.figures import Comparison, Speeds, inertia_quality
 from benchmarks.harness import Table, best_time, milliseconds
 from gpukmeans import k_means
 
 
-def run(options) -> None:
+def run(options) -> list:
+    speeds = Speeds("batched", "Against each job's peer", [])
     table = Table("Batched fits, ms", "job", "gpukmeans", "peer", "its time", "ratio", "our error")
     for peer, jobs in ("faiss", _codebooks), ("torch", _attention), ("ckwrap", _weights):
         for name, X, k, theirs in jobs(options) if find_spec(peer) and options.only in peer else ():
             k_means(X[:2], k, backend="cpu")  # compiles
             ours, found = best_time(partial(k_means, X, k, random_state=0), budget=2)
             seconds, error = best_time(theirs, budget=2)
-            excess = found[2].sum() / error() - 1
+            inertias = found[2].sum(), error()
+            quality = inertia_quality(*inertias)
+            speeds.comparisons.append(Comparison(name, ours, peer, seconds, *quality))
             times = milliseconds(ours), peer, milliseconds(seconds)
-            table.add(name, *times, f"{seconds / ours:.1f}x", f"{excess:+.2%}")
+            table.add(
+                name, *times, f"{seconds / ours:.1f}x", f"{inertias[0] / inertias[1] - 1:+.2%}"
+            )
+    return [speeds]
 
 
 def _loaded(options, name: str, generated) -> np.ndarray:

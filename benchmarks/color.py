@@ -1,85 +1,63 @@
 """Colour quantization beside libimagequant, the pngquant command and ffmpeg.
 
-docs/performance.md lists the folders of `--data`. Without them, scikit-image's samples stand in.
-`--only` takes "function", "sizes", "command" or "animation".
+`--only` takes "function", "command" or "animation".
 """
 
 import argparse
 import compileall
-import io
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import timeit
-from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 
 import imagequant
 import numpy as np
-import skimage
 from PIL import Image
 from skimage.color import deltaE_ciede2000, rgb2lab
-from ssimulacra2 import compute_ssimulacra2
 
 import gpukmeans
+from benchmarks.figures import Comparison, Speeds, against_fastest
 from benchmarks.harness import Table, best_time, milliseconds, verdict
+from benchmarks.images import GROUPS, image_groups, over_grey, read_pixels, ssimulacra2
 from gpukmeans import quantize
 from gpukmeans.parallel import thread_count
 
-GROUPS = ("kodak", "wallpapers", "charts", "screenshots", "sprites", "icons")
 COMMAND = [sys.executable, "-m", "gpukmeans", "quantize", "-qf"]
 GIF_FILTER = "split[a][b];[a]palettegen[p];[b][p]paletteuse"
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> list:
     data = None if options.quick else options.data
-    groups = {name: sorted(data.glob(f"{name}/*.png")) for name in GROUPS if data}
-    groups = {name: paths for name, paths in groups.items() if paths}
-    groups = groups or {"samples": [Path(skimage.data_dir, "chelsea.png")]}
-    large = sorted(data.glob("photos/*")) if data else []
+    groups = image_groups(data)
+    large = {_megapixels(path): [path] for path in sorted(data.glob("photos/*"))} if data else {}
     compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
+    parts = []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name, peer, section in (
-            ("function", None, partial(_function, groups | {path.stem: [path] for path in large})),
-            ("sizes", "pngquant", partial(_sizes, groups)),
+            ("function", None, partial(_function, groups | large)),
             ("command", "pngquant", partial(_commands, groups, large, scratch, options.quick)),
             ("animation", "ffmpeg", partial(_animations, data, scratch)),
         ):
             if options.only in name and peer and not shutil.which(peer):
                 print(f"\n{peer} is not installed, so '{name}' is left out.")
             elif options.only in name:
-                section()
+                parts.append(section())
+    return [speeds for speeds in parts if speeds.comparisons]
 
 
-def _pixels(file: Path | bytes) -> np.ndarray:
-    image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
-    pixels = np.asarray(image.convert("RGBA"))
-    return pixels if pixels[..., 3].min() < 255 else pixels[..., :3].copy()
+def _megapixels(path: Path) -> str:
+    with Image.open(path) as image:
+        return f"{image.width * image.height / 1e6:.0f} megapixels"
 
 
-def _over(pixels: np.ndarray, grey: int) -> np.ndarray:
-    layer = Image.fromarray(pixels).convert("RGBA")
-    background = Image.new("RGBA", layer.size, (grey, grey, grey))
-    return np.asarray(Image.alpha_composite(background, layer).convert("RGB"))
-
-
-def _ssimulacra2(true: np.ndarray, shown: np.ndarray) -> float:
-    """With alpha, the worse over a dark and a light grey, as the metric's authors do it."""
-
-    def file(pixels: np.ndarray, grey: int) -> io.BytesIO:
-        Image.fromarray(_over(pixels, grey)).save(written := io.BytesIO(), "BMP")
-        return written
-
-    greys = (26, 230)[: true.shape[2] - 2]
-    return min(compute_ssimulacra2(file(true, grey), file(shown, grey)) for grey in greys)
-
-
-def _function(groups: dict[str, list[Path]]) -> None:
+def _function(groups: dict[str, list[Path]]) -> Speeds:
+    speeds = Speeds("quantize", "The function against libimagequant", [])
     table = Table(
         "Pixels in memory to palette and indices, without dithering. Pairs are gpukmeans / "
         "libimagequant; means over each group.",
@@ -87,7 +65,7 @@ def _function(groups: dict[str, list[Path]]) -> None:
     )
     for name, paths in groups.items():
         for colors in (16, 256):
-            scores = np.array([_both(_pixels(path), colors) for path in paths])
+            scores = np.array([_both(read_pixels(path), colors) for path in paths])
             (seconds, _, delta), (peer_seconds, _, peer_delta) = scores.mean(axis=0)
             gains = scores[:, 0, 1] - scores[:, 1, 1]
             table.add(
@@ -97,6 +75,10 @@ def _function(groups: dict[str, list[Path]]) -> None:
                 f"{gains.mean():+.2f} ({gains.min():+.2f})",
                 f"{delta:.3f} / {peer_delta:.3f}",
             )
+            job, peer = f"{name}, {colors} colours", ("libimagequant", peer_seconds)
+            quality = f"PSNR {gains.mean():+.1f} dB", gains.mean() < 0
+            speeds.comparisons.append(Comparison(job, seconds, *peer, *quality))
+    return speeds
 
 
 def _both(pixels: np.ndarray, colors: int) -> list[tuple[float, float, float]]:
@@ -116,7 +98,7 @@ def _both(pixels: np.ndarray, colors: int) -> list[tuple[float, float, float]]:
     ):
         step = 1 + pixels.size // 10**7  # a sample of a large image
         true, shown = (
-            np.vstack([_over(each[::step, ::step], grey) for grey in (0, 255)])
+            np.vstack([over_grey(each[::step, ::step], grey) for grey in (0, 255)])
             for each in (pixels, shown)
         )
         error = np.mean(np.square(true - shown.astype(np.float32)))
@@ -125,52 +107,19 @@ def _both(pixels: np.ndarray, colors: int) -> list[tuple[float, float, float]]:
     return found
 
 
-def _sizes(groups: dict[str, list[Path]]) -> None:
-    table = Table(
-        "Bytes over pngquant's, as geometric means, with each command's defaults and --strip. For "
-        "an equal score, gpukmeans gets fewer colours, and its size is interpolated.",
-        *("images", "size (worst)", "SSIMULACRA 2 gain (least)", "size at an equal score"),
-        "and with --speed 1",
-    )
-    ratios = {}
-    for name, paths in groups.items():
-        found = np.array([_against_pngquant(path) for path in paths])
-        size, equal, slowly = np.exp(np.log(found[:, :3]).mean(axis=0))
-        gains, ratios[name] = found[:, 3], equal
-        table.add(
-            *(f"{name} ({len(paths)})", f"{size:.2f} ({found[:, 0].max():.2f})"),
-            *(f"{gains.mean():+.1f} ({gains.min():+.1f})", f"{equal:.2f}", f"{slowly:.2f}"),
-        )
-    for name, ratio in ratios.items():
-        verdict(f"Percent saved at an equal score, {name}", 100 * (1 - ratio), 10)
-
-
-def _against_pngquant(path: Path) -> tuple[float, ...]:
-    true = _pixels(path)
-    theirs = subprocess.check_output(["pngquant", "--strip", "-"], input=path.read_bytes())
-    target = _ssimulacra2(true, _pixels(theirs))
-    curve = []
-    for colors in (256, 181, 128, 90):
-        result = quantize(true, colors, dither=1, space="ycc")
-        files = [replace(result, speed=speed).to_bytes() for speed in (4, 1)]
-        curve.append((_ssimulacra2(true, _pixels(files[0])) - target, *map(len, files)))
-        if curve[-1][0] <= 0:
-            break
-    gains, *sizes = np.array(curve[-2:][::-1]).T
-    equal = [np.interp(0, gains, each) / len(theirs) for each in sizes]
-    return curve[0][1] / len(theirs), *equal, curve[0][0]
-
-
-def _commands(groups: dict[str, list[Path]], large: list[Path], scratch: Path, quick: bool) -> None:
+def _commands(
+    groups: dict[str, list[Path]], large: dict[str, list[Path]], scratch: Path, quick: bool
+) -> Speeds:
+    speeds = Speeds("pngquant", "The command against pngquant", [])
     table = Table(
         "The whole command on PNG files, with its defaults. For a folder, pngquant runs as one "
         "command, and as a process a core.",
         *("input", "gpukmeans, ms", "pngquant, ms", "speed-up"),
     )
     cases = {}
-    for path in large:
-        cases[path.stem] = [scratch / f"{path.stem}.png"]
-        Image.open(path).save(cases[path.stem][0], icc_profile=None)
+    for name, (path,) in large.items():
+        cases[name] = [scratch / f"{path.stem}.png"]
+        Image.open(path).save(cases[name][0], icc_profile=None)
     photos = next(iter(groups.values()))
     drawings = [path for name in GROUPS[2:] for path in groups.get(name, [])]
     for kind, paths, count in (
@@ -181,20 +130,20 @@ def _commands(groups: dict[str, list[Path]], large: list[Path], scratch: Path, q
         copies = zip(range(min(count, 2) if quick else count), cycle(paths))
         if files := [shutil.copy(path, scratch / f"{kind}{n}.png") for n, path in copies]:
             cases[f"{len(files)} {kind}"] = files
-    ratios = {}
     for name, files in cases.items():
-        seconds = best_time(partial(_together, [[*COMMAND, "--ext", "-a.png", *files]]), budget=4)[
-            0
-        ]
+        ours = [*COMMAND, "--ext", "-a.png", *files]
+        seconds, times = best_time(partial(_together, [ours]), budget=4)[0], {}
         for n_processes in sorted({1, min(thread_count(), len(files))}):
             theirs = ["pngquant", "-f", "--ext", "-b.png"]
             commands = [theirs + files[part::n_processes] for part in range(n_processes)]
             peer = best_time(partial(_together, commands))[0]
-            label = name if n_processes == 1 else f"{name}, {n_processes} pngquants"
-            table.add(label, *map(milliseconds, (seconds, peer)), f"{peer / seconds:.1f}x")
-            ratios[label] = peer / seconds
-    for label, ratio in list(ratios.items())[:-1]:
-        verdict(f"Speed-up, {label}", ratio, 2)
+            label = "pngquant" if n_processes == 1 else f"{n_processes} pngquants"
+            times[label], ratio = peer, f"{peer / seconds:.1f}x"
+            table.add(f"{name}, {label}", *map(milliseconds, (seconds, peer)), ratio)
+        speeds.comparisons.append(against_fastest(name, seconds, times))
+    for comparison in speeds.comparisons[:-1]:
+        verdict(f"Speed-up, {comparison.job}", comparison.ratio, 2)
+    return speeds
 
 
 def _together(commands: list[list]) -> None:
@@ -205,12 +154,12 @@ def _together(commands: list[list]) -> None:
         raise RuntimeError(f"A command failed: {commands}")
 
 
-def _animations(data: Path | None, scratch: Path) -> None:
+def _animations(data: Path | None, scratch: Path) -> Speeds:
     table = Table(
         "PNG frames to a GIF. Pairs are gpukmeans / ffmpeg's palettegen and paletteuse.",
         *("frames", "ms", "speed-up", "size", "SSIMULACRA 2"),
     )
-    results = []
+    speeds = Speeds("gif", "A GIF against ffmpeg", [])
     for clip in sorted(data.glob("clips/*")) if data else ():
         frames, files = sorted(clip.glob("*.png")), [scratch / "ours.gif", scratch / "theirs.gif"]
         ffmpeg = ["ffmpeg", "-v", "error", "-y", "-framerate", "25", "-pattern_type", "glob"]
@@ -226,13 +175,17 @@ def _animations(data: Path | None, scratch: Path) -> None:
                 for number in np.linspace(0, len(frames) - 1, 5, dtype=int):
                     image.seek(number)
                     shown[frames[number]] = np.asarray(image.convert("RGB"))
-            scores.append(np.mean([_ssimulacra2(_pixels(path), shown[path]) for path in shown]))
+            scores.append(np.mean([ssimulacra2(read_pixels(path), shown[path]) for path in shown]))
         size = files[0].stat().st_size / files[1].stat().st_size
+        job = f"{clip.name}, {len(frames)} frames of {image.width} x {image.height}"
         table.add(
-            f"{clip.name}: {len(frames)} of {image.width} x {image.height}",
+            job,
             *(f"{milliseconds(seconds)} / {milliseconds(peer)}", f"{peer / seconds:.1f}x"),
             *(f"{size:.2f}", f"{scores[0]:.1f} / {scores[1]:.1f}"),
         )
-        results.append((f"Speed-up, {clip.name}", peer / seconds, 2))
-    for result in results:
-        verdict(*result)
+        quality = f"size {size - 1:+.0%}, score {scores[0] - scores[1]:+.0f}"
+        is_worse = size > 1 or scores[0] < scores[1]
+        speeds.comparisons.append(Comparison(job, seconds, "ffmpeg", peer, quality, is_worse))
+    for comparison in speeds.comparisons:
+        verdict(f"Speed-up, {comparison.job}", comparison.ratio, 2)
+    return speeds

@@ -1,4 +1,25 @@
-"""Inputs for the k-means suites: generated, or real when `--data` is given."""
+"""Inputs for the k-means suites: generated, or real when `--data DIR` is given. DIR holds:
+
+kodak/*.png
+    Eastman Kodak's test photos. "Pixels" are those of kodim23.png.
+vectors/t10k-images-idx3-ubyte.gz
+    The MNIST test set, by LeCun, Cortes and Burges.
+sipu/NAME.data.gz, sipu/NAME.labels0.gz
+    Fränti and Sieranoja's clustering benchmarks.
+optima/iris.txt, ruspini.txt, best_known.csv
+    Rows after one header line, and the columns dataset,k,best_known_sse.
+optima/tsplib1060.txt, image.txt, page.txt, harder.csv
+    The same, with the columns dataset,k,lowest_seen.
+tables/penguins.csv
+    The Palmer penguins, by Horst, Hill and Gorman.
+sentences.npy, tokens.npy, weights.npy
+    What `python -m benchmarks.embed DIR` makes.
+wallpapers/, charts/, screenshots/, sprites/, icons/
+    PNGs from mate-backgrounds, Matplotlib, GNOME's and Rust's manuals, Frozen Bubble and logos,
+    and Adwaita.
+photos/, clips/NAME/
+    Two of elementary's wallpapers, of 6 and 20 megapixels; and 100 PNG frames for each clip.
+"""
 
 import gzip
 from collections.abc import Callable, Iterator

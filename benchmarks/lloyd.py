@@ -6,6 +6,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks import datasets, peers
+from benchmarks.figures import Speeds, against_fastest
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 
 COLUMNS = ("scikit-learn", "Elkan", "intelex", "faiss")
@@ -13,9 +14,9 @@ AGREEMENT = 2e-3
 """The peers' float32 rounding sends them down slightly different paths."""
 
 
-def run(options) -> None:
+def run(options) -> list:
     table = Table("20 Lloyd iterations, ms", "data", "gpukmeans", *COLUMNS, "ratio")
-    ratios = []
+    speeds = Speeds("lloyd", "Against the fastest peer", [])
     for name, X, k in datasets.cases(options, datasets.LARGE_SHAPES):
         init = _distinct_rows(X, k)
         fit = partial(peers.ours, X, k, init=init, tol=0, max_iter=20)
@@ -30,11 +31,12 @@ def run(options) -> None:
             difference = inertia / peers.true_inertia(X, theirs) - 1
             if difference > AGREEMENT:
                 raise SystemExit(f"{name}: inertia is {difference:.2%} above {peer_name}'s")
-        ratios.append(min(times.values()) / seconds)
+        speeds.comparisons.append(against_fastest(name, seconds, times))
         cells = (milliseconds(times[peer]) if peer in times else "-" for peer in COLUMNS)
-        table.add(name, milliseconds(seconds), *cells, f"{ratios[-1]:.1f}x")
-    verdict("Lowest ratio to the fastest peer", min(ratios), 2)
-    verdict("Geometric mean", geometric_mean(ratios), 4)
+        table.add(name, milliseconds(seconds), *cells, f"{speeds.ratios[-1]:.1f}x")
+    verdict("Lowest ratio to the fastest peer", min(speeds.ratios), 2)
+    verdict("Geometric mean", geometric_mean(speeds.ratios), 4)
+    return [speeds]
 
 
 def _distinct_rows(X: np.ndarray, k: int) -> np.ndarray:

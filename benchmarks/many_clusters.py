@@ -7,46 +7,74 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import datasets, peers
+from benchmarks.figures import Comparison, Speeds, inertia_quality
 from benchmarks.harness import Table, best_time, verdict
 from gpukmeans import KMeans
 
 QUERIES, NEIGHBOURS, RECALL = 500, 10, 0.9
+SAME_SCAN = 0.05
+"""So few queries cannot tell apart scans that differ by a smaller share."""
 
 
-def run(options) -> None:
+class Fit(NamedTuple):
+    seconds: float
+    inertia: float
+    scanned: float
+    """The share of the rows in the lists that reach the recall."""
+
+
+def run(options) -> list:
     if not (find_spec("faiss") and find_spec("superkmeans")):
         print("This suite needs faiss and superkmeans.")
-        return
+        return []
     table = Table(
         "Seconds (inertia against faiss'; share of the rows that an index scans for 90% recall)",
         *("data", "faiss", "default", "ratio", "SuperKMeans", "quick", "ratio"),
     )
-    ratios = []
+    pairs = [
+        ("default", "faiss", Speeds("many_faiss", "The default fit against faiss", [])),
+        ("default", "SuperKMeans", Speeds("many_super", "The default fit against SuperKMeans", [])),
+        ("quick", "SuperKMeans", Speeds("many_quick", "The quick fit against SuperKMeans", [])),
+    ]
+    to_faiss, _, to_superkmeans = groups = [speeds for _, _, speeds in pairs]
     for name, X, k in _cases(options):
         X, queries = X[:-QUERIES], X[-QUERIES:]
         for effort in "normal", "quick":  # compiles
             peers.ours(X[:30_000], min(k, 512), effort=effort, backend="cpu")
         measure = partial(_measure, X, k, queries, _true_neighbours(X, queries))
-        faiss = measure(partial(peers.faiss, subsample=True))
-        fastest = min(map(measure, peers.self_starting(X, k).values()))
-        default, quick = (measure(partial(peers.ours, effort=it)) for it in ("normal", "quick"))
+        found = {
+            "faiss": measure(partial(peers.faiss, subsample=True)),
+            "default": measure(peers.ours),
+            "SuperKMeans": measure(*peers.self_starting(X, k).values()),
+            "quick": measure(partial(peers.ours, effort="quick")),
+        }
+        for ours, peer, speeds in pairs:
+            speeds.comparisons.append(_compare(name, found[ours], peer, found[peer]))
         cells = [
-            f"{seconds:.3g} ({inertia / faiss[1] - 1:+.1%}; {scanned:.1%})"
-            for seconds, inertia, scanned in (faiss, default, fastest, quick)
+            f"{it.seconds:.3g} ({it.inertia / found['faiss'].inertia - 1:+.1%}; {it.scanned:.1%})"
+            for it in found.values()
         ]
-        ratios.append((faiss[0] / default[0], fastest[0] / quick[0]))
-        table.add(name, *cells[:2], f"{ratios[-1][0]:.1f}x", *cells[2:], f"{ratios[-1][1]:.1f}x")
-    if ratios:
-        to_faiss, to_superkmeans = zip(*ratios, strict=True)
-        verdict("Lowest ratio to faiss", min(to_faiss), 5)
-        verdict("Geometric mean against faiss", geometric_mean(to_faiss), 8)
-        verdict("Lowest ratio of the quick fit to SuperKMeans", min(to_superkmeans), 2)
+        ratios = [f"{speeds.ratios[-1]:.1f}x" for speeds in (to_faiss, to_superkmeans)]
+        table.add(name, *cells[:2], ratios[0], *cells[2:], ratios[1])
+    if to_faiss.comparisons:
+        verdict("Lowest ratio to faiss", min(to_faiss.ratios), 5)
+        verdict("Geometric mean against faiss", geometric_mean(to_faiss.ratios), 8)
+        verdict("Lowest ratio of the quick fit to SuperKMeans", min(to_superkmeans.ratios), 2)
     if options.only == "65536":
         _in_passes(1_000_000, 128, 65_536)
+    return groups
+
+
+def _compare(name: str, ours: Fit, peer: str, theirs: Fit) -> Comparison:
+    inertia, is_worse = inertia_quality(ours.inertia, theirs.inertia)
+    quality = f"{inertia}, scans {ours.scanned:.1%} against {theirs.scanned:.1%}"
+    is_worse |= ours.scanned > theirs.scanned * (1 + SAME_SCAN)
+    return Comparison(name, ours.seconds, peer, theirs.seconds, quality, is_worse)
 
 
 def _cases(options) -> Iterator[datasets.Case]:
@@ -77,16 +105,17 @@ def _true_neighbours(X: np.ndarray, queries: np.ndarray) -> np.ndarray:
     return _search(X, queries, NEIGHBOURS)[1]
 
 
-def _measure(X, k, queries, neighbours, fit) -> tuple[float, float, float]:
-    """Seconds, inertia, and the share of the rows in the lists that reach the recall."""
-    seconds, (centres, _) = best_time(partial(fit, X, k, random_state=0), budget=1)
+def _measure(X, k, queries, neighbours, *modes) -> Fit:
+    """The fastest of a library's modes."""
+    runs = [best_time(partial(fit, X, k, random_state=0), budget=1) for fit in modes]
+    seconds, (centres, _) = min(runs, key=lambda run: run[0])
     labels = _search(centres, X, 1)[1][:, 0]
     inertia = float(np.sum(np.square(X - centres[labels], dtype=np.float32), dtype=np.float64))
     order = _search(centres, queries, k)[1]
     ranks = np.take_along_axis(order.argsort(axis=1), labels[neighbours], axis=1)
     recalls = np.bincount(ranks.ravel(), minlength=k).cumsum() / ranks.size
     scanned = np.bincount(labels, minlength=k)[order].cumsum(axis=1).mean(axis=0) / len(X)
-    return seconds, inertia, float(np.interp(RECALL, recalls, scanned))
+    return Fit(seconds, inertia, float(np.interp(RECALL, recalls, scanned)))
 
 
 def _in_passes(n: int, d: int, k: int) -> None:

@@ -15,16 +15,16 @@ from gpukmeans import KMeans
 SEEDS = range(20)
 
 
-def run(options) -> None:
+def run(options) -> list:
     if not options.data:
         print("This suite needs --data.")
-        return
-    _true_clusters(options.data)
-    _best_known(options.data)
-    _harder(options.data)
+        return []
+    sentences = [measure(options.data) for measure in (_true_clusters, _best_known, _harder)]
+    print("", *sentences, sep="\n")
+    return [" ".join(sentences)]
 
 
-def _true_clusters(data: Path) -> None:
+def _true_clusters(data: Path) -> str:
     from bkmeans import BKMeans
 
     table = Table(
@@ -43,11 +43,16 @@ def _true_clusters(data: Path) -> None:
             hits.append(sum(_matches(centres, truth) for centres in fits))
             seconds.append(elapsed / len(SEEDS))
         seconds.append(best_time(partial(_fit_seeds, BKMeans, X, k, range(2)), budget=1)[0] / 2)
-        found.append(hits[0])
+        found.append(hits)
         ratios.append(seconds[2] / seconds[0])
         table.add(f"{name}, k={k}", *hits, *map(milliseconds, seconds), f"{ratios[-1]:.0f}x")
-    verdict("Fewest seeds", min(found), 19)
+    verdict("Fewest seeds", min(ours for ours, _ in found), 19)
     verdict("Lowest ratio to bkmeans", min(ratios), 4)
+    ours, theirs = np.sum(found, axis=0)
+    return (
+        f"On {len(found)} benchmarks with known clusters, {ours} of {len(found) * len(SEEDS)} fits "
+        f"find them all, against {theirs} for scikit-learn."
+    )
 
 
 def _fit_seeds(cls, X: np.ndarray, k: int, seeds: range) -> list[np.ndarray]:
@@ -60,7 +65,7 @@ def _matches(centres: np.ndarray, truth: np.ndarray) -> bool:
     return all(len(set(distances.argmin(axis))) == len(truth) for axis in (0, 1))
 
 
-def _best_known(data: Path) -> None:
+def _best_known(data: Path) -> str:
     shares, reached = [], []
     with (data / "optima" / "best_known.csv").open() as file:
         for row in csv.DictReader(file):
@@ -72,13 +77,20 @@ def _best_known(data: Path) -> None:
     verdict("Share of runs within 0.1% of the best-known inertia", np.mean(shares), 0.8)
     verdict("The same, on the hardest problem", min(shares), 0.8)
     verdict("Best-known values reached with n_init=20", sum(reached), len(reached))
+    return (
+        f"On Iris and Ruspini, {np.mean(shares):.0%} of fits come within 0.1% of the best known "
+        f"inertia, and {min(shares):.0%} on the hardest k."
+    )
 
 
-def _harder(data: Path) -> None:
+def _harder(data: Path) -> str:
     gaps = []
     with (data / "optima" / "harder.csv").open() as file:
         for row in csv.DictReader(file):
             X = np.loadtxt(data / "optima" / f"{row['dataset']}.txt", skiprows=1)
             fits = _fit_seeds(KMeans, X, int(row["k"]), range(10))
             gaps += [peers.true_inertia(X, fit) / float(row["lowest_seen"]) - 1 for fit in fits]
-    print(f"\nAbove the lowest inertia seen: mean {np.mean(gaps):.2%}, worst {max(gaps):.2%}")
+    return (
+        f"On three harder sets, fits end {np.mean(gaps):.1%} above the lowest inertia seen, "
+        f"and {max(gaps):.1%} at worst."
+    )

@@ -28,7 +28,7 @@ JOBS = {
 """Each with the most times scikit-learn's small script that its first run should take."""
 
 
-def run(options) -> None:
+def run(options) -> list:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _make_inputs(folder, options.data)
@@ -49,6 +49,7 @@ def run(options) -> None:
                 later = f"{best_time(partial(launch, words, None))[0]:.2f}"
             table.add(job, f"{first:.2f}", later)
     verdict("Lowest ratio of the allowance to a first run", min(margins, default=float("nan")), 1)
+    return [table]
 
 
 def _make_inputs(folder: Path, data: Path | None) -> None:

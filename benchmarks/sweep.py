@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.figures import Speeds, against_fastest
 from benchmarks.harness import Table, best_time, milliseconds, verdict
 from benchmarks.sweep_jobs import jobs
 
@@ -15,12 +16,12 @@ LONG_SECONDS = 0.05
 """Jobs that take the peer longer than this have a target of 2x, and the others of 1x."""
 
 
-def run(options) -> None:
+def run(options) -> list:
     table = Table(
         "The sweep, ms",
         *("call", "input", "first call", "warm", "peak MB", "best peer", "its ms", "ratio"),
     )
-    ratios, long_ratios = [], []
+    comparisons = []
     for job in jobs(options):
         if options.only not in f"{job.call} {job.data}":
             continue
@@ -29,13 +30,14 @@ def run(options) -> None:
             theirs = {name: best_time(peer, 20, budget=0.3)[0] for name, peer in job.peers.items()}
         versus = ["none", "-", "-"]
         if theirs:
-            best = min(theirs, key=theirs.__getitem__)
-            ratios.append(theirs[best] / warm)
-            long_ratios += ratios[-1:] * (theirs[best] > LONG_SECONDS)
-            versus = [best, milliseconds(theirs[best]), f"{ratios[-1]:.1f}x"]
+            comparisons.append(best := against_fastest(f"`{job.call}`, {job.data}", warm, theirs))
+            versus = [best.peer, milliseconds(best.peer_seconds), f"{best.ratio:.1f}x"]
         table.add(f"`{job.call}`", job.data, *map(milliseconds, (first, warm)), peak, *versus)
-    verdict("Lowest ratio", min(ratios, default=np.nan), 1)
+    speeds = Speeds("sweep", f"{len(comparisons)} calls", comparisons, slowest=12)
+    long_ratios = [it.ratio for it in comparisons if it.peer_seconds > LONG_SECONDS]
+    verdict("Lowest ratio", min(speeds.ratios, default=np.nan), 1)
     verdict("Lowest ratio on jobs over 50 ms", min(long_ratios, default=np.nan), 2)
+    return [speeds]
 
 
 def _measure(job: Callable[[], Any]) -> tuple[float, float, str]:

@@ -1,4 +1,7 @@
-"""`gpukmeans cluster` against a pandas and scikit-learn script, as whole commands."""
+"""`gpukmeans cluster` against a pandas and scikit-learn script, as whole commands.
+
+`--only shapes` times the other commands and formats instead.
+"""
 
 import argparse
 import json
@@ -11,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.figures import Speeds, against_fastest, inertia_quality
 from benchmarks.harness import Table, best_time, verdict
 
 # The script is told what gpukmeans must work out: the dialect, and which columns are features.
@@ -46,7 +50,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 PEERS = {
     "pandas": ("c", "pandas"),
-    "pandas, PyArrow reader and writer": ("pyarrow", "pyarrow"),
+    "with PyArrow": ("pyarrow", "pyarrow"),
 }
 
 
@@ -150,14 +154,11 @@ def time_shapes(options: argparse.Namespace) -> None:
             table.add(shape, words.replace("@", ""), f"{seconds:.2f}", f"{peak:.0f}")
 
 
-def run(options: argparse.Namespace) -> None:
-    if options.only != "shapes":
-        compare_with_peers(options)
-    if options.only == "shapes" or not (options.only or options.quick):
+def run(options: argparse.Namespace) -> list:
+    if options.only == "shapes":
         time_shapes(options)
-
-
-def compare_with_peers(options: argparse.Namespace) -> None:
+        return []
+    speeds = Speeds("tables", "Against the faster script", [])
     cases = [case for case in CASES if options.only in case.name]
     if options.quick:
         cases = [CASES[1]._replace(rows=300)]
@@ -173,17 +174,22 @@ def compare_with_peers(options: argparse.Namespace) -> None:
             ours, our_peak, _ = measure(*command)
             inertia = json.loads((folder / "summary.json").read_text())["scores"]["inertia"]
             table.add(case.name, "gpukmeans cluster", f"{ours:.2f}", f"{our_peak:.0f}", "", "")
-            results = []
+            times, peaks, inertias = {}, [], []
             for peer, tools in PEERS.items():
                 job = [str(source), str(folder / "peer.csv"), case.k, *tools, dialect, features]
                 seconds, peak, words = measure("-c", PEER, json.dumps(job))
                 ratios = f"{seconds / ours:.1f}", f"{float(words[0]) / inertia:.3f}"
                 table.add("", peer, f"{seconds:.2f}", f"{peak:.0f}", *ratios)
                 check_first_row(source, folder / "peer.csv", dialect, tools[1] == "pyarrow")
-                results.append((seconds, peak))
+                times[peer] = seconds
+                peaks.append(peak)
+                inertias.append(float(words[0]))
+        quality, is_worse = inertia_quality(inertia, min(inertias))
+        quality += f", memory {our_peak / min(peaks) - 1:+.0%}"
+        speeds.comparisons.append(against_fastest(case.name, ours, times, quality, is_worse))
         if case.target:
-            times, peaks = zip(*results, strict=True)
-            verdicts.append((f"{case.name}, best peer time / ours", min(times) / ours, case.target))
+            verdicts.append((f"{case.name}, best peer time / ours", speeds.ratios[-1], case.target))
             verdicts.append((f"{case.name}, least peer memory / ours", min(peaks) / our_peak, 1))
     for result in verdicts:
         verdict(*result)
+    return [speeds]
