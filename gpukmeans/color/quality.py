@@ -1,4 +1,8 @@
-"""A palette's quality from 0 to 100, and the fewest colours that reach a quality."""
+"""A palette's quality from 0 to 100, and the fewest colours that reach a quality.
+
+The score is the worst of four errors: that of all pixels outside flat or invisible areas, that of
+the subject without its background, that of each flat colour, and that of the worst small patch.
+"""
 
 import math
 from typing import Any

@@ -43,6 +43,8 @@ def quantize(
     image : path, binary file, bytes, Pillow image, array, or a list or iterator of frames
         An array is (height, width), (height, width, channels) or (frames, height, width,
         channels), with 1 to 4 channels: uint8, uint16, or floats from 0 to 1. It may be on a GPU.
+        Other integers go from 0 to 255, or as `bit_depth` says. A file may have as many pixels as
+        Pillow allows, twice ``PIL.Image.MAX_IMAGE_PIXELS``.
     n_colors : int, default=256
         The most palette entries, from 1 to 65,536. PNG and GIF hold 256.
     dither : float, default=0
@@ -59,13 +61,15 @@ def quantize(
     posterize : int, default=0
         How many low bits of each channel a shallow display drops, from 0 to 4.
     palette : list or array of colours, palette file or image, optional
-        Map to these sRGB colours, kept in their order, in place of a fitted palette.
+        Map to these sRGB colours, kept in their order, in place of a fitted palette. It gains an
+        invisible entry if the image needs one.
     durations : float or sequence of float, optional
         An animation's milliseconds a frame. By default they are the file's own, or else 100.
     plays : int, optional
         How often an animation plays, where 0 is for ever. By default as in the file, or else 0.
     bit_depth : int, optional
-        How many bits of a 16-bit image are in use, from 8 to 16.
+        How many bits of a 16-bit image are in use, from 8 to 16. By default, levels up to 255
+        are kept as they are, and others that stay below 16,384 are refused as ambiguous.
     backend : {"auto", "cuda", "cpu", "array-api"} or Backend, default="auto"
         Where to compute. With "auto", only an image that is already on a GPU uses it.
 
@@ -73,6 +77,15 @@ def quantize(
     -------
     Quantized
         The palette, each pixel's index in it, and the ways to save them.
+
+    Notes
+    -----
+    Flat colours and pure black and white come back exactly, unless they are rare beside similar
+    colours or the palette is very small. Colour hidden under alpha 0 is dropped. Grey, 16-bit, CMYK
+    and Lab become 8-bit RGB through their profile, and errors are measured from there.
+
+    Floyd-Steinberg dithering fades where texture already hides the bands, and repeats the entry to
+    the left where that is nearly as good, to compress better. It always runs on the host.
 
     Examples
     --------

@@ -52,7 +52,8 @@ class KMeans(Clusterer):
         Fit on at most this many rows, drawn so as to keep small far clusters, and then label all.
     empty_clusters : {"farthest", "random", "split", "keep"}, default="farthest"
         Where the centre of an empty cluster goes: to the row farthest from its own centre, to a
-        random row, to the farthest row of the cluster with the most error, or nowhere.
+        random row, to the farthest row of the cluster with the most error, or nowhere. Rows of
+        weight 0 and rows that sit on their centre are never taken.
     feature_weights : array of shape (n_features,), default=None
         The squared distance becomes ``sum(feature_weights * (row - centre) ** 2)``. Centres stay
         in the units of X.
@@ -65,8 +66,8 @@ class KMeans(Clusterer):
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
-        float32 for float32 input, otherwise float64. Like `labels_`, it is in the library and on
-        the device of X.
+        float32 for floats of 16 or 32 bits, otherwise float64. Like `labels_`, it is in the library
+        and on the device of X.
     labels_ : int32 array of shape (n_samples,)
         Each row's nearest centre: always equal to ``predict(X)``.
     inertia_ : float
@@ -74,6 +75,8 @@ class KMeans(Clusterer):
     inertia_history_ : ndarray of shape (n_iter_,)
         The inertia after each iteration of the winning restart.
     n_iter_ : int
+        The iterations over all rows. It is 1 if they are only labelled, as with `max_samples`, or
+        with ``effort="quick"`` and no given centres.
     backend_ : str
         The backend that ran.
     n_features_in_ : int

@@ -20,6 +20,9 @@ class StreamClusterer(Clusterer):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one batch. Batches may come in any order, even sorted by group.
 
+        When a batch is served unusually badly, close centres merge to make room for it. A centre
+        from `init` stays where it is until its rows come.
+
         Parameters
         ----------
         X, y, sample_weight

@@ -142,16 +142,20 @@ class KernelKMeans(Clusterer):
     kernel : {"rbf", "poly"}, default="rbf"
         ``exp(-gamma * |x - y| ** 2)`` or ``(gamma * x @ y + coef0) ** degree``.
     gamma : float, default=None
-        None chooses it from the rows, whatever their scale.
+        None chooses it from the rows, whatever their scale. For "rbf" it is the one that best holds
+        any groups that `refine` finds, or else one over the median squared distance. A kernel
+        that cannot tell the rows apart raises ValueError.
     degree : int, default=3
     coef0 : float, default=1.0
     n_components : int, default=None
         The landmark rows of Nyström's approximation; with as many as there are rows, the method
-        is exact. None is every row up to 1,024, and 512 of a larger input.
+        is exact. None is every row up to 1,024, and 512 of a larger input. The fit uses a
+        sample of 16,384 rows, or more for many landmarks or clusters.
     init : {"k-means++", "k-means||", "random"}, default="k-means++"
     refine : bool or "auto", default="auto"
         As for `KMeans`. With "rbf", groups that have empty space between them are found by
-        spectral clustering, and kept if kernel k-means holds them.
+        spectral clustering of up to 512 rows. They are kept if kernel k-means holds them, even
+        where a cut through one would have slightly less inertia.
 
     Attributes
     ----------

@@ -28,7 +28,7 @@ def silhouette_samples(
     """Each row's (b - a) / max(a, b), from -1 to 1, as float64 on the device of X.
 
     a is the row's mean distance to the others in its cluster, and b to the rows of the nearest
-    other cluster. A row alone in its cluster scores 0.
+    other cluster. A row alone in its cluster scores 0. No matrix of all distances is made.
 
     Parameters
     ----------

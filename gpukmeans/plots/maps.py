@@ -37,6 +37,9 @@ def clusters(
 ) -> Axes:
     """Every row in its cluster's colour, and each centre marked with its label.
 
+    More than 20,000 rows are drawn as a density image. Far rows that would squash the picture are
+    left out, and counted in its corner.
+
     Parameters
     ----------
     X : array or DataFrame of shape (n_samples, n_features)

@@ -61,6 +61,7 @@ class Choice:
         take if the rows must be split anyway.
     picks : dict
         The k that each criterion favours, by the name of its column; "inertia" gives the elbow.
+        The gap picks the least k within a standard error of its highest value.
     table : list of Scores
         A row for k=1 and for each k tried. `pandas.DataFrame(choice.table)` works.
     n_rows, n_sampled : int

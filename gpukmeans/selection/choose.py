@@ -50,6 +50,24 @@ def choose_k(
     Choice
         Its `k` is the recommendation, and 1 if there are no clear clusters.
 
+    Notes
+    -----
+    The elbow is the last bend at which, on log-log axes, the inertia falls at least twice as fast
+    before as after, preferring one with few rows between its clusters. Without such a bend, it is
+    the point farthest below the straight line between the curve's ends.
+
+    If the elbow has a cluster of one row, or of under 10 rows and under 2%, those rows are left
+    out and the rest are fitted again. A k that still has such a cluster is passed over, and so is
+    a gentle bend with a cluster under 1%.
+
+    A k is clear when its gap and its silhouette beat those of uniform noise by more than chance,
+    and its borders are emptier. Ratings and counts are first spread over their steps, so the
+    points of a well-filled grid are not clusters. The noise and the stability use at most about
+    3,000 rows, or 100 for each cluster if that is more.
+
+    Only the largest k is seeded and refined. Each smaller one merges two clusters of the last, so
+    `KMeans` may reach an inertia a few percent below the table's.
+
     Examples
     --------
     >>> import numpy as np

@@ -1,4 +1,9 @@
-"""Numbers that measure nothing: IDs, codes and dates. Each test returns its reason, or None."""
+"""Numbers that measure nothing: IDs, codes and dates. Each test returns its reason, or None.
+
+An ID has a name such as CustomerID or zip, counts the rows, has leading zeros, is made of dense
+whole numbers that never repeat, or has ten or more digits of one length. A date is like 20240131
+or 202401, a year, or day counts or Unix times under a date-like name.
+"""
 
 import re
 

@@ -27,7 +27,8 @@ class Segment:
     ----------
     cluster : int
     name : str
-        What sets it apart. No other cluster has the same name.
+        What sets it apart. No other cluster has the same name. It has up to three features that lie
+        half a standard deviation from the overall mean; for an embedding, a category or a text.
     rows : int
     share : float
         Of the clustered rows, or of their weight.
