@@ -91,6 +91,21 @@ def folded_sum(xp: Any, terms: Array) -> Array:
     return xp.asarray(terms[..., 0], copy=True)
 
 
+def lane_sum(xp: Any, terms: Array) -> Array:
+    """Sums over the last axis, in the order of the CPU's vectors. It overwrites `terms`.
+
+    The terms are added in 32 lanes while they last, the rest in 8, and the lanes are folded.
+    """
+    count, total = terms.shape[-1], 0.0
+    for start, stop, lanes in (0, count - count % 32, 32), (count - count % 32, count, 8):
+        if start < stop:
+            sums = terms[..., start : min(start + lanes, stop)]
+            for at in range(start + lanes, stop, lanes):
+                sums[..., : min(lanes, stop - at)] += terms[..., at : min(at + lanes, stop)]
+            total += folded_sum(xp, sums)
+    return total
+
+
 def _exponent(value: float) -> int:
     """The least e with value < 2**e."""
     return math.frexp(value)[1]

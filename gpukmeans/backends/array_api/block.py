@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukmeans.arrays import Array, slabs
 from gpukmeans.backends.array_api import cluster_sums, shortlists
-from gpukmeans.backends.exact import LimbSplit, ValueRange, folded_sum
+from gpukmeans.backends.exact import LimbSplit, ValueRange, folded_sum, lane_sum
 from gpukmeans.backends.protocol import TIE, BlockState, Memberships, Step
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class ArrayApiBlock:
         result = self.empty(labels.shape, xp.float64)
         for part in slabs(labels.shape[0], self.backend.slab_cells // self.n_features):
             x = self.read(slice(rows.start + part.start, rows.start + part.stop))
-            result[part] = xp.sum((x - xp.take(centres, labels[part], axis=0)) ** 2, axis=1)
+            result[part] = lane_sum(xp, (x - xp.take(centres, labels[part], axis=0)) ** 2)
         return result
 
     def to_points(self, points: Array, rows: slice) -> Array:

@@ -33,7 +33,7 @@ def prefetch_row(X: ndarray, row: int) -> None:
 
 @helper
 def distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
-    """Squared distance, added up in whatever order is fast."""
+    """Squared distance, with the bits of `exact.lane_sum`. So no multiply-add is fused."""
     d = X.shape[1]
     feature = 0
     result = 0.0
@@ -41,13 +41,13 @@ def distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
         wide = splat(0.0, 32)
         while feature + 32 <= d:
             gaps = read_row(X, row, feature, 32) - load(centres, centre * d + feature, 32)
-            wide = multiply_add(gaps, gaps, wide)
+            wide += gaps * gaps
             feature += 32
         result = total(wide)
     narrow = splat(0.0, 8)
     while feature < d:
         gap = read_row(X, row, feature, 8) - read_row(centres, centre, feature, 8)
-        narrow = multiply_add(gap, gap, narrow)
+        narrow += gap * gap
         feature += 8
     return result + total(narrow)
 
