@@ -36,7 +36,7 @@ from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.memory import MemorySource
 
-_FEW_ROWS = 16
+_FEW_ROWS, _FEW = 16, Job(0, kind="predict")
 
 
 class Variant(NamedTuple):
@@ -85,6 +85,8 @@ def fit_variant(
         objective = Weighted(check_feature_weights(feature_weights, X.shape[1]))
     settings = VARIANTS[algorithm].settings(n_clusters, objective=objective, **options)
     work, job = expected_work(X.shape, settings), settings.job(*X.shape)
+    if objective in (KMEANS, SPHERICAL) and not is_sparse(X):
+        job = job._replace(kind="fit")
     with _opened(algorithm, X, sample_weight, backend, work, job) as source:
         check_fits(source, n_clusters)
         is_seeded = feature_weights is None and not any(map(callable, options.values()))
@@ -164,24 +166,29 @@ def _objective(model: Model) -> Objective:
 
 @contextmanager
 def measuring(
-    model: Model, X: Array, sample_weight: Any = None, backend: str | Backend = "auto"
+    model: Model,
+    X: Array,
+    sample_weight: Any = None,
+    backend: str | Backend = "auto",
+    kind: str = "",
 ) -> Iterator[Measured]:
-    """New rows and a model, on one backend."""
+    """New rows and a model, on one backend. `kind` is that of the `Job`."""
     check_shape(X)
     k, d = model.centres.shape
     if X.shape[1] != d:
         raise ValueError(f"X has {X.shape[1]} features, but the model has {d}.")
-    with _opened(model.algorithm, X, sample_weight, backend, X.shape[0] * d * k) as source:
+    work = X.shape[0] * d * k
+    with _opened(model.algorithm, X, sample_weight, backend, work, Job(work, kind=kind)) as source:
         yield measure(model, source)
 
 
 def predict(model: Model, X: Array, backend: str | Backend = "auto") -> Array:
     """The label of each row of a 2D array."""
     if X.shape[0] <= _FEW_ROWS and X.shape[1:] == model.centres.shape[1:] and not is_sparse(X):
-        labels = _objective(model).predict_few(select_backend(backend, X, 0), X, model)
+        labels = _objective(model).predict_few(select_backend(backend, X, 0, _FEW), X, model)
         if labels is not None:
             return like(labels, X)
-    with measuring(model, X, backend=backend) as measured:
+    with measuring(model, X, backend=backend, kind="predict") as measured:
         return like(measured.labels(), X)
 
 

@@ -1,15 +1,16 @@
-"""Small jobs run on NumPy until the CPU kernels are worth compiling, which takes a while.
+"""A job on the CPU runs on NumPy while that loses less time than the kernels would cost.
 
-All backends give the same answer, so only time is at stake. A file beside Numba's cache adds up the
-seconds that NumPy has taken. Once they pass an allowance, or a large job has come, every job on the
-CPU gets the kernels. So a first try is quick, and regular use soon has full speed.
+On a new machine the kernels cost seconds of compiling. A file beside Numba's cache adds up the time
+on NumPy, and takes it off that price. Once they are compiled they cost each process an import.
+A process that repeats itself is probably in a loop, so its earlier calls count many times over.
 """
 
 import math
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -19,19 +20,27 @@ import numpy as np
 from gpukmeans import __version__
 from gpukmeans.backends.array_api import ArrayApiBackend
 
-_ALLOWANCE_SECONDS = 2.5
-_LONGEST_JOB_SECONDS = 4.0
+# Less than each really takes, because the estimates below can be several times too low.
+_COMPILING_SECONDS, _LOADING_SECONDS = 4.0, 0.1
 # Rough costs on NumPy. It takes as long over each distance as over 30 features.
 _SECONDS_A_VALUE, _SECONDS_A_MULTIPLY_ADD, _FEATURES_A_DISTANCE = 2e-6, 2e-10, 30
+_SECONDS_A_ROUND_TRIP = 5e-5
+_CALLS_OF_A_KIND, _CALLS_OF_A_SIZE = 10, 500
+"""How many more are expected. Trying ten values of k, or a fit twice, is no reason to compile."""
 
 _spent = 0.0
-"""As far as this process knows. It also counts where no file can be written."""
+"""On this machine, as far as this process knows. It also counts where no file can be written."""
+_spent_on: defaultdict[Hashable, float] = defaultdict(float)
+"""In this process, on each kind of call, and on repeats of each size."""
 _is_active = ContextVar("is_active", default=False)
 
 
 class FirstRunBackend(ArrayApiBackend):
-    def __init__(self) -> None:
+    name = "cpu"
+
+    def __init__(self, *accounts: Hashable) -> None:
         super().__init__(np, "cpu")
+        self._accounts = accounts
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -41,7 +50,10 @@ class FirstRunBackend(ArrayApiBackend):
             yield
         finally:
             _is_active.reset(token)
-            _spend(time.thread_time() - start)
+            seconds = 0.0 if is_active() else time.thread_time() - start
+            _spend(seconds)
+            for account in filter(None, self._accounts):
+                _spent_on[account] += seconds
 
 
 def is_active() -> bool:
@@ -49,28 +61,37 @@ def is_active() -> bool:
     return _is_active.get()
 
 
-def can_do_without_kernels(shape: tuple[int, ...], work: float) -> bool:
-    """For a job of about `work` multiply-adds on an array of this shape."""
-    slowdown = 1 + _FEATURES_A_DISTANCE / max(shape[-1], 1) if shape else 1
+def without_kernels(
+    shape: tuple[int, ...], work: float, round_trips: float, kind: str
+) -> FirstRunBackend | None:
+    """The backend for a job, as `select.Job` describes it, unless the kernels are worth it."""
+    loading = _LOADING_SECONDS if kind and "numba" not in sys.modules else 0
+    if not (price := max(_unpaid_seconds(), loading)):
+        return None
+    slowdown, size = 1 + _FEATURES_A_DISTANCE / max(shape[-1], 1), (kind, shape, work)
     seconds = math.prod(shape) * _SECONDS_A_VALUE + work * slowdown * _SECONDS_A_MULTIPLY_ADD
-    return seconds < _LONGEST_JOB_SECONDS and _has_allowance()
+    seconds += round_trips * _SECONDS_A_ROUND_TRIP
+    repeated = size if size in _spent_on else None
+    seconds += _CALLS_OF_A_KIND * _spent_on[kind] + _CALLS_OF_A_SIZE * _spent_on[size]
+    return FirstRunBackend(kind, repeated) if seconds < price else None
 
 
 def use_kernels_from_now_on() -> None:
     _spend(math.inf)
 
 
-def _has_allowance() -> bool:
+def _unpaid_seconds() -> float:
+    """What is left of the price of compiling."""
     global _spent
-    for path in _ledgers() if _spent < _ALLOWANCE_SECONDS else ():
+    for path in _ledgers() if _spent < _COMPILING_SECONDS else ():
         with suppress(OSError, ValueError):
             _spent = max(_spent, float(path.read_bytes()))
-    return _spent < _ALLOWANCE_SECONDS
+    return max(_COMPILING_SECONDS - _spent, 0)
 
 
 def _spend(seconds: float) -> None:
     global _spent
-    if _has_allowance():
+    if _unpaid_seconds():
         _spent += seconds
         for path in _ledgers():
             with suppress(OSError):

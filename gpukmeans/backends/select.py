@@ -36,12 +36,17 @@ _WORK_WORTH_NUMBA = 5e6
 
 
 class Job(NamedTuple):
-    """What decides whether a job gains from a GPU."""
+    """What decides whether a job gains from a GPU, or from the CPU's kernels."""
 
     least_work: float
     """Multiply-adds, if all goes well."""
     round_trips: float = 100
     """How often the host would wait for the device."""
+    kind: str = ""
+    """Only for a call that gives the same bits on NumPy as on the CPU's kernels.
+
+    A process's first calls of each kind may then run on NumPy, and its later ones on the kernels.
+    """
 
 
 def select_backend(name: str | Backend, X: Array, work: float, job: Job | None = None) -> Backend:
@@ -57,12 +62,15 @@ def select_backend(name: str | Backend, X: Array, work: float, job: Job | None =
         setting, name = "GPUKMEANS_BACKEND", os.environ.get("GPUKMEANS_BACKEND") or "auto"
     if name not in BACKEND_NAMES:
         raise ValueError(f"{setting} must be one of {', '.join(BACKEND_NAMES)}, not {name!r}.")
-    if is_sparse(X):
-        name = name if name == "array-api" else "cpu"
-    elif name == "auto":
-        name = _automatic(X, job or Job(work))
-        if name == "cpu" and first_run.can_do_without_kernels(X.shape, work):
-            return first_run.FirstRunBackend()
+    if name == "auto":
+        job = job or Job(work)
+        name = "cpu" if is_sparse(X) else _automatic(X, job)
+        if name == "cpu" and (
+            plain := first_run.without_kernels(tuple(X.shape), work, job.round_trips, job.kind)
+        ):
+            return plain
+    elif name == "cuda" and is_sparse(X):
+        name = "cpu"
     elif name == "cuda" and (reason := availability.unusable_reason()):
         raise RuntimeError(f"{setting} is 'cuda', but no GPU is usable. {reason}")
 
@@ -99,8 +107,8 @@ def _cpu_backend() -> "CpuBackend":
     return CpuBackend()
 
 
-def select_for_labelling(name: str, X: Array, work: float) -> Backend:
-    """`select_backend` for one pass over host rows, whose distances are written down.
+def select_for_output(name: str, X: Array, work: float) -> Backend:
+    """`select_backend` for one pass over host rows, whose results are written down.
 
     A small pass is over before Numba has loaded, and on NumPy it always gives the same last digits.
     """

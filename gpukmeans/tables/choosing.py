@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukmeans.algorithms.variants import fit_variant
 from gpukmeans.arrays import to_host
+from gpukmeans.backends.select import select_for_output
 from gpukmeans.tables.features import fit_features
 from gpukmeans.tables.options import AUTO_KS, FeatureOptions, ReadOptions, take
 from gpukmeans.tables.preprocessor import Features
@@ -104,4 +105,6 @@ def silhouette(
     if not 1 < np.count_nonzero(np.bincount(labels[rows])) < len(rows):
         return None
     metric = _SILHOUETTE_METRICS.get(algorithm, "euclidean")
-    return silhouette_score(features.X[rows], labels[rows], metric=metric, backend=backend)
+    X = features.X[rows]
+    chosen = select_for_output(backend, X, len(X) * X.size)
+    return silhouette_score(X, labels[rows], metric=metric, backend=chosen)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import Model
 from gpukmeans.arrays import to_host
-from gpukmeans.backends.select import select_for_labelling
+from gpukmeans.backends.select import select_for_output
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from gpukmeans.sources.storage import Local, Location, locate
 from gpukmeans.tables import writing
@@ -30,7 +30,7 @@ def nearest(model: Model, X: np.ndarray, backend: str, n_rows: int) -> tuple[Any
     A fit finds them here too, so that `predict` repeats every digit, however the rows are split.
     """
     landmarks = model.kernel_centres.landmarks.size if model.kernel_centres else 0
-    chosen = select_for_labelling(backend, X, n_rows * max(model.centres.size, landmarks))
+    chosen = select_for_output(backend, X, n_rows * max(model.centres.size, landmarks))
     return variants.nearest(model, X, chosen)
 
 
