@@ -16,6 +16,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpukmeans import cluster_table
+from gpukmeans.tables.options import ReadOptions
+from gpukmeans.tables.reading import read_table
 from tests.tables.samples import (
     FEATURES,
     HEADER,
@@ -328,6 +330,38 @@ def test_spark_s_vectors_are_an_embedding_as_text_too(tmp_path):
     assert prepared(save(tmp_path, table)).X.tolist() == expected
     for bad in ("(4,[4],[1.0])", "(4,[1,2],[1.0])", "(4,[1],[x])"):
         assert "line 4" in refusal(save(tmp_path, with_cell(table, 3, "features", bad)))
+
+
+@pytest.mark.parametrize("names", [[0, 10], [1, 2], [24, 48], [3, 6, 12], [0, 1, 2, 5], [400, 450]])
+@pytest.mark.parametrize("most", [30, 600])
+def test_a_few_time_points_above_whole_numbers_are_never_a_row(tmp_path, names, most):
+    values = np.random.default_rng(0).integers(most, size=(80, len(names)))
+    path = save(tmp_path, [names, *values.tolist()])
+    try:
+        assert_array_equal(unscaled(path), values)
+    except ValueError as error:
+        assert "--header-rows 1" in str(error)
+        assert_array_equal(unscaled(path, header_rows=1), values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2\n1,4\n1,0\n10,2\n10,4\n10,0\n",
+        "1,10\n" + "".join(f"{at},{at * 7 % 90 + 11}\n" for at in range(2, 40)),
+        "east,8,20\n" + "".join(f"east,{at * 5 % 7},{at * 7 % 90}\n" for at in range(40)),
+        "1.08,68.6,6693.3,7228.8\n" + "0.31,61.9,3159,979.3\n0.32,62.1,1755,544.1\n" * 20,
+        "2002 Jan,12.9,7.2\n2002 Feb,15.3,9.4\n2002 Mar,13.2,7.5\n2002 Apr,12.1,7.7\n",
+        "91.5,2.25,40.1\n" + "1.5,3.5,4.25\n2.5,3.25,4.5\n" * 20,
+    ],
+    ids=["small", "counted", "known label", "rising outlier", "months", "outlier"],
+)
+def test_a_first_row_that_only_resembles_names_is_kept(tmp_path, text):
+    path = save(tmp_path, text)
+    try:
+        assert len(read_table(path, ReadOptions())) == text.count("\n")
+    except ValueError as error:
+        assert text.startswith("1.08") and "--header-rows 0" in str(error)
 
 
 def test_doses_on_the_scale_of_the_data_are_names(tmp_path):
