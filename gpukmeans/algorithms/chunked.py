@@ -18,6 +18,7 @@ from gpukmeans.arrays import Array, fits_float32, like, to_host
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
 from gpukmeans.sources.dask_arrays import open_partitions, weights_for
+from gpukmeans.sources.groups import rounding_noise
 from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.sources.sealing import sealed
 
@@ -49,7 +50,14 @@ def fit_chunks(
     with partitions.backend.activate():
         source = PartitionedSource(partitions)
         found = fit(source, settings, converting_centres(callback, objective.from_view))
-        centres = objective.from_view(source.backend.to_host(found.centres))
+        centres = source.backend.to_host(found.centres)
+        is_noise = 0 < found.inertia <= rounding_noise(source) * found.weights.sum()
+        if is_noise and algorithm == "kmeans" and (rows := source.on_rows(centres)) is not None:
+            centres, found = (
+                rows,
+                found._replace(inertia=0.0, history=np.append(found.history[:-1], 0.0)),
+            )
+        centres = objective.from_view(centres)
     model = Model(algorithm, centres.astype(np.float32 if source.is_float32 else np.float64))
     is_exact = objective.has_exact_view
     total = found.inertia if is_exact else inertia(model, X, sample_weight, backend)

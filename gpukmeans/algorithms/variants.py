@@ -34,6 +34,7 @@ from gpukmeans.backends.protocol import Backend
 from gpukmeans.backends.select import Job, select_backend
 from gpukmeans.backends.sparse import is_sparse
 from gpukmeans.sources.checks import check_shape
+from gpukmeans.sources.groups import first_rows, rounding_noise
 from gpukmeans.sources.memory import MemorySource
 
 _FEW_ROWS, _FEW = 16, Job(0, kind="predict")
@@ -128,13 +129,12 @@ def _as_fitted(
 
 def _on_rows(source: MemorySource, found: Fitted) -> Fitted:
     """If every cluster is copies of one row, that row is its centre, however a mean rounds."""
-    noise = source.n_features * (2.0**-48 * source.value_range.largest) ** 2
-    if found.labels is None or not 0 < found.inertia <= noise * found.weights.sum():
+    noise = rounding_noise(source) * found.weights.sum()
+    if found.labels is None or not 0 < found.inertia <= noise:
         return found
-    to_host, rows = source.backend.to_host, np.flatnonzero(source.host_weights())
-    clusters, firsts = np.unique(to_host(found.labels)[rows], return_index=True)
-    centres = to_host(found.model.centres).copy()
-    centres[clusters] = to_host(source.take(rows[firsts]))
+    clusters, rows = first_rows(source, found.labels)
+    centres = source.backend.to_host(found.model.centres).copy()
+    centres[clusters] = rows
     exact = labelled(KMEANS, replace(found.model, centres=centres), source, found.n_iter)
     history = None if found.history is None else np.append(found.history[:-1], 0.0)
     return found if exact.inertia else exact._replace(history=history, stream=found.stream)

@@ -7,6 +7,7 @@ import numpy as np
 from gpukmeans.arrays import Array, order_by, slabs
 from gpukmeans.sources.checks import SMALLEST_WEIGHT_SCALE
 from gpukmeans.sources.memory import MemorySource
+from gpukmeans.sources.protocol import Source
 
 _SLAB_CELLS = 1 << 22
 
@@ -15,6 +16,18 @@ def members(labels: np.ndarray, k: int) -> list[np.ndarray]:
     """Each cluster's row indices, in order."""
     order = order_by(labels, k)
     return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
+
+
+def first_rows(source: MemorySource, labels: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The clusters that have weight, and the first such row of each, on the host."""
+    to_host, rows = source.backend.to_host, np.flatnonzero(source.host_weights())
+    clusters, firsts = np.unique(to_host(labels)[rows], return_index=True)
+    return clusters, to_host(source.take(rows[firsts]))
+
+
+def rounding_noise(source: Source) -> float:
+    """The most that a row's squared distance to the mean of its copies can be."""
+    return source.n_features * (2.0**-48 * source.value_range.largest) ** 2
 
 
 def cluster_weights(source: MemorySource, labels: Array, k: int) -> np.ndarray:

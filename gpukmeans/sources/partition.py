@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 from gpukmeans.arrays import Array, fits_float32, to_host
 from gpukmeans.backends.exact import ValueRange
 from gpukmeans.backends.protocol import Backend
-from gpukmeans.sources import importance
+from gpukmeans.sources import groups, importance
 from gpukmeans.sources.checks import RowError, as_weights, check_values, survey_weights
 from gpukmeans.sources.memory import MemorySource
 from gpukmeans.sources.partition_state import BoundsState, PartitionState
@@ -104,6 +104,9 @@ class Partition:
 
     def errors(self, whole: Whole, centres: np.ndarray) -> np.ndarray:
         return self._source(whole).errors(*self._assigned(whole, centres))
+
+    def first_rows(self, whole: Whole, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return groups.first_rows(self._source(whole), self._assigned(whole, centres)[1])
 
     def top_rows(
         self, whole: Whole, centres: np.ndarray, count: int, score: Score

@@ -142,6 +142,13 @@ class PartitionedSource:
         anchor = self.backend.to_host(anchor)
         return self.backend.asarray(add_up(self.ask_all(Partition.moments, anchor, reach)))
 
+    def on_rows(self, centres: np.ndarray) -> np.ndarray | None:
+        """If every cluster is copies of one row, those rows, however their means rounded."""
+        exact = centres.copy()
+        for clusters, rows in self.ask_all(Partition.first_rows, centres):
+            exact[clusters] = rows
+        return None if sum(self.ask_all(Partition.inertia, exact)) else exact
+
     def start_lloyd(self, centres: Array) -> "PartitionedLloydState":
         return PartitionedLloydState(self, tuple(centres.shape))
 

@@ -85,6 +85,13 @@ def test_spherical(X, zeros):
     assert found.inertia_ == pytest.approx(expected.inertia_, rel=1e-12)
 
 
+def test_a_centre_of_copies_is_that_row():
+    rows = 100 * np.random.default_rng(10).normal(size=(10, 5))
+    model = KMeans(10, init=rows + 0.1).fit(da.from_array(rows.repeat(1999, axis=0), (7000, 5)))
+    np.testing.assert_array_equal(model.cluster_centers_, rows)
+    assert model.inertia_ == 0
+
+
 def test_applying_a_model(X, expected):
     rows, centres = chunked(X), expected.cluster_centers_
     squares, weights = truth.squared_distances(X, centres), np.arange(len(X)) % 3
