@@ -1,6 +1,5 @@
 """The shards of a job as one table, which is read in chunks."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -8,13 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from gpukmeans.arrays import slabs
-from gpukmeans.batch.listing import Listing
+from gpukmeans.batch.listing import Listing, folder_values
 from gpukmeans.batch.npy import NpyShard
 from gpukmeans.batch.shard import Columns, Shard, TableShard
 from gpukmeans.batch.workers import Workers
@@ -38,18 +36,14 @@ class Stretch(NamedTuple):
     name: str
     """The shard's, below the input's folder. Empty if the input is this one file."""
     rows: slice
+    folder_values: dict[str, pa.Scalar]
 
     def read(self, columns: Columns = None) -> Any:
         return self.with_folder_columns(self.shard.read(self.rows, columns))
 
     def with_folder_columns(self, rows: Any) -> Any:
-        """Hive and Spark keep a column's value in a folder's name, as in day=7."""
-        if isinstance(self.shard, TableShard):
-            for name, value in re.findall(r"([^/=]+)=([^/]*)/", self.name):
-                if unquote(name) not in self.shard.schema.names:
-                    text = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-                    cells = pa.repeat(pa.scalar(text, pa.string()), len(rows))
-                    rows = rows.append_column(unquote(name), cells)
+        for name, value in self.folder_values.items():
+            rows = rows.append_column(name, pa.repeat(value, len(rows)))
         return rows
 
     def locate(self, row: int) -> str:
@@ -66,6 +60,7 @@ class Layout:
     types: pa.Schema | np.dtype
     suffix: str
     dialect: Dialect
+    folder_columns: frozenset[str] = frozenset()
     decimal_marks: dict[str, str] = field(default_factory=dict)
 
     def table(self, parts: list[Any], locate: Callable[[int], str], columns: Columns) -> Table:
@@ -81,7 +76,8 @@ class Layout:
                 names = dict(zip(data.column_names, Table("", data).names, strict=True))
                 data = data.select(columns).rename_columns([names[it] for it in columns])
         marks = dict(self.decimal_marks)
-        return Table(self.source, data, None, self.dialect, self.suffix, marks, locate=locate)
+        facts: dict[str, Any] = {"locate": locate, "folder_columns": self.folder_columns}
+        return Table(self.source, data, None, self.dialect, self.suffix, marks, **facts)
 
 
 class TableChunk(NamedTuple):
@@ -114,7 +110,7 @@ class TableChunk(NamedTuple):
     @property
     def entry(self) -> object:
         """Chunks with the same entry are best read one after another, by one thread."""
-        shard, name, rows = self.stretches[0]
+        shard, name, rows, _ = self.stretches[0]
         return name, shard.entry_before(rows.start) if isinstance(shard, TableShard) else rows.start
 
 
@@ -131,8 +127,12 @@ class Dataset:
         else:
             shards = Workers(0).flat_map(opening, listing.shards, at_once)
         names = [""] if listing.is_one_file else listing.names
-        found = zip(shards, names, strict=True)
-        self.stretches = [Stretch(it, name, slice(0, it.n_rows)) for it, name in found if it.n_rows]
+        self.stretches = []
+        for shard, name, values in zip(shards, names, folder_values(names), strict=True):
+            if shard.n_rows:
+                stored = shard.schema.names if values and isinstance(shard, TableShard) else values
+                added = {column: it for column, it in values.items() if column not in stored}
+                self.stretches.append(Stretch(shard, name, slice(0, shard.n_rows), added))
         self.shards = [stretch.shard for stretch in self.stretches]
         if not self.shards:
             raise ValueError(f"{listing.location}: there are no rows.")
@@ -241,7 +241,8 @@ class Dataset:
                 raise ValueError(message) from None
         text = ".tsv" if ".tsv" in first.location.name.lower() else ".csv"
         suffix = text if self.listing.format == "text" else ".parquet"
-        return Layout(source, schema, suffix, first.dialect)
+        added = frozenset(name for it in self.stretches for name in it.folder_values)
+        return Layout(source, schema, suffix, first.dialect, added)
 
 
 def scan(
@@ -286,7 +287,9 @@ def _is_mapped(shard: Shard) -> bool:
 
 def _schema(stretch: Stretch) -> pa.Schema:
     assert isinstance(stretch.shard, TableShard)
-    return stretch.with_folder_columns(pa.Table.from_batches([], stretch.shard.schema)).schema
+    added = [(name, value.type) for name, value in stretch.folder_values.items()]
+    schema = stretch.shard.schema
+    return pa.schema([*schema, *added], schema.metadata) if added else schema
 
 
 def _common_dtype(shards: list[Any]) -> np.dtype:

@@ -23,7 +23,10 @@ from gpukmeans.batch.plan import Plan
 from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.budget import Costs
 from gpukmeans.sources.checks import RowError
+from gpukmeans.sources.groups import rounding_noise
+from gpukmeans.sources.partitioned import PartitionedSource
 from gpukmeans.sources.protocol import Source
+from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.table import Table
 
 CHECKPOINT_SECONDS = 60.0
@@ -47,7 +50,7 @@ class FeatureChunk:
 
     @property
     def mapping(self) -> MappedRows | None:
-        (shard, _, rows), *others = self.chunk.stretches
+        (shard, _, rows, _), *others = self.chunk.stretches
         if not self._is_stored or others or not isinstance(shard, NpyShard):
             return None
         return MappedRows(shard, rows) if shard.is_mappable and shard.dtype == self.dtype else None
@@ -104,6 +107,13 @@ def feature_chunks(
 def _count_kept(transformer: Transformer, _: TableChunk, table: Table) -> int:
     kept = transformer.extract(table)[1]
     return len(table if kept is None else kept)
+
+
+def on_rows(source: PartitionedSource, centres: np.ndarray, sample: Features) -> np.ndarray:
+    """As in memory, a cluster of copies is centred on them. One row shows if the passes may pay."""
+    row = sample.X[0 if sample.weights is None else sample.weights.argmax()]
+    is_near = np.sum((centres - row) ** 2, axis=1).min() <= rounding_noise(source)
+    return centres if not is_near or (exact := source.on_rows(centres)) is None else exact
 
 
 class Found(NamedTuple):

@@ -17,7 +17,7 @@ from gpukmeans.algorithms.variants import fit_variant
 from gpukmeans.batch.checkpoint import EarlierRun, Progress, write_checkpoint
 from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.events import Report, report_start
-from gpukmeans.batch.fitting import Fitting, feature_chunks
+from gpukmeans.batch.fitting import Fitting, feature_chunks, on_rows
 from gpukmeans.batch.labelling import Labeller, Output, Tally, label_dataset, shard_names
 from gpukmeans.batch.plan import Plan, plan_dataset, plan_table
 from gpukmeans.batch.released import adopt_released
@@ -149,7 +149,10 @@ class StreamedJob:
                         return Fit(finished.model, *ending, start.choice)
             fitting = Fitting(source, save, self.checkpoint_every, self.report)
             found = fitting.run(settings, earlier.progress if earlier else None)
-        centres = settings.objective.from_view(found.centres)
+            centres = found.centres
+            if algorithm == "kmeans":
+                centres = on_rows(source, centres, plan.sample)
+        centres = settings.objective.from_view(centres)
         model = Model(algorithm, centres.astype(np.float32 if source.is_float32 else np.float64))
         return Fit(model, found.n_iter, found.converged, source.backend_name, start.choice)
 
@@ -174,7 +177,7 @@ class StreamedJob:
 
     def _shards(self) -> list[dict[str, Any]]:
         listing, shards = self.data.listing, list[dict[str, Any]]()
-        for shard, name, _ in self.data.stretches:
+        for shard, name, *_ in self.data.stretches:
             path = listing.folder / name if name else listing.location
             shards.append({"path": str(path), "rows": shard.n_rows})
         for entry, shard, name in zip(shards, self.data.shards, self._row_files(), strict=False):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gpukmeans.tables.model import Labelled, nearest
 from gpukmeans.tables.preprocessor import Features
 from gpukmeans.tables.segments import ClusterTotals
 from gpukmeans.tables.table import Table
+from gpukmeans.tables.typed import possible_types
 from gpukmeans.tables.vectors import is_vector
 from gpukmeans.tables.writing import RowWriter
 
@@ -101,7 +102,10 @@ def label_dataset(
         largest = max(shard.n_rows for shard in data.shards)
         at_once = max(outputs[0].place.requests_at_once, data.listing.folder.requests_at_once, 2)
         threads = min(at_once, 4 * most_rows // largest, len(files) - 1) or 1
-        found = data.workers.flat_map(partial(_write, labeller), files, threads)
+        types = None
+        if data.listing.format == "text" and outputs[0].suffix == ".parquet":
+            types = reduce(np.logical_and, data.scan(_possible_types, data.chunks(), None))
+        found = data.workers.flat_map(partial(_write, labeller, types), files, threads)
 
     with ExitStack() as stack:
         file = array and stack.enter_context(array.place.write(array.overwrite))
@@ -116,14 +120,18 @@ def label_dataset(
     return total
 
 
+def _possible_types(_: TableChunk, table: Table) -> np.ndarray:
+    return possible_types(table)
+
+
 def _write(
-    labeller: Labeller, file: tuple[Output, list[TableChunk]]
+    labeller: Labeller, types: np.ndarray | None, file: tuple[Output, list[TableChunk]]
 ) -> Iterator[tuple[np.ndarray, Tally]]:
     output, chunks = file
     n_rows = sum(len(chunk.span) for chunk in chunks)
     with (
         output.place.write(output.overwrite) as stream,
-        RowWriter(stream, output.suffix, n_rows) as writer,
+        RowWriter(stream, output.suffix, n_rows, types) as writer,
     ):
         yield from scan(partial(_label, labeller, (output, writer)), None, chunks)
 

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
 
 from gpukmeans.parallel import parallel_imap
 from gpukmeans.sources.storage import Location
+from gpukmeans.tables.typed import whole_numbers
 
 _FORMATS = {
     "npy": re.compile(r"\.npy$", re.IGNORECASE),
@@ -16,6 +20,7 @@ _FORMATS = {
 }
 _BOOKKEEPING = re.compile(r"(^|/)[._]|_\$folder\$$")
 """As in Spark and Arrow."""
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = {"_delta_log": "", ".hoodie": "", "metadata": ".metadata.json"}
 """The folder, and how its files end, in Delta Lake, Hudi and Iceberg."""
 
@@ -61,6 +66,21 @@ def list_shards(location: Location) -> Listing:
     _refuse_logs(folder, folder / shards[0])
     others = [name for name, it in formats.items() if it != present[0]]
     return Listing(present[0], location, folder, shards, others)
+
+
+def folder_values(names: list[str]) -> list[dict[str, pa.Scalar]]:
+    """For each shard, the columns that Hive and Spark keep in its folders' names, as in day=7."""
+    found = [
+        {unquote(column): unquote(it) for column, it in re.findall(r"([^/=]+)=([^/]*)/", name)}
+        for name in names
+    ]
+    values: list[dict[str, pa.Scalar]] = [{} for _ in names]
+    for column in dict.fromkeys(column for it in found for column in it):
+        texts = [None if (text := it.get(column)) == _NO_VALUE else text for it in found]
+        cells = pa.chunked_array([texts], pa.string())
+        for own, given, value in zip(values, found, whole_numbers(cells) or cells, strict=True):
+            own |= {column: value} if column in given else {}
+    return values
 
 
 def _format(file: Location) -> str | None:

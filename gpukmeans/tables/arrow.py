@@ -1,10 +1,11 @@
 """What Arrow has no single call for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpukmeans.arrays import slabs
 
@@ -46,6 +47,26 @@ def null_if_empty(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.Array.from_buffers(pa.string(), len(chunk), [*map(pa.py_buffer, buffers), data])
 
     return pa.chunked_array(map(masked, filter(len, cells.chunks)), pa.string())
+
+
+def cast_or_none(
+    cells: pa.ChunkedArray, cast: Callable[[pa.ChunkedArray], pa.ChunkedArray]
+) -> pa.ChunkedArray | None:
+    try:
+        if len(cells) >= 1000:
+            cast(cells[:100])  # failing on a whole chunk is slow
+        return cast(cells)
+    except pa.ArrowInvalid:
+        return None
+
+
+def decimals(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
+    """Text as float64, if every cell is null or a bare number with this decimal mark."""
+
+    def cast(part: pa.ChunkedArray) -> pa.ChunkedArray:
+        return (pc.replace_substring(part, ",", ".") if mark == "," else part).cast(pa.float64())
+
+    return cast_or_none(cells, cast)
 
 
 def true_rows(mask: Cells) -> np.ndarray:

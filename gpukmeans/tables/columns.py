@@ -113,6 +113,8 @@ def _asked(table: Table, options: FeatureOptions) -> dict[int, Decision]:
 
 def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision:
     table, name = reader.table, reader.table.names[column]
+    if name in table.folder_columns:
+        return Decision(name, "partition", "from the folders' names")
     if found is None:
         return Decision(name, _kind_of_text(reader, column))
     if found.values.ndim == 2:

@@ -20,7 +20,8 @@ _MOST_VALUES = 10
 _MOST_CODES = 12
 """Numbers with more values than this are no category."""
 _MOST_COUNTS = 4_000_000
-_CARRIED = ("text", "mixed", "excluded", "unused", "ID")
+_WORDS = ("text", "mixed", "partition")
+_CARRIED = (*_WORDS, "excluded", "unused", "ID")
 _NAMING = re.compile("name|title|label", re.IGNORECASE)
 
 Shares = dict[str, dict[str, float]]
@@ -60,9 +61,7 @@ def category_shares(features: Features, labels: np.ndarray, k: int) -> tuple[lis
     by_cluster: list[Shares] = [{} for _ in range(k)]
     overall: Shares = {}
     for column, sample in _carried(features).items():
-        most = (
-            CATEGORY_LIMIT if features.decisions[column].role in ("text", "mixed") else _MOST_CODES
-        )
+        most = CATEGORY_LIMIT if features.decisions[column].role in _WORDS else _MOST_CODES
         if len(overall) == _MOST_COLUMNS or not 1 < len(set(sample)) <= len(sample) / 4:
             continue
         if pc.count_distinct(table.cells(column), "all").as_py() > min(most, _MOST_COUNTS // k):

@@ -70,7 +70,7 @@ class Labelled:
         return cls(features.table, labels, distances, notes)
 
     def to_arrow(self) -> pa.Table:
-        """The rows as they were read, with `cluster` and `distance`.
+        """The rows with `cluster` and `distance`. Plain numbers in a text file become numbers.
 
         Returns
         -------

@@ -216,12 +216,7 @@ def _floats(cells: pa.ChunkedArray) -> np.ndarray:
 
 
 def _cast(cells: pa.ChunkedArray, mark: str) -> np.ndarray | None:
-    try:
-        for part in (cells[:100], cells)[len(cells) < 1000 :]:  # failing on a whole chunk is slow
-            values = _floats(pc.replace_substring(part, ",", ".") if mark == "," else part)
-    except pa.ArrowInvalid:
-        return None
-    return values
+    return None if (values := arrow.decimals(cells, mark)) is None else values.to_numpy()
 
 
 def _evidence(cells: list[str]) -> str | None:

@@ -46,6 +46,8 @@ class Table:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     notes: list[str] = field(default_factory=list)
     """Every guess made and every line left out."""
+    folder_columns: frozenset[str] = frozenset()
+    """Those that come from the names of the shards' folders."""
 
     def __len__(self) -> int:
         return len(self.data)

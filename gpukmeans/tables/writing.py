@@ -15,6 +15,7 @@ from gpukmeans.sources.storage import Location
 from gpukmeans.tables import arrow
 from gpukmeans.tables.notation import number_pattern
 from gpukmeans.tables.table import Table
+from gpukmeans.tables.typed import typed
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
@@ -43,20 +44,30 @@ def output_format(table: Table, path: Location) -> str:
     return suffix
 
 
-def labelled(table: Table, labels: np.ndarray, distances: np.ndarray) -> pa.Table:
-    """The rows with two more columns. A row that was dropped has nulls there."""
+def labelled(
+    table: Table, labels: np.ndarray, distances: np.ndarray, types: np.ndarray | None = None
+) -> pa.Table:
+    """The rows with two more columns, and with text as `typed` makes it."""
+    data = typed(table, types) if table.has_lines else table.data
+    return _with_results(table, data, labels, distances)
+
+
+def _with_results(table: Table, data: Any, labels: np.ndarray, distances: np.ndarray) -> pa.Table:
+    """A row that was dropped has nulls in them."""
     added = [pa.array(values, mask=labels < 0) for values in (labels, distances)]
     names = result_names(table)
-    if isinstance(table.data, np.ndarray):
+    if isinstance(data, np.ndarray):
         return pa.Table.from_arrays(added, names)
-    return table.data.append_column(names[0], added[0]).append_column(names[1], added[1])
+    return data.append_column(names[0], added[0]).append_column(names[1], added[1])
 
 
 class RowWriter(AbstractContextManager):
-    """Writes `n_rows` labelled rows to one file, a table at a time."""
+    """Writes `n_rows` labelled rows to one file, a table at a time. `types` is for `typed`."""
 
-    def __init__(self, file: BinaryIO, suffix: str, n_rows: int) -> None:
-        self._file, self._suffix = file, suffix
+    def __init__(
+        self, file: BinaryIO, suffix: str, n_rows: int, types: np.ndarray | None = None
+    ) -> None:
+        self._file, self._suffix, self._types = file, suffix, types
         self._parquet: Any = None
         self._encoder: codecs.IncrementalEncoder | None = None
         if suffix == ".npy":
@@ -67,14 +78,15 @@ class RowWriter(AbstractContextManager):
         if self._suffix == ".npy":
             self.add_labels(labels)
             return
-        rows = labelled(table, labels, distances)
         if self._suffix != ".parquet":
+            rows = _with_results(table, table.data, labels, distances)
             is_first = self._encoder is None
             self._encoder = self._encoder or codecs.getincrementalencoder(table.dialect.encoding)()
             _write_text(self._file, self._suffix, table, rows, self._encoder, is_first)
             return
         from pyarrow.parquet import ParquetWriter
 
+        rows = labelled(table, labels, distances, self._types)
         if len(set(rows.column_names)) < rows.num_columns:  # no reader opens such a file
             rows = rows.rename_columns([*table.names, *rows.column_names[-2:]])
         self._parquet = self._parquet or ParquetWriter(self._file, rows.schema)

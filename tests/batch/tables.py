@@ -46,7 +46,7 @@ def assert_same_by_id(out, table, k, **options):
     """As the table in memory, to the last bit."""
     expected = cluster_table(table, k, **options)
     found = parquet.read_table(out / "labels")
-    assert found["id"].cast(pa.int64()) == table["id"]
+    assert found["id"] == table["id"]
     for name in "cluster", "distance":
         np.testing.assert_array_equal(found[name], expected.to_arrow()[name])
     np.testing.assert_array_equal(np.load(out / "labels.npy"), expected.labels)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow.parquet import read_table
 
-from gpukmeans import batch, cluster_table, load
+from gpukmeans import KMeans, batch, cluster_table, load
 from gpukmeans.tables.sampling import sample_rows
 from tests.batch import jobs
 from tests.batch.jobs import MEMORY, SMALL, command, contents, vectors
@@ -77,6 +77,36 @@ def test_labels_join_to_the_folder_as_pandas_reads_it(shards, out):
     batch.cluster(shards, 4, out, **OPTIONS)
     joined = pd.read_parquet(shards).merge(pd.read_parquet(out / "labels")[["id", "cluster"]])
     np.testing.assert_array_equal(joined["cluster"], load(out / "model.npz").predict(joined))
+
+
+def test_labels_of_csv_shards_join_to_them_and_keep_their_codes(tmp_path, out):
+    """The last shard alone shows that `ref` is no number."""
+    (shards := tmp_path / "shards").mkdir()
+    header = "id,zip,item code,ref no,x,visits\n"
+    (shards / "0.csv").write_text(header + "7,0001,1.10,5,1.50,3\n-2,1020,1.1,6,NA,\n")
+    (shards / "1.csv").write_text(header + "9007199254740993,4000,2.5,+7,8,40\n")
+    batch.cluster(shards, 2, out, columns="x,visits")
+    batch.predict(out, shards, tmp_path / "all.parquet")
+    for path in out / "labels", tmp_path / "all.parquet":
+        assert read_table(path).drop_columns(["cluster", "distance"]).to_pydict() == {
+            "id": [7, -2, 2**53 + 1],
+            "zip": ["0001", "1020", "4000"],
+            "item code": ["1.10", "1.1", "2.5"],
+            "ref no": ["5", "6", "+7"],
+            "x": [1.5, None, 8],
+            "visits": [3, None, 40],
+        }
+    assert len(pd.read_csv(shards / "0.csv").merge(pd.read_parquet(out / "labels"), on="id")) == 2
+    rows = load(out / "model.npz").label(shards / "0.csv").to_arrow()
+    assert rows.select(["id", "zip", "x"]) == read_table(path).select(["id", "zip", "x"])[:2]
+
+
+def test_a_centre_of_copies_is_that_row(tmp_path, out):
+    X = np.repeat(rows := 100 * np.random.default_rng(10).normal(size=(10, 5)), 3999, axis=0)
+    KMeans(10, init=rows + 0.1, max_iter=1).fit(rows + 0.1).save(init := tmp_path / "init.npz")
+    summary = batch.cluster(jobs.write_shards(X, tmp_path / "shards"), None, out, init=init)
+    assert summary["scores"]["inertia"] == 0
+    np.testing.assert_array_equal(load(out / "model.npz").cluster_centers_, rows)
 
 
 @pytest.mark.parametrize("algorithm", ["kmeans", "spherical"])

@@ -5,6 +5,7 @@ import shutil
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow.parquet import read_table, write_table
@@ -75,6 +76,17 @@ def test_hive_partitions_are_columns(folder, out):
         write_table(pa.table({"x": values}), partition / "0.parquet")
     batch.cluster(folder, 2, out)
     assert read_table(out / "labels")["city"].to_pylist() == ["São Paulo", "São Paulo", None]
+
+
+def test_a_partition_is_a_feature_only_if_asked_for(folder, out):
+    frame = pd.DataFrame({"id": range(12), "x": [1.5, 9] * 6, "store": [3] * 6 + [70] * 6})
+    frame.to_parquet(folder, partition_cols=["store"])
+    summary = batch.cluster(folder, 2, out)
+    assert [it["role"] for it in summary["columns"]] == ["ID", "number", "partition"]
+    joined = pd.read_parquet(folder).merge(pd.read_parquet(out / "labels"))
+    assert len(joined) == 12 and (joined.groupby("x")["cluster"].nunique() == 1).all()
+    summary = batch.cluster(folder, 2, out, columns="store", overwrite=True)
+    assert sorted(it["means"]["store"] for it in summary["clusters"]) == [3, 70]
 
 
 def test_a_repeated_column_name_is_refused(folder):
