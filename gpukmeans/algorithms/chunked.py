@@ -52,11 +52,10 @@ def fit_chunks(
         found = fit(source, settings, converting_centres(callback, objective.from_view))
         centres = source.backend.to_host(found.centres)
         is_noise = 0 < found.inertia <= rounding_noise(source) * found.weights.sum()
-        if is_noise and algorithm == "kmeans" and (rows := source.on_rows(centres)) is not None:
-            centres, found = (
-                rows,
-                found._replace(inertia=0.0, history=np.append(found.history[:-1], 0.0)),
-            )
+        exact = source.on_rows(centres) if is_noise and algorithm == "kmeans" else None
+        if exact is not None:
+            history = np.append(found.history[:-1], 0.0)
+            centres, found = exact, found._replace(inertia=0.0, history=history)
         centres = objective.from_view(centres)
     model = Model(algorithm, centres.astype(np.float32 if source.is_float32 else np.float64))
     is_exact = objective.has_exact_view

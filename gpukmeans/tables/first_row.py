@@ -18,7 +18,7 @@ SURELY_NAMES, PERHAPS_NAMES = 1e-4, 4e-3
 
 _FLAGS = {"false": "0", "true": "1"}
 _ROUND_FRACTIONS = (np.arange(1, 10)[:, None] / 10.0 ** np.arange(1, 10)).ravel()
-_USUAL_POINTS = [*_ROUND_FRACTIONS, *range(11), *range(0, 101, 10), *range(0, 1001, 50)]
+_USUAL_POINTS = [*range(11), *range(0, 101, 10), *range(0, 1001, 50)]
 _USUAL_POINTS += [12, 14, 15, 18, 21, 24, 25, 28, 36, 45, 48, 72, 96, 120, 180]
 """The times, doses and wavelengths at which people measure."""
 
@@ -101,15 +101,11 @@ def _chance_of_numbers(top: np.ndarray, rest: np.ndarray) -> float:
         if shows(top):
             chance *= max(least, sum(map(shows, rest)) / len(rest))
     if _are_round(top).all():
-        chance *= max(_chance_of_all(_are_round(rest)), _RARE)
+        rounds = np.sum(_are_round(rest), axis=0)
+        chance *= max(np.prod((rounds + 0.5) / (len(rest) + 0.5)), _RARE)
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
     far = np.mean((top < low - (high - low) / 2) | (top > high + (high - low) / 2))
     return chance * max(len(rest) ** (-2.0 * min(1.5 * far, 1)), _RARE)
-
-
-def _chance_of_all(shows: np.ndarray) -> float:
-    """That another row shows in every column what some of these rows do."""
-    return float(np.prod((shows.sum(axis=0) + 0.5) / (len(shows) + 0.5)))
 
 
 def _are_usual_points(top: np.ndarray, rest: np.ndarray) -> bool:
@@ -118,7 +114,9 @@ def _are_usual_points(top: np.ndarray, rest: np.ndarray) -> bool:
         return False
     steps = np.diff(np.vstack([top, rest[:4]]), axis=0)
     counts_on = len(steps) > 1 and ((steps == steps[0]).all(axis=0) & (steps[0] != 0)).any()
-    return not counts_on and _chance_of_all(rest == top) < 0.1 ** len(top)
+    is_inside = (np.fmin.reduce(rest) <= top) & (top <= np.fmax.reduce(rest))
+    shares = (np.sum(rest == top, axis=0) + np.where(is_inside, 1, 0.25)) / (len(rest) + 1)
+    return not counts_on and bool(np.prod(10 * shares) < 1)
 
 
 def _are_round(values: np.ndarray) -> np.ndarray:
