@@ -1,6 +1,7 @@
 """Hundreds to thousands of clusters: both efforts against faiss' and SuperKMeans' default runs.
 
 With `--data`, it also uses patches of the Kodak photos, and the files from `benchmarks.embed`.
+`--only 65536` times one fit of that many clusters instead.
 """
 
 from collections.abc import Iterator
