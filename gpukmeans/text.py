@@ -8,14 +8,17 @@ _USUAL_ENCODINGS = [
 
 Each gives its bytes back after a wrong guess. cp932 does not: it has two codes for some letters.
 """
+_EXAMINED_BYTES = 100_000
 
 
 def guess_encoding(data: bytes, source: str, is_whole: bool = True) -> str:
     """The start of a file may end within a character."""
     import chardet
 
-    # An accent can come in the last line. If none does, the first lines tell as much as all.
-    examined = 100_000 if data.isascii() else len(data) + is_whole
+    # The first accent can come in the last line. Otherwise the first lines tell as much as all.
+    is_late = data[: _EXAMINED_BYTES // 2].isascii() and not data.isascii()
+    examined = len(data) + is_whole
+    examined = examined if is_late else min(examined, _EXAMINED_BYTES)
     guess = chardet.detect(
         data, max_bytes=examined, include_encodings=_USUAL_ENCODINGS, compat_names=False
     )

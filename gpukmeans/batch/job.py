@@ -4,6 +4,7 @@ A table in memory is its own sample, and is fitted in one call. Shards are strea
 """
 
 import hashlib
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ from gpukmeans.tables.table import Table
 def cluster_in_memory(table: Table, request: Request) -> Segmentation:
     plan = plan_table(table, request.reading, request.features)
     start, features = request.start(plan), plan.sample
-    with in_background(_fingerprint, table.path) as hashed:  # while Numba is imported
+    # The file is hashed while Numba is imported.
+    with in_background(_fingerprint, table.path) if table.path else nullcontext() as hashed:
         fitted = fit_variant(
             request.algorithm,
             features.X,
@@ -45,7 +47,7 @@ def cluster_in_memory(table: Table, request: Request) -> Segmentation:
             backend=request.backend,
             **start.options,
         )
-        fingerprint = hashed()
+        fingerprint = hashed() if hashed else None
     converged = 0 < fitted.n_iter < start.settings.max_iter
     fit = Fit(fitted.model, fitted.n_iter, converged, fitted.backend, start.choice)
     labelled, tally = _labeller(request, plan, fit).label(features)
@@ -233,9 +235,7 @@ def _rows_facts(plan: Plan, source: PartitionedSource) -> dict[str, Any]:
     }
 
 
-def _fingerprint(path: Path | None) -> dict[str, Any] | None:
-    if path is None:
-        return None
+def _fingerprint(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"path": str(path), "bytes": path.stat().st_size, "sha256": digest}

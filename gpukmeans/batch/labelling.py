@@ -15,10 +15,10 @@ from gpukmeans.algorithms.variants import VARIANTS
 from gpukmeans.batch.dataset import Dataset, TableChunk, scan
 from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.storage import Location
+from gpukmeans.tables.cluster_totals import ClusterTotals
 from gpukmeans.tables.missing import MissingCounts
 from gpukmeans.tables.model import Labelled, nearest
 from gpukmeans.tables.preprocessor import Features
-from gpukmeans.tables.segments import ClusterTotals
 from gpukmeans.tables.table import Table
 from gpukmeans.tables.typed import possible_types
 from gpukmeans.tables.vectors import is_vector

@@ -53,6 +53,7 @@ class Plan:
 
 def plan_table(table: Table, reading: ReadOptions, options: FeatureOptions) -> Plan:
     features = fit_features(table, reading, options)
+    features.drop_numbers()
     return Plan(features, None, len(table), Transformer(features.preprocessor, reading))
 
 

@@ -69,7 +69,8 @@ class Survey:
             if extremes := self.extremes.get(values.column.name):
                 code = values.column.missing_code
                 numbers = np.concatenate([values.data[:, 0], [*extremes, code or np.nan]])
-                rows += extremes.values() if find_code(numbers) != code else []
+                found = find_code(numbers, np.nanmin(numbers), np.nanmax(numbers))
+                rows += extremes.values() if found != code else []
         return rows
 
 

@@ -122,11 +122,12 @@ def _guess(reader: NumberReader, column: int, found: Numbers | None) -> Decision
     if name in table.index_names:
         return Decision(name, "ID", "the data frame's index")
     pairs = (table.names[max(start, 0) : start + 2] for start in (column - 1, column))
-    if any(_RESULT.fullmatch("\n".join(pair)) for pair in pairs):
+    if name.startswith(("cluster", "distance")) and any(
+        _RESULT.fullmatch("\n".join(pair)) for pair in pairs
+    ):
         return Decision(name, "result", "of an earlier clustering")
 
-    is_missing = np.isnan(found.values)
-    values = found.values[~is_missing] if is_missing.any() else found.values
+    values = found.values[~np.isnan(found.values)] if found.n_missing else found.values
     if found.unit in _ORDINALS:
         return Decision(name, "text")
     if found.mark == "," and _lists_choices(reader, column, found):
@@ -185,13 +186,13 @@ def _kind_of_numbers(
         return "empty", f"{1 - len(values) / len(table):.0%} missing"
     if column == 0 and not name.strip():
         return "ID", "row names"
-    low, high = values.min(), values.max()
+    low, high = found.low, found.high
     if low == high:
         return "constant", ""
-    is_whole = all((part == np.rint(part)).all() for part in (values[:100], values))
-    if reason := identifiers.why_date(name, values, is_whole):
+    is_whole = low.is_integer() and high.is_integer() and (values == np.rint(values)).all()
+    if reason := identifiers.why_date(name, values, low, high, is_whole):
         return "date", reason
-    if is_whole and np.isfinite(high):
+    if is_whole:
         lowest_cell = table.cell(int((found.values == low).argmax()), column)
         if reason := identifiers.why_id(name, values, lowest_cell):
             return "ID", reason

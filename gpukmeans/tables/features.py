@@ -1,6 +1,5 @@
 """Learning from a table which columns are features, and their medians and scales."""
 
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gpukmeans.parallel import parallel_map
 from gpukmeans.tables import columns
 from gpukmeans.tables.missing import MissingCounts, find_code, select_rows
-from gpukmeans.tables.numbers import NumberReader
+from gpukmeans.tables.numbers import GROUP_CELLS, NumberReader, stacked
 from gpukmeans.tables.options import FeatureOptions, ReadOptions
 from gpukmeans.tables.preprocessor import Features, Preprocessor
 from gpukmeans.tables.sampling import FEWEST_ROWS, sample_rows
@@ -19,7 +18,6 @@ from gpukmeans.tables.values import Column, Values, category_values, number_valu
 from gpukmeans.tables.wording import counted
 
 _MEDIAN_CELLS = 1 << 20
-_GROUP_CELLS = 1 << 16
 _METHODS = {"none": "not scaled", "rows": "z-score within each row"}
 
 
@@ -38,7 +36,8 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
         elif decision.is_feature:
             found = reader.require(place, numbers[place])
             guesses = decision.role == "number" and "" not in reading.na_values
-            if (code := find_code(found.values) if guesses else None) is not None:
+            code = find_code(found.values, found.low, found.high) if guesses else None
+            if code is not None:
                 notes.append(
                     f"{decision.name}: took {code:.0f} for a missing value, as it is far from the "
                     "others. --na-values '' keeps it."
@@ -57,10 +56,11 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
         for it, data in zip(group, parts, strict=True):
             if len(it.missing) >= len(data) and np.isnan(data).all(axis=0).any():
                 raise table.error("no value is there to fill the missing ones.", column=it.place)
-        return Scaler.fit(np.hstack(parts) if len(parts) > 1 else parts[0], method)
+        joint = stacked([it[:, 0] for it in parts]).T if len(parts) > 1 else parts[0]
+        return Scaler.fit(joint, method)
 
     # Short columns of numbers are scaled many at a time.
-    each = max(_GROUP_CELLS // len(table), 1)
+    each = max(GROUP_CELLS // len(table), 1)
     runs = groupby(
         values, lambda it: (it.place // each, it.column.kind == "number" or it.column.name)
     )
@@ -79,7 +79,9 @@ def fit_features(table: Table, reading: ReadOptions, options: FeatureOptions) ->
         reason = _describe(
             it.column, scaling_method(it.column, options) or options.scale, has_comma
         )
-        decisions[it.place] = replace(decisions[it.place], reason=reason, n_missing=len(it.missing))
+        decisions[it.place] = columns.Decision(
+            it.column.name, it.column.kind, reason, len(it.missing)
+        )
     X = preprocessor.assemble(values, kept)
     features = Features(table, preprocessor, values, X, kept, missing, notes, decisions)
     if options.weights is not None:

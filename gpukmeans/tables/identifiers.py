@@ -82,15 +82,14 @@ def why_id(name: str, values: np.ndarray, lowest_cell: str) -> str | None:
     return "whole numbers that never repeat" if is_distinct and n * n > 20 * (high - low) else None
 
 
-def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
-    words, low, high = words_of(name), values.min(), values.max()
-    text = " ".join(words)
-    is_named = (_DATE_WORDS.intersection(words) and " to date" not in text) or _EVENT.search(text)
-    if is_named and any(first <= low and high <= last for first, last in _DATE_RANGES):
-        return "by its name"
+def why_date(name: str, values: np.ndarray, low: float, high: float, is_whole: bool) -> str | None:
+    if any(first <= low and high <= last for first, last in _DATE_RANGES):
+        text = " ".join(words := words_of(name))
+        if (_DATE_WORDS.intersection(words) and " to date" not in text) or _EVENT.search(text):
+            return "by its name"
     if not is_whole:
         if low >= 1 and high < 13:
-            years = values % 1 * 1e4
+            years = values[:10_000] % 1 * 1e4
             are_years = (abs(years - 2020) < 31) & (abs(years - years.round()) < 1e-6)
             if are_years.all() and (years.round() != 2000).any():  # 1.2 is not January 2000
                 return "like 01.2024"
@@ -102,7 +101,7 @@ def why_date(name: str, values: np.ndarray, is_whole: bool) -> str | None:
     if low >= 1950_01 and high <= 2050_12 and _is_within(values % 100, 12):
         return "like 202401"
     # Years of birth span decades and stand for age. A few recent years say when a row was taken.
-    if low >= 1800 and high <= 2200 and _YEAR.fullmatch(text):
+    if low >= 1800 and high <= 2200 and _YEAR.fullmatch(" ".join(words_of(name))):
         return "calendar years"
     return "calendar years" if low >= 1990 and high <= min(2050, low + 5) else None
 

@@ -69,19 +69,12 @@ def category_shares(features: Features, labels: np.ndarray, k: int) -> tuple[lis
         values = category_values(reader, column)
         names = [name or "(missing)" for name in values.column.categories or []]
         codes = values.data[features.in_table(slice(None))]
-        counts = cross_count(labels, codes, features.weights, k, len(names))
+        cells = labels.astype(np.intp) * len(names) + codes
+        counts = np.bincount(cells, features.weights, k * len(names)).reshape(k, -1)
         overall[values.column.name] = _commonest(names, counts.sum(axis=0), len(names))
         for shares, row in zip(by_cluster, counts, strict=True):
             shares[values.column.name] = _commonest(names, row, _MOST_VALUES)
     return by_cluster, overall
-
-
-def cross_count(
-    labels: np.ndarray, codes: np.ndarray, weights: np.ndarray | None, k: int, width: int
-) -> np.ndarray:
-    """(k, width) the weight of each category in each cluster. The code -1 is no category."""
-    cells = labels.astype(np.intp) * (width + 1) + codes + 1
-    return np.bincount(cells, weights, k * (width + 1)).reshape(k, -1)[:, 1:]
 
 
 def printable(table: Table, column: int) -> bool:

@@ -13,9 +13,9 @@ from gpukmeans.tables.wording import counted, listing
 _USUAL_CODES = {sign * (10**digits - 1) for digits in range(2, 10) for sign in (1, -1)}
 
 
-def find_code(values: np.ndarray) -> float | None:
+def find_code(values: np.ndarray, least: float, greatest: float) -> float | None:
     """Such as -999 or 9999, if it is the only negative value or far outside the others."""
-    for code in _USUAL_CODES.intersection([np.fmin.reduce(values), np.fmax.reduce(values)]):
+    for code in _USUAL_CODES.intersection([least, greatest]):
         others = values[(values != code) & ~np.isnan(values)]
         if len(others) < 10 or (low := others.min()) == (high := others.max()):
             continue

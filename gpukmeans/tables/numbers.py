@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpukmeans.arrays import slabs
 from gpukmeans.lazy import cached_property
 from gpukmeans.parallel import parallel_map
 from gpukmeans.tables import arrow, notation, vectors
@@ -19,9 +21,10 @@ from gpukmeans.tables.table import Table
 from gpukmeans.tables.wording import shorten
 
 NO_ROWS = np.empty(0, np.intp)
+GROUP_CELLS = 1 << 16
+"""Columns that have no more together are worked on as one, as a call costs a thousand cells."""
 
 _SAMPLE = 100
-_CYCLES_A_CELL = 100
 
 
 class Numbers(NamedTuple):
@@ -36,6 +39,10 @@ class Numbers(NamedTuple):
     """A row whose value depends on a decimal mark that nothing in the table settles."""
     is_plain: bool = False
     """Whether every cell is empty, or a finite number as programs write it."""
+    low: float = math.nan
+    """Of single numbers, as are the next two. NaN if none is there."""
+    high: float = math.nan
+    n_missing: int = 0
 
 
 class NumberReader:
@@ -45,31 +52,48 @@ class NumberReader:
         self._codes = [code for code in map(_float, reading.na_values) if not math.isnan(code)]
 
     def read_all(self, columns: Iterable[int]) -> dict[int, Numbers | None]:
+        """None for a column with few numbers or none. Short columns are read many at a time."""
         columns, table = list(columns), self.table
-        cycles = _CYCLES_A_CELL * len(table) * any(map(table.holds_text, columns))
-        found = dict(zip(columns, parallel_map(self.read, columns, cycles), strict=True))
-        if cycles:
+        groups = [columns[part] for part in slabs(len(columns), GROUP_CELLS // len(table))]
+        has_text = any(map(table.holds_text, columns))
+        cycles = (100 if has_text else 3) * max(len(table), GROUP_CELLS)
+        parts = parallel_map(self._read_group, groups, cycles)
+        found = dict(zip(columns, chain.from_iterable(parts), strict=True))
+        if has_text:
             pa.default_memory_pool().release_unused()
         table.plain_columns = {at: it.mark for at, it in found.items() if it and it.is_plain}
         return found
 
     def read(self, column: int) -> Numbers | None:
-        """None for a column with few numbers or none."""
-        found: Numbers | None
+        return self._read_group([column])[0]
+
+    def _read_group(self, columns: list[int]) -> list[Numbers | None]:
         if isinstance(self.table.data, np.ndarray):
-            found = Numbers(self.table.data)
-        elif pa.types.is_string((cells := self.table.cells(column)).type):
-            found = self._read_plain(column, cells) or self._read_text(column, cells)
-        elif vectors.is_numeric(cells.type):
-            found = Numbers(_floats(cells))
-        else:
-            found = self._read_vectors(column, cells) if vectors.is_vector(cells.type) else None
-        if found and column == 0 and len(found.junk) and len(self.table.names) > 1:
-            found = found._replace(junk=found.junk[~self._are_headings(found.junk)])
-        if found and self._codes:
-            is_code = np.isin(found.values, self._codes)
-            return found._replace(values=np.where(is_code, np.nan, found.values))
-        return found
+            return [self._without_codes(Numbers(self.table.data))]
+        cells = {column: self.table.cells(column) for column in columns}
+        by_mark, found = defaultdict(list), dict[int, Numbers | None]()
+        for column, it in cells.items():
+            if pa.types.is_string(it.type):
+                by_mark[self._first_mark(column, it)].append(column)
+            elif vectors.is_numeric(it.type):
+                found[column] = Numbers(_floats(it))
+            else:
+                found[column] = (
+                    self._read_vectors(column, it) if vectors.is_vector(it.type) else None
+                )
+        for mark, alike in by_mark.items():
+            read = self._read_plain([cells[it] for it in alike], mark)
+            for column, numbers in zip(alike, read, strict=True):
+                found[column] = numbers or self._read_text(column, cells[column])
+        if (first := found.get(0)) and len(first.junk) and len(self.table.names) > 1:
+            found[0] = first._replace(junk=first.junk[~self._are_headings(first.junk)])
+        return _with_ranges([self._without_codes(found[column]) for column in columns])
+
+    def _without_codes(self, found: Numbers | None) -> Numbers | None:
+        if not (found and self._codes):
+            return found
+        is_code = np.isin(found.values, self._codes)
+        return found._replace(values=np.where(is_code, np.nan, found.values))
 
     def require(self, column: int, found: Numbers | None) -> Numbers:
         """The numbers of a column that is to be used, or an error at its first bad cell."""
@@ -130,7 +154,9 @@ class NumberReader:
 
     def trimmed(self, cells: arrow.Cells) -> arrow.Cells:
         """Text without outer spaces, and null where it is missing."""
-        cells = pc.utf8_trim_whitespace(cells)
+        return self._without_missing(pc.utf8_trim_whitespace(cells))
+
+    def _without_missing(self, cells: arrow.Cells) -> arrow.Cells:
         return pc.if_else(pc.is_in(cells, value_set=self._missing_set), None, cells)
 
     def _are_headings(self, rows: np.ndarray) -> np.ndarray:
@@ -142,17 +168,31 @@ class NumberReader:
     def _given_mark(self, column: int) -> str | None:
         return self.table.decimal_marks.get(self.table.names[column], self.reading.decimal)
 
-    def _read_plain(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
-        """The quick way, for bare numbers and empty cells whose first rows settle the mark."""
-        first = (notation.possible_marks(cell) for cell in cells[:8].to_pylist() if cell)
-        mark = self._given_mark(column) or next((it[0] for it in first if len(it) == 1), None)
-        if mark != "." and arrow.occurring(cells, "."):
-            return None
-        mark = "" if not mark or (mark == "," and not arrow.occurring(cells, ",")) else mark
-        if (values := _cast(cells := arrow.null_if_empty(cells), mark)) is None:
-            return None
-        is_finite = np.count_nonzero(np.isfinite(values)) + cells.null_count == len(values)
-        return Numbers(values, mark=mark, is_plain=bool(is_finite))
+    def _first_mark(self, column: int, cells: pa.ChunkedArray) -> str:
+        """The decimal mark, if it is given or the first rows settle it."""
+        if mark := self._given_mark(column):
+            return mark if mark == "." or arrow.occurring(cells, ",") else ""
+        for row in range(min(len(cells), 8)):
+            if len(marks := notation.possible_marks(cells[row].as_py() or "")) == 1:
+                return marks[0]
+        return ""
+
+    def _read_plain(self, columns: list[pa.ChunkedArray], mark: str) -> list[Numbers | None]:
+        """The quick way, for columns of bare numbers and missing values with this decimal mark."""
+        chunks = [chunk for it in columns for chunk in it.chunks]
+        cells = pa.chunked_array([pa.concat_arrays(chunks)] if len(columns) > 1 else chunks)
+        if mark == "." or not arrow.occurring(cells, "."):
+            values = _cast(cells := arrow.null_if_empty(cells), mark)
+            if values is None and _cast(self._without_missing(cells[:100]), mark) is not None:
+                values = _cast(self._without_missing(cells), mark)
+            if values is not None:
+                is_plain = np.count_nonzero(np.isfinite(values)) + cells.null_count == len(values)
+                parts = values.reshape(len(columns), -1)
+                return [Numbers(it, NO_ROWS, mark, is_plain=bool(is_plain)) for it in parts]
+        if len(columns) == 1:
+            return [None]
+        halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
+        return [it for half in halves for it in self._read_plain(half, mark)]
 
     def _read_text(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
         # Trimming every cell of a long column of words would be wasted.
@@ -196,6 +236,25 @@ class NumberReader:
     def _read_vectors(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
         values = vectors.read_vectors(self.table, column, cells)
         return None if values is None else Numbers(values)
+
+
+def _with_ranges(found: list[Numbers | None]) -> list[Numbers | None]:
+    singles = {at: it for at, it in enumerate(found) if it and it.values.ndim == 1}
+    if not singles:
+        return found
+    block = stacked([it.values for it in singles.values()])
+    low, counts = block.min(axis=1), np.zeros(len(block), int)
+    if np.isnan(low).any():
+        low, counts = np.fmin.reduce(block, axis=1), np.isnan(block).sum(axis=1)
+    ranges = zip(low.tolist(), np.fmax.reduce(block, axis=1).tolist(), counts.tolist(), strict=True)
+    for (at, it), facts in zip(singles.items(), ranges, strict=True):
+        found[at] = Numbers._make((*it[:-3], *facts))
+    return found
+
+
+def stacked(columns: list[np.ndarray]) -> np.ndarray:
+    """(columns, rows). A lone column is not copied."""
+    return np.array(columns) if len(columns) > 1 else columns[0][None]
 
 
 def _may_be_number(cell: str) -> bool:

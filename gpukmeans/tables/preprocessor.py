@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpukmeans.parallel import parallel_map
 from gpukmeans.tables import arrow
@@ -51,6 +52,15 @@ class Features:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=self.X[rows], kept=self.in_table(rows), weights=weights)
 
+    def drop_numbers(self) -> None:
+        """Free the unscaled numbers, which take as much memory as X, if X can stand in for them."""
+        if self.preprocessor.is_linear:
+            none = np.empty((0, 1))
+            self.values = [
+                it._replace(data=none) if it.column.kind == "number" else it for it in self.values
+            ]
+            pa.default_memory_pool().release_unused()
+
     def in_table(self, rows: Any) -> Any:
         """The table's rows for these rows of X."""
         return rows if self.kept is None else self.kept[rows]
@@ -80,6 +90,11 @@ class Preprocessor:
     @property
     def features(self) -> list[str]:
         return [name for column in self.columns for name in column.features]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether each feature is its column's value, shifted and stretched."""
+        return not (self.scales_rows or self.scaler.log.any())
 
     def transform(self, table: Table, reading: ReadOptions) -> Features:
         """The features of another table, whose columns are found by name."""

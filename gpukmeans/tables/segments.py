@@ -1,19 +1,18 @@
 """Describing each cluster in the table's own units, and naming it."""
 
+import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukmeans.parallel import parallel_map
 from gpukmeans.tables import members
+from gpukmeans.tables.cluster_totals import ClusterTotals, described
 from gpukmeans.tables.preprocessor import Features
-from gpukmeans.tables.values import Column, Values
+from gpukmeans.tables.values import Column
 from gpukmeans.tables.wording import shorten
 
-_DESCRIBED_WIDTH = 32
-"""The entries of a longer vector mean nothing one by one."""
 _NOTABLE = 0.5
 """Standard deviations from the mean of all rows."""
 _TRAITS, _TRAITS_IN_A_NAME = 5, 3
@@ -75,82 +74,22 @@ class Profile(NamedTuple):
 
     def telling(self, most: int) -> list[str]:
         """The features in which the clusters differ most, in the table's order."""
-
-        def spread(name: str) -> float:
-            return sum(it.share * it.contrasts[name] ** 2 for it in self.segments if it.share)
-
-        chosen = set(sorted(self.means, key=spread, reverse=True)[:most])
-        return [name for name in self.means if name in chosen]
-
-
-@dataclass(frozen=True)
-class ClusterTotals:
-    """Weighted sums over some rows. Those of a table's pieces add up to the table's."""
-
-    rows: np.ndarray
-    """(k,), as is `mass`. The others are (described features, k)."""
-    mass: np.ndarray
-    known: np.ndarray
-    """The weight of the values that are not missing."""
-    offsets: np.ndarray
-    """Of those values from the scaler's `fill`, which keeps the sums small."""
-    scaled: np.ndarray
-    """Of the features, up to a shift and a factor; and then of their squares."""
-    squares: np.ndarray
-
-    @classmethod
-    def of(cls, features: Features, labels: np.ndarray, k: int) -> "ClusterTotals":
-        weights, kept, scaler = features.weights, features.kept, features.preprocessor.scaler
-        labels = labels.astype(np.intp)
-        mass = np.bincount(labels, weights, k).astype(np.float64)
-
-        def total(values: np.ndarray) -> np.ndarray:
-            return np.bincount(labels, values if weights is None else values * weights, k)
-
-        def add_up(described: tuple[Values, int]) -> np.ndarray:
-            values, start = described
-            data, width = values.data if kept is None else values.data[kept], values.column.width
-            if values.column.kind == "category":
-                counts = members.cross_count(labels, data, weights, k, width).T
-                return np.stack([np.broadcast_to(mass, counts.shape), counts, counts, counts])
-            sums = np.empty((4, width, k))
-            for entry, at in enumerate(range(start, start + width)):
-                offsets, known = data[:, entry] - scaler.fill[at], mass
-                if len(values.missing):
-                    known = total(is_known := ~np.isnan(offsets))
-                    offsets[~is_known] = 0
-                plain = scaled = total(offsets)
-                if scaler.log[at] or features.preprocessor.scales_rows:
-                    scaled = total(offsets := features.X[:, at])
-                sums[:, entry] = known, plain, scaled, total(offsets * offsets)
-            return sums
-
-        parts = parallel_map(add_up, _described(features), 20 * len(labels))
-        sums = np.concatenate([np.empty((4, 0, k)), *parts], axis=1)
-        return cls(np.bincount(labels, minlength=k), mass, *sums)
-
-    def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
-        return ClusterTotals(*map(np.add, vars(self).values(), vars(other).values()))
+        spreads = sum(it.share * np.square([*it.contrasts.values()]) for it in self.segments)
+        names = list(self.means)
+        return [names[at] for at in np.sort(np.argsort(-spreads, kind="stable")[:most])]
 
 
 def describe(
     totals: ClusterTotals, features: Features, labels: np.ndarray, distances: np.ndarray
 ) -> Profile:
     """`features` may be a sample of the rows in `totals`: it gives members and categories."""
-    described, k, mass = _described(features), len(totals.rows), totals.mass.sum()
-    columns = {name: it.column for it, _ in described for name in it.column.features}
-    names = [name for it, _ in described for name in it.column.features]
-    places = [start + entry for it, start in described for entry in range(it.column.width)]
-    origin = features.preprocessor.scaler.fill[places]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        centre = totals.scaled.sum(axis=1) / mass
-        deviation = np.sqrt(totals.squares.sum(axis=1) / mass - centre**2)
-        contrasts = (totals.scaled / totals.mass).T - centre
-        contrasts = np.nan_to_num(contrasts / deviation, posinf=0, neginf=0).round(6)
-        means = (totals.offsets / totals.known).T + origin
-        overall = totals.offsets.sum(axis=1) / totals.known.sum(axis=1) + origin
-    for values in (means, overall):  # the origin leaves a last-digit error, which shows 0 as 1e-17
-        values[abs(values) < 1e-12 * abs(origin)] = 0
+    k, mass, (values, places) = len(totals.rows), totals.mass.sum(), described(features)
+    names = [name for it in values for name in it.column.features]
+    columns = dict(
+        zip(names, (it.column for it in values for _ in range(it.column.width)), strict=True)
+    )
+    contrasts = totals.contrasts()
+    *means, overall = totals.means(features.preprocessor.scaler, places)
 
     def by_name(values: np.ndarray) -> dict[str, float]:
         return dict(zip(names, values.tolist(), strict=True))
@@ -163,22 +102,12 @@ def describe(
     segments = []
     for at, (size, share) in enumerate(zip(totals.rows.tolist(), totals.mass / mass, strict=True)):
         apart, is_tiny = by_name(contrasts[at]), size <= 1 or share < min(0.02, 0.1 / k)
-        notable = [name for name in columns if abs(apart[name]) >= _NOTABLE]
-        traits = sorted(notable, key=lambda name: (-abs(apart[name]), name))[:_TRAITS]
+        notable = [(-gap, name) for name in columns if (gap := abs(apart[name])) >= _NOTABLE]
+        traits = [name for _, name in heapq.nsmallest(_TRAITS, notable)]
         facts = by_name(means[at]), apart, traits, typical[at], shares[at]
         segment = Segment(at, "", size, float(share), bool(is_tiny), *facts)
         segments.append(replace(segment, name=_name(segment, columns, all_shares)))
     return Profile(_told_apart(segments, columns), by_name(overall), all_shares)
-
-
-def _described(features: Features) -> list[tuple[Values, int]]:
-    """The columns that have a profile, each with the index of its first feature."""
-    starts = np.cumsum([0, *(it.column.width for it in features.values)]).tolist()
-    return [
-        (it, start)
-        for it, start in zip(features.values, starts, strict=False)
-        if it.column.kind != "vector" or it.column.width <= _DESCRIBED_WIDTH
-    ]
 
 
 def _name(

@@ -64,7 +64,8 @@ class Table:
             return ["array"]
         names, seen = [], Counter[str]()
         for index, given in enumerate(self.data.column_names):
-            given = re.sub(r'^\s+"(.*)"$', r"\1", given)
+            if given.endswith('"'):
+                given = re.sub(r'^\s+"(.*)"$', r"\1", given)
             name = " ".join(unicodedata.normalize("NFC", given).split()) or placeholder(index)
             while seen[name]:
                 seen[name] += 1
@@ -115,6 +116,8 @@ class Table:
         """A column, with each of Arrow's kinds of text as the plain one."""
         assert isinstance(self.data, pa.Table)
         cells = self.data.column(column)
+        if pa.types.is_string(kind := cells.type) or pa.types.is_floating(kind):
+            return cells
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
         if isinstance(cells.type, pa.FixedShapeTensorType):

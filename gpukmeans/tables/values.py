@@ -74,6 +74,9 @@ def number_values(
     data = data if code is None else np.where(data == code, np.nan, data)
     kind = "vector" if found.values.ndim == 2 else "number"
     column = Column(table.names[place], kind, data.shape[1], found.unit, missing_code=code)
+    if kind == "number" and not max(-found.low, found.high) > LARGEST_VALUE:
+        rows = np.flatnonzero(np.isnan(data)) if found.n_missing or code is not None else NO_ROWS
+        return Values(column, place, data, rows, rows)
     if is_in_range(data):
         return Values(column, place, data)
 

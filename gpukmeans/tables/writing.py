@@ -20,6 +20,8 @@ from gpukmeans.tables.typed import typed
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
 _FORMULA = r"^\s*[-+=@\x{FF0D}\x{FF0B}\x{FF1D}\x{FF20}]"
+_FORMULA_STARTS = np.isin(range(256), list(b" \t\n\f\r-+=@\xef"))
+"""By the first byte of a cell."""
 # What a spreadsheet does not evaluate: a dash for a missing value, or a number. -A$1 is no amount.
 _HARMLESS = "|".join(["^--?$", *(number_pattern(mark, unit) for mark in ".," for unit in "%$€£")])
 
@@ -125,7 +127,7 @@ def _write_text(
     def lines(block: slice) -> pa.Buffer:
         distances = _as_text(all_distances[block])
         if has_commas:
-            distances = pc.replace_substring(distances, ".", ",")
+            distances = arrow.replaced(distances, b".", b",")
         last = pc.binary_join_element_wise(_as_field(distances, delimiter), line_end, "")
         texts = enumerate(_as_text(column[block]) for column in columns)
         fields = [cells if at in plain else _as_field(cells, delimiter) for at, cells in texts]
@@ -154,21 +156,18 @@ def _as_field(cells: pa.Array, delimiter: str) -> pa.Array:
             pc.match_substring_regex(pc.utf8_trim(cells, " "), _HARMLESS),
         )
         cells = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
-    if any(code in data for code in b'"\r\n' + delimiter.encode()):
-        inside = pc.replace_substring(cells, '"', '""')
-        quoted = pc.binary_join_element_wise('"', inside, '"', "")
-        special = pc.match_substring_regex(cells, f'["\r\n\\x{ord(delimiter):02x}]')
-        cells = pc.if_else(special, quoted, cells)
+    if specials := [code for code in b'"\r\n' + delimiter.encode() if code in data]:
+        inside = pc.replace_substring(cells, '"', '""') if b'"' in data else cells
+        quotes = pc.if_else(arrow.holding(cells, specials), '"', "")
+        cells = pc.binary_join_element_wise(quotes, inside, quotes, "")
     return cells
 
 
 def _may_hold_formulas(cells: pa.Array, data: bytes) -> bool:
     """False for most columns, at a tenth of the cost of the patterns."""
-    if b"=" in data or b"@" in data or b"+" in data or b"\xef\xbc" in data:
-        return True
-    if b"-" not in data:
+    places = arrow.starts(cells)
+    firsts = np.frombuffer(data, np.uint8)[places[:-1][places[1:] > places[:-1]] - places[0]]
+    if not _FORMULA_STARTS[firsts].any():
         return False
     # Digits and marks alone spell no formula, if every minus sign starts its cell.
-    others = data.translate(None, b"0123456789.,")
-    signs = pc.sum(pc.starts_with(cells, "-")).as_py()
-    return len(others) != signs
+    return len(data.translate(None, b"0123456789.,")) != np.count_nonzero(firsts == ord("-"))
