@@ -17,7 +17,7 @@ from pyarrow.parquet import write_table
 
 from benchmarks import datasets, peers
 from benchmarks.figures import Comparison, Speeds, inertia_quality
-from benchmarks.harness import Table, best_time, milliseconds, verdict
+from benchmarks.harness import Table, best_time, milliseconds, verdict, warm_time
 from gpukmeans import KMeans, batch
 from gpukmeans.algorithms.fit import Settings, fit
 from gpukmeans.batch.dataset import Dataset
@@ -96,10 +96,9 @@ def _streaming(options, path: Path) -> list[Speeds]:
     speeds = Speeds("streaming", "Streamed, against our own fit in memory", [])
     for name, (n, d, k) in cases.items():
         np.save(path, X := datasets.overlapping(n, d, k))
-        KMeans(k, init=X[:k], max_iter=1).fit(X[: 4 * k])  # compiles
         model = KMeans(k, init=X[:k], max_iter=ITERATIONS, tol=0, backend="cpu")
-        theirs, _ = best_time(partial(model.fit, X))
-        ours, labels = best_time(partial(_streamed_fit, path, X[:k]))
+        theirs, _ = warm_time(partial(model.fit, X))
+        ours, labels = warm_time(partial(_streamed_fit, path, X[:k]))
         if not np.array_equal(labels, model.labels_):
             raise SystemExit(f"{name}: the labels differ")
         speeds.comparisons.append(Comparison(name, ours, "in memory", theirs))
@@ -126,7 +125,7 @@ def _small_files(options, folder: Path) -> None:
             partial(batch.cluster, shards / pattern, 16, folder / "out", overwrite=True)
             for pattern in ("*.npy", "*.parquet")
         ]
-        table.add(name, *(milliseconds(best_time(job)[0]) for job in jobs))
+        table.add(name, *(milliseconds(warm_time(job)[0]) for job in jobs))
 
 
 def _dask(options) -> list[Speeds]:
@@ -152,13 +151,12 @@ def _dask(options) -> list[Speeds]:
             shapes = [part.shape for part in np.array_split(X, n_workers)]
             rows = da.concatenate([*map(partial(da.from_delayed, dtype=X.dtype), chunks, shapes)])
             rows = rows.persist()
-            for kind in (KMeans, Theirs):  # the workers import and compile
-                _fit_and_label(kind(k, init=X[:k], max_iter=1), rows)
+            _fit_and_label(Theirs(k, init=X[:k], max_iter=1), rows)  # the workers import it
             settings = {"init": X[:k], "max_iter": ITERATIONS, "tol": 0} if "Lloyd" in name else {}
             times, inertias = [], []
-            for kind in (KMeans, Theirs):
+            for kind, timer in (KMeans, warm_time), (Theirs, best_time):
                 model = kind(k, random_state=0, **settings)
-                times.append(best_time(partial(_fit_and_label, model, rows), budget=4)[0])
+                times.append(timer(partial(_fit_and_label, model, rows), budget=4)[0])
                 inertias.append(peers.true_inertia(X, model.cluster_centers_))
             quality = inertia_quality(*inertias)
             speeds.comparisons.append(Comparison(name, times[0], "dask-ml", times[1], *quality))

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.figures import Comparison, Speeds, inertia_quality
-from benchmarks.harness import Table, best_time, milliseconds
+from benchmarks.harness import Table, best_time, milliseconds, warm_time
 from gpukmeans import k_means
 
 
@@ -20,8 +20,8 @@ def run(options) -> list:
     table = Table("Batched fits, ms", "job", "gpukmeans", "peer", "its time", "ratio", "our error")
     for peer, jobs in ("faiss", _codebooks), ("torch", _attention), ("ckwrap", _weights):
         for name, X, k, theirs in jobs(options) if find_spec(peer) and options.only in peer else ():
-            k_means(X[:2], k, backend="cpu")  # compiles
-            ours, found = best_time(partial(k_means, X, k, random_state=0), budget=2)
+            job = partial(k_means, X, k, random_state=0, backend="cpu")
+            ours, found = warm_time(job, budget=2)
             seconds, error = best_time(theirs, budget=2)
             inertias = found[2].sum(), error()
             quality = inertia_quality(*inertias)

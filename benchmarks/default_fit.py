@@ -28,7 +28,7 @@ def run(options) -> list:
     to_as_good = Speeds("as_good", "Against the fastest that is as good as scikit-learn", [], 0)
     excess = []
     for name, X, k in datasets.cases(options, SHAPES):
-        peers.ours(X, k, max_iter=1)  # compiles
+        peers.ours(X, k, random_state=0, backend="cpu")  # compiles
         seconds, inertia = _measure(peers.ours, X, k)
         installed = peers.installed(X, k)
         found = {peer: _measure(installed[peer], X, k) for peer in COLUMNS if peer in installed}

@@ -23,6 +23,12 @@ def best_time(job: Callable[[], Any], repeats: int = 3, budget: float = 3.0) -> 
     return min(times), result
 
 
+def warm_time(job: Callable[[], Any], repeats: int = 3, budget: float = 3.0) -> tuple[float, Any]:
+    """`best_time` for our own jobs, whose first call may spend the whole budget on compiling."""
+    job()
+    return best_time(job, repeats, budget)
+
+
 def _settle() -> None:
     """The peers' OpenMP and BLAS threads spin for a while after a job, and would slow the next."""
     deadline = time.perf_counter() + SETTLE_SECONDS

@@ -46,7 +46,7 @@ def run(options) -> list:
     for name, X, k in _cases(options):
         X, queries = X[:-QUERIES], X[-QUERIES:]
         for effort in "normal", "quick":  # compiles
-            peers.ours(X[:30_000], min(k, 512), effort=effort, backend="cpu")
+            peers.ours(X, k, effort=effort, random_state=0, backend="cpu")
         measure = partial(_measure, X, k, queries, _true_neighbours(X, queries))
         found = {
             "faiss": measure(partial(peers.faiss, subsample=True)),

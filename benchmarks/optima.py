@@ -9,7 +9,7 @@ import sklearn.cluster
 from scipy.spatial.distance import cdist
 
 from benchmarks import datasets, peers
-from benchmarks.harness import Table, best_time, milliseconds, verdict
+from benchmarks.harness import Table, best_time, milliseconds, verdict, warm_time
 from gpukmeans import KMeans
 
 SEEDS = range(20)
@@ -37,9 +37,8 @@ def _true_clusters(data: Path) -> str:
         labels = np.loadtxt(data / "sipu" / f"{name}.labels0.gz")
         truth = np.stack([X[labels == label].mean(axis=0) for label in np.unique(labels)])
         hits, seconds = [], []
-        for cls in KMeans, sklearn.cluster.KMeans:
-            cls(k).fit(X)
-            elapsed, fits = best_time(partial(_fit_seeds, cls, X, k, SEEDS), budget=1)
+        for cls in partial(KMeans, backend="cpu"), sklearn.cluster.KMeans:
+            elapsed, fits = warm_time(partial(_fit_seeds, cls, X, k, SEEDS), budget=1)
             hits.append(sum(_matches(centres, truth) for centres in fits))
             seconds.append(elapsed / len(SEEDS))
         seconds.append(best_time(partial(_fit_seeds, BKMeans, X, k, range(2)), budget=1)[0] / 2)
