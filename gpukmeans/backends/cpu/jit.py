@@ -4,6 +4,7 @@ Every use of Numba's private interfaces is in this file, and may fail: kernels a
 each process, or run a little slower.
 """
 
+import gc
 import hashlib
 import inspect
 import logging
@@ -11,7 +12,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler import Compiler
 from numba.extending import is_jitted
 
 from gpukmeans.backends.cpu.processor import FEATURES
@@ -41,7 +43,8 @@ def bare_kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is inlined, and may not allocate arrays."""
     # Without Numba's runtime, passing an array costs no reference counting.
-    return numba.njit(**_options(forceinline=True, no_cpython_wrapper=True, _nrt=False))(function)
+    options = _options(forceinline=True, no_cpython_wrapper=True, _nrt=False)
+    return numba.njit(pipeline_class=_HelperCompiler, **options)(function)
 
 
 def _options(**for_speed: bool) -> dict[str, Any]:
@@ -52,6 +55,29 @@ def _options(**for_speed: bool) -> dict[str, Any]:
         for_speed["no_cfunc_wrapper"] = True
         options |= {name: on for name, on in for_speed.items() if hasattr(CPUTargetOptions, name)}
     return options
+
+
+class _HelperCompiler(Compiler):
+    """Makes no machine code. A kernel takes only a helper's LLVM code, and translates it anew."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        with suppress(Exception):
+            library = self.state.targetctx.codegen().create_library("helper")
+            library._finalize_final_module = partial(
+                self._finalize, library, library._finalize_final_module
+            )
+            self.state.library = library
+
+    @staticmethod
+    def _finalize(library: Any, finalize: Callable[[], None]) -> None:
+        with suppress(Exception):
+            library._finalized = True
+            if library._get_module_for_linking() is not library._final_module:
+                for function in library._final_module.functions:
+                    if not function.is_declaration:
+                        function.linkage = "available_externally"
+        finalize()
 
 
 class _Cache:
@@ -140,24 +166,32 @@ def _home(value: Any) -> str | None:
     return home if is_jitted(value) or home.startswith("gpukmeans.backends.") else None
 
 
-class _CompileNotice(event.Listener):
-    """Explains the pause, once a process, when a kernel is not in the cache."""
+class _Compiling(event.Listener):
+    """Told when a kernel is not in the cache, under the compiler's lock."""
 
     said = False
+    paused_for: Any = None
 
     def on_start(self, compilation: event.Event) -> None:
         function = getattr(compilation.data.get("dispatcher"), "py_func", None)
-        if not self.said and str(getattr(function, "__module__", "")).startswith("gpukmeans."):
+        if not str(getattr(function, "__module__", "")).startswith("gpukmeans."):
+            return
+        if not self.said:
             self.said = True
             logging.getLogger("gpukmeans").warning(
                 "gpukmeans: compiling CPU kernels for this machine; later runs reuse them."
             )
+        if gc.isenabled():  # looking through the compiler's objects is a tenth of its time
+            self.paused_for = compilation.data
+            gc.disable()
 
     def on_end(self, compilation: event.Event) -> None:
-        pass
+        if self.paused_for is compilation.data:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _Compiling())
 
 # A child that is forked while another thread loads a kernel would wait for that thread for ever.
 with suppress(ImportError, AttributeError):
