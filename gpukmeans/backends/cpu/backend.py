@@ -9,6 +9,7 @@ from numpy import ndarray
 from gpukmeans.arrays import Array, to_host
 from gpukmeans.backends.array_api import ArrayApiBackend
 from gpukmeans.backends.color.protocol import HostColorKernels
+from gpukmeans.backends.cpu.ahead import watch_for_a_first_fit
 from gpukmeans.backends.cpu.block import CpuBlock, open_block, usual
 from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
 from gpukmeans.backends.cpu.cuts import best_cuts
@@ -23,6 +24,7 @@ from gpukmeans.backends.protocol import Block, Means, SparseBlock
 from gpukmeans.backends.transport import balance
 
 _balance = kernel(balance)
+watch_for_a_first_fit()
 
 
 class CpuBackend(ArrayApiBackend):

@@ -47,6 +47,15 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(pipeline_class=_HelperCompiler, **options)(function)
 
 
+def claim(compiled: Any, name: str) -> bool:
+    """True in one process only of those that share a kernel's cache, if it can be written."""
+    with suppress(Exception):
+        index = Path(compiled._cache._cache_file._index_path)
+        index.with_suffix(f".{name}.claimed.nbi").touch(exist_ok=False)
+        return True
+    return False
+
+
 def _options(**for_speed: bool) -> dict[str, Any]:
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     with suppress(ImportError):

@@ -48,20 +48,20 @@ def plusplus(X: ndarray, weights: ndarray | None, first: ndarray, uniforms: ndar
         run = _Run(panels, factors, *drawn, np.full(n, np.inf), tried, totals, chosen[number])
         if plan.workers == 1:
             for some in slabs(steps + 1, _STEPS_A_CALL):
-                _advance(run, some.start, some.stop, True, 0, groups)
+                advance(run, some.start, some.stop, True, 0, groups)
             continue
         for step in range(steps + 1):
             plan.run(partial(_try_share, run))
-            _advance(run, step, step + 1, True, 0, 0)
+            advance(run, step, step + 1, True, 0, 0)
     return chosen
 
 
 def _try_share(run: _Run, _: int, start: int, stop: int) -> None:
-    _advance(run, 0, 1, False, start, stop)
+    advance(run, 0, 1, False, start, stop)
 
 
 @bare_kernel
-def _advance(run: _Run, first: int, last: int, chooses: bool, start: int, stop: int) -> None:
+def advance(run: _Run, first: int, last: int, chooses: bool, start: int, stop: int) -> None:
     """For some steps: try the candidates on some groups, then keep the best and draw the next."""
     for step in range(first, last):
         for group in range(start, stop):
