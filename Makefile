@@ -52,7 +52,12 @@ test-arm test-windows: test-%: $(VENV)/with-tools
 	UV=$(BIN)/uv .ci/foreign $* $(or $(PYTEST_ARGS),$(MAIN_TESTS))
 
 MAIN_TESTS := tests/test_portable.py tests/test_parallel.py tests/test_files.py \
-	tests/backends/test_cpu.py::test_every_filter_is_exact
+	tests/backends/test_cpu.py::test_every_filter_is_exact tests/backends/test_ahead.py \
+	tests/backends/test_first_run.py tests/estimators/test_kmeans.py \
+	tests/estimators/test_model_file.py \
+	tests/estimators/test_promises.py::test_every_backend_gives_true_and_equal_answers \
+	tests/batch/test_job.py tests/batch/test_resuming.py tests/tables/test_commands.py \
+	tests/color/test_dither.py tests/color/test_formats.py tests/cli
 
 # An environment that another Python left unusable is made again.
 $(VENV)/with-base: pyproject.toml $(CONSTRAINTS)
