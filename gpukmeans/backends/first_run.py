@@ -38,9 +38,10 @@ _is_active = ContextVar("is_active", default=False)
 class FirstRunBackend(ArrayApiBackend):
     name = "cpu"
 
-    def __init__(self, *accounts: Hashable) -> None:
+    def __init__(self, accounts: dict[Hashable, float] | None = None) -> None:
+        """Its time is added to each of `accounts`, and counts as at least the value there."""
         super().__init__(np, "cpu")
-        self._accounts = accounts
+        self._accounts = accounts or {}
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -52,8 +53,8 @@ class FirstRunBackend(ArrayApiBackend):
             _is_active.reset(token)
             seconds = 0.0 if is_active() else time.thread_time() - start
             _spend(seconds)
-            for account in filter(None, self._accounts):
-                _spent_on[account] += seconds
+            for account, least in self._accounts.items():
+                _spent_on[account] += max(seconds, least)
 
 
 def is_active() -> bool:
@@ -70,10 +71,12 @@ def without_kernels(
         return None
     slowdown, size = 1 + _FEATURES_A_DISTANCE / max(shape[-1], 1), (kind, shape, work)
     seconds = math.prod(shape) * _SECONDS_A_VALUE + work * slowdown * _SECONDS_A_MULTIPLY_ADD
-    seconds += round_trips * _SECONDS_A_ROUND_TRIP
-    repeated = size if size in _spent_on else None
-    seconds += _CALLS_OF_A_KIND * _spent_on[kind] + _CALLS_OF_A_SIZE * _spent_on[size]
-    return FirstRunBackend(kind, repeated) if seconds < price else None
+    overhead = round_trips * _SECONDS_A_ROUND_TRIP
+    accounts: dict[Hashable, float] = {kind: overhead} if kind else {}
+    if size in _spent_on:
+        accounts[size] = 0.0
+    seconds += overhead + _CALLS_OF_A_KIND * _spent_on[kind] + _CALLS_OF_A_SIZE * _spent_on[size]
+    return FirstRunBackend(accounts) if seconds < price else None
 
 
 def use_kernels_from_now_on() -> None:

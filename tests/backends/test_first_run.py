@@ -35,7 +35,7 @@ def new_process(tmp_path, monkeypatch):
 
 def is_on_numpy(X=SMALL, work=1e6, kind="fit", seconds=0.0):
     """Runs a job that takes that long."""
-    backend = select_backend("auto", X, work, Job(work, kind=kind))
+    backend = select_backend("auto", X, work, Job(work, 300 if kind == "fit" else 100, kind))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(time, "thread_time", itertools.count(0, seconds).__next__)
         with backend.activate():
@@ -87,7 +87,7 @@ def test_a_call_that_is_being_timed_compiles():
 def test_compiled_kernels_are_loaded_for_the_second_fit():
     first_run.use_kernels_from_now_on()
     assert not is_on_numpy(work=1e9)
-    assert is_on_numpy(seconds=0.01)
+    assert is_on_numpy()
     assert is_on_numpy(kind="predict")
     assert not is_on_numpy(work=2e6)
     first_run.sys.modules["numba"] = None
