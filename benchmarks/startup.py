@@ -36,7 +36,7 @@ def run(options) -> list:
         peer = best_time(partial(launch, ["-c", FIT.format("sklearn.cluster", 300, 5)], "none"))[0]
         table = Table("Whole processes, seconds", "job", "first run", "with kernels")
         table.add("that small script with scikit-learn", f"{peer:.2f}", f"{peer:.2f}")
-        margins = []
+        margins, warm = [], []
         for number, (job, (words, most)) in enumerate(JOBS.items()):
             if options.only not in job or (options.quick and number):
                 continue
@@ -46,9 +46,12 @@ def run(options) -> list:
             if not options.quick:
                 # Numba's usual cache, which outlasts this run.
                 launch(words, None, GPUKMEANS_BACKEND="cpu")
-                later = f"{best_time(partial(launch, words, None))[0]:.2f}"
+                warm.append(best_time(partial(launch, words, None))[0])
+                later = f"{warm[-1]:.2f}"
             table.add(job, f"{first:.2f}", later)
     verdict("Lowest ratio of the allowance to a first run", min(margins, default=float("nan")), 1)
+    if warm and options.only in next(iter(JOBS)):
+        verdict("scikit-learn's small script over ours, with kernels", peer / warm[0], 1)
     return [table]
 
 
