@@ -4,6 +4,7 @@
 """
 
 import argparse
+import compileall
 import json
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+import gpukmeans
 from benchmarks.figures import Speeds, against_fastest, inertia_quality
 from benchmarks.harness import Table, best_time, verdict
 
@@ -155,6 +157,7 @@ def time_shapes(options: argparse.Namespace) -> None:
 
 
 def run(options: argparse.Namespace) -> list:
+    compileall.compile_dir(Path(gpukmeans.__file__).parent, quiet=1)  # as installing does
     if options.only == "shapes":
         time_shapes(options)
         return []

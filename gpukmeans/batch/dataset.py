@@ -154,26 +154,22 @@ class Dataset:
         elif self.listing.format != "npy":
             self.budget -= self.budget // 4  # for decoding
 
-    def chunks(self, most_rows: int | None = None, joins: bool = True) -> list[TableChunk]:
-        """By default their size is fixed, so that no result depends on the budget."""
-        most_rows = most_rows or self.chunk_rows()
-        groups: list[list[Stretch]] = []
-        room = 0
-        for whole in self.stretches:
-            n_rows = whole.shard.n_rows
-            may_join = joins and not _is_mapped(whole.shard)
-            if may_join and n_rows <= room:
-                groups[-1].append(whole)
-                room -= n_rows
-                continue
-            even = -(-n_rows // -(-n_rows // most_rows))
-            groups += [[whole._replace(rows=rows)] for rows in slabs(n_rows, even)]
-            room = (most_rows - n_rows) * may_join
-        chunks, span = [], range(0)
-        for group in groups:
-            span = range(span.stop, span.stop + sum(it.rows.stop - it.rows.start for it in group))
-            chunks.append(TableChunk(self.layout, span, group))
+    def chunks(
+        self, most_rows: int | None = None, shards: list[Stretch] | None = None
+    ) -> list[TableChunk]:
+        """Of these shards, or all. By default their size is fixed, whatever the budget."""
+        most_rows, chunks, span = most_rows or self.chunk_rows(), [], range(0)
+        for group in _joined(shards or self.stretches, most_rows):
+            n_rows = sum(it.shard.n_rows for it in group)
+            for rows in slabs(n_rows, -(-n_rows // -(-n_rows // most_rows))):
+                span = range(span.stop, span.stop + rows.stop - rows.start)
+                own = group if len(group) > 1 else [group[0]._replace(rows=rows)]
+                chunks.append(TableChunk(self.layout, span, own))
         return chunks
+
+    def groups(self) -> list[list[Stretch]]:
+        """The shards by their file of labels. Small ones share, as a file costs milliseconds."""
+        return _joined(self.stretches, self.chunk_rows())
 
     def chunk_rows(self, n_features: int = 1) -> int:
         """Enough to hide a chunk's fixed costs. One-hot features can be far wider than a row."""
@@ -255,6 +251,20 @@ def scan(
     tables = parallel_imap(lambda chunk: chunk.read(columns), chunks, workers=1, ahead=1)
     with closing(tables):
         yield from map(task, chunks, tables)
+
+
+def _joined(shards: list[Stretch], most_rows: int) -> list[list[Stretch]]:
+    """Runs of whole shards with at most that many rows. A larger or a mapped one is alone."""
+    groups: list[list[Stretch]] = []
+    room = 0
+    for whole in shards:
+        if (may_join := not _is_mapped(whole.shard)) and whole.shard.n_rows <= room:
+            groups[-1].append(whole)
+        else:
+            groups.append([whole])
+            room = most_rows * may_join
+        room -= whole.shard.n_rows
+    return groups
 
 
 def _take(run: list[tuple[TableChunk, np.ndarray]]) -> Iterator[Any]:

@@ -87,7 +87,8 @@ class StreamedJob:
             fit = self._fit(plan, job, earlier)
         if fit is None:
             assert earlier and earlier.summary
-            return self._done(earlier.summary, was_finished=True)
+            self._done(earlier.summary["scores"], was_finished=True)
+            return earlier.summary
 
         labeller, outputs, array = _labeller(request, plan, fit), [], None
         if folder:
@@ -101,7 +102,7 @@ class StreamedJob:
 
         size = sum(shard.size for shard in data.shards)
         fingerprint = {"path": str(data.listing.location), "bytes": size, "sha256": None}
-        labelled = _labeller(self._here, plan, fit).label(plan.sample)[0]
+        labelled = _labeller(self._here, plan, fit)._replace(describes=False).label(plan.sample)[0]
         origin = {"fingerprint": fingerprint, "shards": self._shards(), "job": job}
         result = _described(self._here, plan, fit, labelled, tally, **origin)
         result.parameters = request.parameters()
@@ -109,7 +110,7 @@ class StreamedJob:
             save_rest(result, folder, [*self._row_files(), LABELS])
         if (filled := np.count_nonzero(tally.sizes)) < (k := len(tally.sizes)):
             self.report("warning", message=f"Only {filled:,} of {k:,} clusters have any rows.")
-        self._done(result.summary, was_finished=False)
+        self._done(result.scores, was_finished=False)
         return result
 
     @property
@@ -158,15 +159,14 @@ class StreamedJob:
         model = Model(algorithm, centres.astype(np.float32 if source.is_float32 else np.float64))
         return Fit(model, found.n_iter, found.converged, source.backend_name, start.choice)
 
-    def _done(self, summary: dict[str, Any], was_finished: bool) -> dict[str, Any]:
+    def _done(self, scores: dict[str, Any], was_finished: bool) -> None:
         try:
             if self.folder:
                 (self.folder / CHECKPOINT).remove()
         except OSError as error:
             self.report("warning", message=f"The checkpoint could not be removed: {error}")
-        scores = {name: summary["scores"][name] for name in ("inertia", "iterations", "converged")}
+        scores = {name: scores[name] for name in ("inertia", "iterations", "converged")}
         self.report("done", **scores, was_finished=was_finished)
-        return summary
 
     def _row_files(self) -> list[str]:
         """An array's rows are not written: it has no columns to carry along."""
@@ -175,14 +175,16 @@ class StreamedJob:
             return []
         if data.listing.is_one_file:
             return [f"labels{data.layout.suffix}"]
-        return [f"{SHARDS}/{name}" for name in shard_names(len(data.shards))]
+        return [f"{SHARDS}/{name}" for name in shard_names(len(data.groups()))]
 
     def _shards(self) -> list[dict[str, Any]]:
         listing, shards = self.data.listing, list[dict[str, Any]]()
         for shard, name, *_ in self.data.stretches:
             path = listing.folder / name if name else listing.location
             shards.append({"path": str(path), "rows": shard.n_rows})
-        for entry, shard, name in zip(shards, self.data.shards, self._row_files(), strict=False):
+        files = zip(self._row_files(), self.data.groups(), strict=False)
+        names = [name for name, group in files for _ in group]
+        for entry, shard, name in zip(shards, self.data.shards, names, strict=False):
             entry |= {"labels": name, "version": f"{zlib_ng.crc32(repr(shard.stamp).encode()):08x}"}
         return shards
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -90,16 +89,19 @@ def shard_names(count: int) -> list[str]:
 def label_dataset(
     data: Dataset, labeller: Labeller, outputs: Sequence[Output], array: Output | None
 ) -> Tally:
-    """`outputs` are none, one for all rows, or one for each shard. `array` gets bare labels."""
+    """`outputs` are none, one for all rows, or one for each of `data.groups()`.
+
+    `array` gets bare labels.
+    """
     most_rows = data.chunk_rows(labeller.model.centres.shape[1])
-    chunks = data.chunks(most_rows, joins=len(outputs) <= 1)
     if not outputs:
-        found = data.scan(partial(_label, labeller, None), chunks, labeller.transformer.columns)
+        task = partial(_label, labeller, None)
+        found = data.scan(task, data.chunks(most_rows), labeller.transformer.columns)
     else:
-        by_shard = [[*it] for _, it in groupby(chunks, lambda it: it.stretches[0].name)]
-        files = [*zip(outputs, by_shard if len(outputs) > 1 else [chunks], strict=True)]
-        # Small shards wait for the store more than they work.
-        largest = max(shard.n_rows for shard in data.shards)
+        groups = data.groups() if len(outputs) > 1 else [data.stretches]
+        files = [(it, data.chunks(most_rows, own)) for it, own in zip(outputs, groups, strict=True)]
+        # Small files wait for the store more than they work.
+        largest = max(chunks[-1].span.stop for _, chunks in files)
         at_once = max(outputs[0].place.requests_at_once, data.listing.folder.requests_at_once, 2)
         threads = min(at_once, 4 * most_rows // largest, len(files) - 1) or 1
         types = None
@@ -128,10 +130,9 @@ def _write(
     labeller: Labeller, types: np.ndarray | None, file: tuple[Output, list[TableChunk]]
 ) -> Iterator[tuple[np.ndarray, Tally]]:
     output, chunks = file
-    n_rows = sum(len(chunk.span) for chunk in chunks)
     with (
         output.place.write(output.overwrite) as stream,
-        RowWriter(stream, output.suffix, n_rows, types) as writer,
+        RowWriter(stream, output.suffix, chunks[-1].span.stop, types) as writer,
     ):
         yield from scan(partial(_label, labeller, (output, writer)), None, chunks)
 

@@ -44,7 +44,7 @@ def predict(
         A `.npy`, Parquet or CSV file, a folder of them, or a pattern.
     output : path or URL
         A `.parquet`, `.csv` or `.tsv` file for the labelled rows, or `.npy` for the labels alone.
-        For shards, a name without an extension is a folder that gets a Parquet file for each.
+        For shards, a name without an extension is a folder that gets Parquet files.
     memory, scheduler, overwrite, report
         As for `cluster`.
     **options
@@ -112,7 +112,7 @@ def _stream(
 
     is_folder = "." not in place.name and not data.listing.is_one_file
     if is_folder:
-        names = shard_names(len(data.shards))
+        names = shard_names(len(data.groups()))
         Folder(place, overwrite).check_free([_FINISHED, *names])
         outputs = [Output(place / name, ".parquet", False, overwrite) for name in names]
     else:

@@ -45,7 +45,9 @@ class Shard(ABC):
 
     def hold(self) -> None:
         """Keep all rows in memory."""
-        self._held = self.read(slice(0, self.n_rows))
+        rows = self.read(slice(0, self.n_rows))
+        # In one piece, a column becomes an array without a copy on each pass.
+        self._held = rows.combine_chunks() if isinstance(rows, pa.Table) else rows
 
     def entry_before(self, row: int) -> int:
         return bisect_right(self.entries, row) - 1

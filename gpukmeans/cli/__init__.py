@@ -1,5 +1,6 @@
 """The `gpukmeans` command. Each subcommand is the `command` of the module named after it."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -25,6 +26,8 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except EOFError as error:  # click would take it for Ctrl-D, and say only "Aborted!"
             raise click.ClickException(f"A file ends too early: {error}") from error
+        finally:
+            gc.freeze()  # or Python would search all of Numba for garbage as it exits
 
 
 @click.group(

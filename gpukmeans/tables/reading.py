@@ -43,10 +43,23 @@ def read_table(source: Any, reading: ReadOptions) -> Table:
 def _from_frame(frame: Any) -> pa.Table:
     if not hasattr(frame, "iloc"):
         return pa.table(frame)
+    from pandas import RangeIndex
     from pandas.api.types import infer_dtype
 
+    kinds, names, index = frame.dtypes.tolist(), frame.columns.tolist(), frame.index
+    is_bare = isinstance(index, RangeIndex) and (index.start, index.step, index.name) == (
+        0,
+        1,
+        None,
+    )
+    is_named = {*map(type, names)} == {str} and len({*names}) == len(names)
+    if is_bare and is_named and {*kinds} in ({np.dtype("f8")}, {np.dtype("f4")}, {np.dtype("i8")}):
+        # Column by column, pandas takes as long over a small frame as the fit does.
+        columns = np.ascontiguousarray(frame.to_numpy().T)
+        return pa.Table.from_arrays([pa.array(it, from_pandas=True) for it in columns], names)
+
     # Arrow takes no column of Python objects of several types, as spreadsheets give.
-    objects = [name for name, kind in frame.dtypes.items() if kind == np.dtype(object)]
+    objects = [name for name, kind in zip(names, kinds, strict=True) if kind == np.dtype(object)]
     mixed = [it for it in objects if infer_dtype(frame[it]) in ("mixed-integer", "mixed")]
     texts = [it for it in mixed if frame[it].map(type).eq(str).any()]
     frame = frame.astype(dict.fromkeys(texts, "string")) if texts else frame

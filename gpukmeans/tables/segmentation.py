@@ -5,6 +5,7 @@ import json
 import os
 import platform
 from dataclasses import asdict, dataclass, field
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,12 +84,13 @@ class Segmentation(Labelled):
     @property
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`."""
-        libraries = {module.__name__: module.__version__ for module in (np, pa)}
-        libraries["numba"] = version("numba")  # without importing it
-        summary = {
+        return plain(self._summary())
+
+    def _summary(self) -> dict[str, Any]:
+        return {
             "command": self._command(),
             "parameters": self.parameters,
-            "versions": {"gpukmeans": __version__, "python": platform.python_version()} | libraries,
+            "versions": _versions(),
             "backend": self.backend,
             "input": self.fingerprint,
             "shards": self.shards,
@@ -108,7 +110,6 @@ class Segmentation(Labelled):
             "categories": self.profile.categories,
             "clusters": list(map(vars, self.segments)),
         }
-        return plain(summary)
 
     def report(self) -> str:
         """One self-contained HTML page.
@@ -199,8 +200,19 @@ def save_rest(result: Segmentation, folder: Folder, rows: list[str]) -> None:
     result.files = folder.sizes(rows) | {name: len(it) for name, it in contents.items()}
     # Only without indentation does json use its C encoder.
     indent = 2 if len(result.profile.means) * len(result.segments) < 5000 else None
-    text = json.dumps(result.summary, indent=indent, ensure_ascii=False) + "\n"
+    dump = partial(json.dumps, indent=indent, ensure_ascii=False, allow_nan=False)
+    try:
+        text = dump(result._summary()) + "\n"
+    except (ValueError, TypeError):  # making it plain takes twice as long as writing it
+        text = dump(result.summary) + "\n"
     folder.finish(rows, contents | {SUMMARY: text.encode(errors="backslashreplace")})
+
+
+@cache
+def _versions() -> dict[str, str]:
+    own = {"gpukmeans": __version__, "python": platform.python_version()}
+    # Numba's is found without importing it.
+    return own | {"numpy": np.__version__, "pyarrow": pa.__version__, "numba": version("numba")}
 
 
 def plain(value: Any) -> Any:

@@ -56,7 +56,8 @@ def read_vectors(table: Table, column: int, cells: pa.ChunkedArray) -> np.ndarra
         flat = _parse(table, column, flat, lengths)
     if not lengths.any():
         return None
-    width = np.quantile(lengths[lengths > 0], 0.5, method="higher")
+    given = lengths[lengths > 0]
+    width = np.partition(given, len(given) // 2)[len(given) // 2]
     if len(uneven := np.flatnonzero((lengths != width) & (lengths > 0))):
         is_mostly_even = 10 * len(uneven) < len(lengths) and width > 3
         if not (is_mostly_even or (pa.types.is_floating(flat.type) and not is_text)):

@@ -39,7 +39,8 @@ def table():
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    """The plan of `table` is then made from a sixth of its rows."""
+    """The plan of `table` is then made from a sixth of its rows, and its labels are in parts."""
+    monkeypatch.setattr("gpukmeans.batch.dataset._CHUNK_ROWS", 3000)
     monkeypatch.setattr("gpukmeans.batch.plan._SAMPLE_CELLS", 0)
     for module in "batch.plan", "batch.request", "tables.features":
         monkeypatch.setattr(f"gpukmeans.{module}.FEWEST_ROWS", 2000)

@@ -79,6 +79,13 @@ def test_labels_join_to_the_folder_as_pandas_reads_it(shards, out):
     np.testing.assert_array_equal(joined["cluster"], load(out / "model.npz").predict(joined))
 
 
+def test_small_shards_share_a_file_of_labels(shards, out):
+    listed = pd.DataFrame(batch.cluster(shards, 2, out, max_iter=1)["shards"])
+    sizes = listed.groupby("labels")["rows"].sum().to_dict()
+    assert 1 < len(sizes) < len(listed)
+    assert sizes == {f"labels/{it.name}": len(read_table(it)) for it in (out / "labels").iterdir()}
+
+
 def test_labels_of_csv_shards_join_to_them_and_keep_their_codes(tmp_path, out):
     """The last shard alone shows that `ref` is no number."""
     (shards := tmp_path / "shards").mkdir()
