@@ -38,8 +38,9 @@ def draw(
     """The rows drawn, and how many rows each stands for. `find` is `locate` over all rows."""
     total = int(counts.sum())
     rows, held = find(_one_per_stratum(total, size, rng))
-    indices, first, wins = np.unique(rows, return_index=True, return_counts=True)
-    return indices, wins * (total / size) / held[first]
+    edges = np.concatenate([[True], rows[1:] != rows[:-1], [True]]).nonzero()[0]
+    first = edges[:-1]
+    return rows[first], (edges[1:] - first) * (total / size) / held[first]
 
 
 def locate(masses: list[Masses], points: np.ndarray) -> np.ndarray:

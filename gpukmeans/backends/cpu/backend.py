@@ -15,6 +15,7 @@ from gpukmeans.backends.cpu.color.kernels import CpuColorKernels
 from gpukmeans.backends.cpu.cuts import best_cuts
 from gpukmeans.backends.cpu.jit import kernel
 from gpukmeans.backends.cpu.manhattan.block import CpuManhattanBlock
+from gpukmeans.backends.cpu.masses import CpuMasses
 from gpukmeans.backends.cpu.serving import clear_labels
 from gpukmeans.backends.cpu.sparse.block import CpuSparseBlock
 from gpukmeans.backends.cpu.sums import fill_means
@@ -63,6 +64,7 @@ class CpuBackend(ArrayApiBackend):
 
     ward = staticmethod(ward)
     best_cuts = staticmethod(best_cuts)
+    masses = staticmethod(CpuMasses)
 
     def means(self, sums: ndarray, centres: ndarray, is_float32: bool) -> Means:
         runs, k, d = centres.shape

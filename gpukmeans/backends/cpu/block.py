@@ -15,10 +15,10 @@ from gpukmeans.backends.cpu.cross import PANEL, as_panels, fill_pairwise
 from gpukmeans.backends.cpu.distance import (
     add_moments,
     assign_directly,
-    fill_distances,
     fill_lengths,
     fill_rows,
     find_value_range,
+    own_distances,
 )
 from gpukmeans.backends.cpu.distance_sums import distance_sums
 from gpukmeans.backends.cpu.encoding import Frame
@@ -135,14 +135,7 @@ class CpuBlock:
         return labels[:n]
 
     def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
-        centres, labels, result = usual(centres), usual(labels), np.empty(len(labels))
-
-        def task(_: int, start: int, stop: int) -> None:
-            part = slice(start, stop)
-            fill_distances(self.values, rows.start + start, centres, labels[part], result[part])
-
-        Plan.of(len(labels), self._cycles_per_row).run(task)
-        return result
+        return own_distances(self.values, usual(centres), usual(labels), first=rows.start)
 
     def pairwise(self, centres: ndarray, dtype: Any) -> ndarray:
         (n, d), k = self.values.shape, len(centres)

@@ -1,9 +1,11 @@
 """Kernels for float64 distances by direct differences, and other single passes over rows."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.backends.cpu.jit import bare_kernel, helper, kernel
 from gpukmeans.backends.cpu.simd import (
     greatest,
     least,
@@ -13,10 +15,14 @@ from gpukmeans.backends.cpu.simd import (
     multiply_add,
     splat,
     total,
+    totals,
     where,
 )
-from gpukmeans.backends.cpu.simd_memory import load, store, store_first
+from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first
 from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
+from gpukmeans.parallel import Plan
+
+_UNLISTED = np.empty(0, np.int64)
 
 
 @helper
@@ -86,12 +92,52 @@ def assign_directly(X: ndarray, centres: ndarray, labels: ndarray) -> None:
         labels[row] = holder
 
 
-@kernel
-def fill_distances(X: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray) -> None:
-    ahead = rows_ahead(X)
-    for i in range(len(out)):
-        prefetch_row(X, first + i + ahead)
-        out[i] = distance(X, first + i, centres, labels[i])
+@helper
+def _add_squares(
+    sums: Any, X: ndarray, row: int, later: int, centres: ndarray, centre: int, feature: int
+) -> Any:
+    prefetch(X, later, feature)
+    gaps = read_row(X, row, feature, 8) - read_row(centres, centre, feature, 8)
+    return multiply_add(gaps, gaps, sums)
+
+
+@helper
+def _row_at(rows: ndarray, first: int, at: int, last: int) -> int:
+    return item(rows, first + min(at, last)) if len(rows) else first + min(at, last)
+
+
+def own_distances(
+    X: Any, centres: ndarray, labels: ndarray, rows: ndarray = _UNLISTED, first: int = 0
+) -> ndarray:
+    """From each of the `rows` to its centre. With none listed, they are those of X from `first`."""
+    result = np.empty(len(labels))
+    Plan.of(len(labels), 4 + X.shape[1] / 3).run(
+        lambda _, start, stop: _fill_distances(
+            X, rows, first + start, centres, labels[start:stop], result[start:stop]
+        )
+    )
+    return result
+
+
+@bare_kernel
+def _fill_distances(
+    X: ndarray, rows: ndarray, first: int, centres: ndarray, labels: ndarray, out: ndarray
+) -> None:
+    """Four rows go together, as one alone would wait for its own sums."""
+    last, ahead = len(out) - 1, 4 * (1 + rows_ahead(X) // 4)
+    for at in range(0, len(out), 4):
+        i, j, k = min(at + 1, last), min(at + 2, last), min(at + 3, last)
+        a, b = _row_at(rows, first, at, last), _row_at(rows, first, i, last)
+        c, e = _row_at(rows, first, j, last), _row_at(rows, first, k, last)
+        p, q = _row_at(rows, first, at + ahead, last), _row_at(rows, first, i + ahead, last)
+        r, s = _row_at(rows, first, j + ahead, last), _row_at(rows, first, k + ahead, last)
+        sum_a = sum_b = sum_c = sum_e = splat(0.0, 8)
+        for feature in range(0, X.shape[1], 8):
+            sum_a = _add_squares(sum_a, X, a, p, centres, item(labels, at), feature)
+            sum_b = _add_squares(sum_b, X, b, q, centres, item(labels, i), feature)
+            sum_c = _add_squares(sum_c, X, c, r, centres, item(labels, j), feature)
+            sum_e = _add_squares(sum_e, X, e, s, centres, item(labels, k), feature)
+        store_first(out, at, totals((sum_a, sum_b, sum_c, sum_e)), len(out) - at)
 
 
 @kernel

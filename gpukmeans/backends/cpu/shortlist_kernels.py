@@ -317,12 +317,3 @@ def step_tiles(
             labels[at], changed[old], changed[new] = new, step, step
             moved += 1
     return scored, measured, moved
-
-
-@bare_kernel
-def fill_listed_distances(
-    X: ndarray, rows: ndarray, centres: ndarray, labels: ndarray, out: ndarray
-) -> None:
-    for at in range(len(out)):
-        prefetch_row(X, rows[at + 4])
-        out[at] = distance(X, rows[at], centres, labels[at])

@@ -8,6 +8,7 @@ from numpy import ndarray
 from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu import shortlist_kernels as kernels
 from gpukmeans.backends.cpu.assigner import Scorer, reading_cycles, scoring_cycles
+from gpukmeans.backends.cpu.distance import own_distances
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
 from gpukmeans.backends.cpu.hartigan import Clusters
 from gpukmeans.backends.cpu.processor import TILE_ROWS
@@ -132,10 +133,5 @@ def descend(
         if step + 2 < steps and scorer.adapt(scored, measured - 2 * moved * (step > 0)):
             codes = None
 
-    labels, distances = state.labels[:n], np.empty(n)
-    Plan.of(n, 4 + d / 3).run(
-        lambda _, start, stop: kernels.fill_listed_distances(
-            X, listed.rows[start:], centres, labels[start:stop], distances[start:stop]
-        )
-    )
-    return Descent(labels, distances, centres, masses[:k])
+    labels = state.labels[:n]
+    return Descent(labels, own_distances(X, centres, labels, listed.rows), centres, masses[:k])

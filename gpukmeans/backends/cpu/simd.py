@@ -246,6 +246,24 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @primitive
+def totals(_: Any, vectors: Any) -> Any:
+    """The `total` of each of a tuple of vectors, as one vector. They number a power of two."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [builder.extract_value(args[0], number) for number in range(len(vectors))]
+        half = vectors[0].lanes // 2
+        while half:
+            pairs = zip(parts[::2], parts[1::2] or parts, strict=True)
+            lanes = range(parts[0].type.count * min(len(parts), 2))
+            halves = [[at for at in lanes if at // half % 2 == side] for side in (0, 1)]
+            parts = [builder.fadd(*(shuffle(builder, a, b, it) for it in halves)) for a, b in pairs]
+            half //= 2
+        return parts[0]
+
+    return Vector(vectors[0].dtype, len(vectors))(vectors), generate
+
+
+@primitive
 def least(_: Any, vector: Any) -> Any:
     return _reduction(_smaller, vector)
 
