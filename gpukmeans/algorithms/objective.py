@@ -70,8 +70,8 @@ class Objective:
         """A stream's centres, and counts by which they give the same sums as its running means."""
         return means, counts
 
-    def predict_few(self, backend: Backend, X: Array, model: Model) -> Array | None:
-        """The labels of a few unchecked rows if they are plain to see, without any setting up."""
+    def predict_unchecked(self, backend: Backend, X: Array, model: Model) -> Array | None:
+        """The labels of unchecked rows, if the backend can be sure of them without the checks."""
         return backend.clear_labels(X, model.centres, False) if type(self) is Objective else None
 
     def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:

@@ -34,7 +34,7 @@ class Sampler:
     def pilot(self) -> MemorySource:
         """A few rows, drawn by weight alone. It misses small far clusters."""
         affordable = (1 << 18) // self._source.row_cells
-        return self.draw(max(512, 4 * self._k, min(16 * self._k, affordable)))
+        return self.draw(max(128, 4 * self._k, min(max(512, 16 * self._k), affordable)))
 
     def draw(self, size: int, rough: Array | None = None) -> MemorySource:
         """It favours the rows that are far from the `rough` centres."""

@@ -56,7 +56,7 @@ class Spherical(Objective):
     def running_centres(self, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
         return directions(means), counts * np.sqrt(np.einsum("kd,kd->k", means, means))
 
-    def predict_few(self, backend: Backend, X: Array, model: Model) -> Array | None:
+    def predict_unchecked(self, backend: Backend, X: Array, model: Model) -> Array | None:
         return backend.clear_labels(X, model.centres, True)
 
     def measure(self, model: Model, source: MemorySource) -> Iterator[tuple[slice, Slab]]:

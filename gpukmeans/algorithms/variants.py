@@ -37,8 +37,6 @@ from gpukmeans.sources.checks import check_shape
 from gpukmeans.sources.groups import first_rows, rounding_noise
 from gpukmeans.sources.memory import MemorySource
 
-_FEW_ROWS, _FEW = 16, Job(0, kind="predict")
-
 
 class Variant(NamedTuple):
     objective: Objective
@@ -166,29 +164,25 @@ def _objective(model: Model) -> Objective:
 
 @contextmanager
 def measuring(
-    model: Model,
-    X: Array,
-    sample_weight: Any = None,
-    backend: str | Backend = "auto",
-    kind: str = "",
+    model: Model, X: Array, sample_weight: Any = None, backend: str | Backend = "auto"
 ) -> Iterator[Measured]:
-    """New rows and a model, on one backend. `kind` is that of the `Job`."""
+    """New rows and a model, on one backend."""
     check_shape(X)
     k, d = model.centres.shape
     if X.shape[1] != d:
         raise ValueError(f"X has {X.shape[1]} features, but the model has {d}.")
-    work = X.shape[0] * d * k
-    with _opened(model.algorithm, X, sample_weight, backend, work, Job(work, kind=kind)) as source:
+    with _opened(model.algorithm, X, sample_weight, backend, X.shape[0] * d * k) as source:
         yield measure(model, source)
 
 
 def predict(model: Model, X: Array, backend: str | Backend = "auto") -> Array:
     """The label of each row of a 2D array."""
-    if X.shape[0] <= _FEW_ROWS and X.shape[1:] == model.centres.shape[1:] and not is_sparse(X):
-        labels = _objective(model).predict_few(select_backend(backend, X, 0, _FEW), X, model)
-        if labels is not None:
+    if X.shape[1:] == model.centres.shape[1:] and X.shape[0] and not is_sparse(X):
+        work = X.shape[0] * math.prod(model.centres.shape)
+        backend = select_backend(backend, X, work, Job(work, kind="predict"))
+        if (labels := _objective(model).predict_unchecked(backend, X, model)) is not None:
             return like(labels, X)
-    with measuring(model, X, backend=backend, kind="predict") as measured:
+    with measuring(model, X, backend=backend) as measured:
         return like(measured.labels(), X)
 
 

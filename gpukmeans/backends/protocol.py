@@ -327,7 +327,7 @@ class Backend(Protocol):
         """
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> Array | None:
-        """A shortcut for a few unchecked rows, and centres of any library and dtype.
+        """A shortcut for unchecked rows, and centres of any library and dtype.
 
         It gives the labels only if all values are ordinary and no rounding could change a label.
         A backend may always answer None.

@@ -63,8 +63,8 @@ def draw_evenly(n_rows: int, size: int, rng: np.random.Generator) -> tuple[np.nd
     """`draw` for rows that all have the same mass."""
     size = min(size, n_rows)
     edges = np.arange(size + 1) * n_rows // size
-    widths = np.diff(edges)
-    return edges[:-1] + (rng.random(size) * widths).astype(np.int64), widths.astype(np.float64)
+    offsets = (rng.random(size) * (edges[1:] - edges[:-1])).astype(np.int64)
+    return edges[:-1] + offsets, np.full(size, n_rows / size)
 
 
 def _one_per_stratum(total: int, size: int, rng: np.random.Generator) -> np.ndarray:

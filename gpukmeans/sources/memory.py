@@ -209,9 +209,10 @@ class ManhattanSource(MemorySource):
         return self.backend.open_manhattan(X, self.weights)
 
 
-def ratios(weights: np.ndarray) -> np.ndarray:
+def ratios(weights: np.ndarray) -> np.ndarray | None:
     """Weights for a sample. Only their ratios matter, and float32 values take fewer limbs."""
-    return (weights / weights.max()).astype(np.float32)
+    most = weights.max()
+    return None if weights.min() == most else (weights / most).astype(np.float32)
 
 
 def ranked(scores: np.ndarray, count: int) -> np.ndarray:

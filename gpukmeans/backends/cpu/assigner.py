@@ -125,10 +125,8 @@ class Assigner(Scorer):
         longest = min(n, QUEUE_ROWS) + QUEUE_SLACK
         self._queues = np.empty((self.workers, longest), np.uint32 if n < 2**32 else np.int64)
 
-    def sweep(
-        self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]
-    ) -> None:
-        """Update every row. `sums` gives each worker's."""
+    def sweep(self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]) -> int:
+        """Update every row, and count those that were scored. `sums` gives each worker's."""
         self.prepare(centres)
         counts = []
 
@@ -159,3 +157,4 @@ class Assigner(Scorer):
             cycles = 4 + _row_cycles(self._k, d, self.precision) * min(0.1 + 1.5 * scored / n, 1)
             self._plan = Plan.within(self.workers, n, cycles, GAIN_ROWS)
         self.adapt(scored, measured)
+        return int(scored)

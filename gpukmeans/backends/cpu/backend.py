@@ -60,7 +60,7 @@ class CpuBackend(ArrayApiBackend):
         return _balance(candidates, costs, others, prices, least, most)
 
     def clear_labels(self, X: Array, centres: Array, by_cosine: bool) -> ndarray | None:
-        return clear_labels(to_host(X), to_host(centres), by_cosine)
+        return clear_labels(X, to_host(centres), by_cosine)
 
     ward = staticmethod(ward)
     best_cuts = staticmethod(best_cuts)

@@ -67,7 +67,7 @@ class CpuBlock:
             np.ascontiguousarray(np.empty(0) if weights is None else weights)
         )
         """Like `values`, as the kernels take them. Empty if every row counts once."""
-        self._cycles_per_row = 4 + X.shape[1] / 3
+        self._cycles_per_row = 8 + X.shape[1] * 0.7
 
     def value_range(self) -> ValueRange:
         return self._value_range
@@ -79,7 +79,7 @@ class CpuBlock:
     def _value_range(self) -> ValueRange:
         found = []
         cut, count, cells_each = self._pieces()
-        Plan.of(count, cells_each / 4).run(
+        Plan.of(count, cells_each / 2).run(
             lambda _, start, stop: found.append(find_value_range(cut(slice(start, stop))))
         )
         sizes = np.array(found)
@@ -99,6 +99,9 @@ class CpuBlock:
     def take(self, indices: ndarray) -> ndarray:
         X = self._original
         return X.take(indices, axis=0) if X.flags.c_contiguous else X[indices]
+
+    def _dense(self) -> ndarray:
+        return self._original
 
     def moments(self, anchor: ndarray, reach: float) -> ndarray:
         n, d = self.values.shape
@@ -121,18 +124,23 @@ class CpuBlock:
     def _frame(self, centres: ndarray) -> Frame:
         return Frame.around(centres.reshape(-1, centres.shape[-1]), self._value_range.largest)
 
-    def _assigner(self, centres: ndarray) -> Assigner:
-        return Assigner(self.values, self.kernel_weights, centres.shape[-2], self._frame(centres))
+    def _assigner(self, centres: ndarray, frame: Frame) -> Assigner:
+        return Assigner(self.values, self.kernel_weights, centres.shape[-2], frame)
 
     def assign(self, centres: ndarray) -> ndarray:
         n, d = self.values.shape
+        if n > _FEW_ROWS and n * len(centres) * (d + 24) > _LITTLE_WORK * (1 + d / 400):
+            return self.filtered_labels(centres, self._frame(centres))[0]
+        labels = np.empty(n, np.int32)
+        assign_directly(self.values, usual(centres), labels)
+        return labels
+
+    def filtered_labels(self, centres: ndarray, frame: Frame) -> tuple[ndarray, bool]:
+        """And whether every row fits the frame, without which the labels mean nothing."""
+        n, assigner = self.values.shape[0], self._assigner(centres, frame)
         labels = np.empty(padded(n, GAIN_ROWS), np.int32)
-        if n <= _FEW_ROWS or n * len(centres) * (d + 24) <= _LITTLE_WORK * (1 + d / 400):
-            assign_directly(self.values, usual(centres), labels)
-            return labels[:n]
         rows = Rows(labels, _NO_FLOATS, _NO_FLOATS, _NO_SUMS.rounders)
-        self._assigner(centres).sweep(usual(centres), NO_DRIFT, rows, lambda _: _NO_SUMS)
-        return labels[:n]
+        return labels[:n], assigner.sweep(usual(centres), NO_DRIFT, rows, lambda _: _NO_SUMS) == n
 
     def distances(self, centres: ndarray, labels: ndarray, rows: slice) -> ndarray:
         return own_distances(self.values, usual(centres), usual(labels), first=rows.start)
@@ -173,10 +181,11 @@ class CpuBlock:
         return distance_sums(self.values, *members, rows)
 
     def start_lloyd(self, limb_split: LimbSplit, centres: ndarray) -> CpuBlockState:
-        return CpuBlockState(self._assigner(centres), self.values.shape[0], limb_split, centres)
+        assigner = self._assigner(centres, self._frame(centres))
+        return CpuBlockState(assigner, self.values.shape[0], limb_split, centres)
 
     def plusplus(self, first: ndarray, uniforms: ndarray) -> ndarray:
-        return plusplus(self.take(np.arange(self.values.shape[0])), self.weights, first, uniforms)
+        return plusplus(self._dense(), self.weights, first, uniforms)
 
     def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | None:
         """For a small input, a copy is quicker than compiling the kernels again."""
@@ -215,6 +224,9 @@ class DecodedBlock(CpuBlock):
         rows = np.empty((len(indices), self.values.shape[1]), dtype)
         fill_rows(self.values, np.require(indices, np.int64, ["C", "W"]), rows)
         return rows.astype(self._dtype, copy=False)
+
+    def _dense(self) -> ndarray:
+        return self.take(np.arange(self.values.shape[0]))
 
 
 def open_block(X: Array, weights: ndarray | None) -> CpuBlock:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpukmeans.backends.cpu.jit import helper, kernel
+from gpukmeans.arrays import padded, read_only
+from gpukmeans.backends.cpu.jit import bare_kernel, helper, kernel
 from gpukmeans.backends.cpu.simd import convert, multiply_add, splat, sqrt
 from gpukmeans.backends.cpu.simd_memory import item, load, store, store_first
 from gpukmeans.backends.cpu.simd_rows import prefetch, read_row
@@ -18,12 +19,18 @@ def as_panels(rows: ndarray, multiple: int) -> ndarray:
     """(panels, d, PANEL), padded with zeros to a `multiple` of rows."""
     n, d = rows.shape
     dtype = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
-    panels = np.zeros(((n + -n % multiple) // PANEL, d, PANEL), dtype)
-    full, rest = divmod(n, PANEL)
-    by_row = panels.transpose(0, 2, 1)
-    by_row[:full] = rows[: n - rest].reshape(full, PANEL, d)
-    by_row[full : full + 1, :rest] = rows[n - rest :]
+    panels = np.zeros((padded(n, multiple) // PANEL, d, PANEL), dtype)
+    _fill_panels(read_only(np.ascontiguousarray(rows, dtype)), panels)
     return panels
+
+
+@bare_kernel
+def _fill_panels(rows: ndarray, panels: ndarray) -> None:
+    n, d = rows.shape
+    for panel in range((n + PANEL - 1) // PANEL):
+        for feature in range(d):
+            for lane in range(min(PANEL, n - panel * PANEL)):
+                panels[panel, feature, lane] = item(rows, (panel * PANEL + lane) * d + feature)
 
 
 @helper

@@ -111,7 +111,7 @@ def own_distances(
 ) -> ndarray:
     """From each of the `rows` to its centre. With none listed, they are those of X from `first`."""
     result = np.empty(len(labels))
-    Plan.of(len(labels), 4 + X.shape[1] / 3).run(
+    Plan.of(len(labels), 8 + X.shape[1] * 0.7).run(
         lambda _, start, stop: _fill_distances(
             X, rows, first + start, centres, labels[start:stop], result[start:stop]
         )

@@ -31,6 +31,7 @@ BYTE_SIGNS = np.int32(-0x7F7F7F80)
 """0x80 in each byte of a word: what turns its bytes from signed to unsigned and back."""
 QUEUE_SLACK = 2 * TILE_ROWS
 """`encode` reads this many entries past the end of a list of rows. They must name real rows."""
+_ROOM = 2.0**16
 _SHORT_SIGNS = np.int32(-0x7FFF8000)
 _SHORTEST = 2.0**-50
 
@@ -40,18 +41,21 @@ class Frame(NamedTuple):
 
     scale: float
     shift: ndarray
+    limit: float
+    """A row whose squared length in the frame is not within this does not fit."""
 
     @classmethod
-    def around(cls, centres: ndarray, largest_value: float) -> "Frame":
-        k, d = centres.shape
-        largest = max(largest_value, float(centres.max()), -float(centres.min()))
+    def around(cls, centres: ndarray, largest_value: float | None) -> "Frame":
+        """With no `largest_value`, it leaves room for rows far beyond the centres."""
+        (k, d), largest = centres.shape, max(float(centres.max()), -float(centres.min()))
+        largest = _ROOM * largest if largest_value is None else max(largest, largest_value)
         scale = math.ldexp(1.0, min(50 - math.frexp(largest)[1], 400))
         # The mean of the middle half stays among the rows when a few centres are far away.
         some = np.sort(centres[:: 1 + k // 64], axis=0)
         middle = some[len(some) // 4 : len(some) - len(some) // 4]
         shift = np.zeros(padded(d, 8))
         shift[:d] = middle.sum(axis=0) * (-scale / len(middle))
-        return cls(scale, shift)
+        return cls(scale, shift, 2.0**102 if largest_value is None else math.inf)
 
 
 class Codes(NamedTuple):

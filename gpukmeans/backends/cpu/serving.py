@@ -1,7 +1,8 @@
-"""Labelling a few rows with no setting up.
+"""Labelling rows that have not been checked, which would take a pass of its own.
 
-The centres are read once, where they lie. That takes no longer than checking that a prepared copy
-is still current, and it leaves nothing for threads to share or for an edit to outdate.
+For a few rows there is no setting up, and the centres are read once, where they lie. That takes no
+longer than checking that a prepared copy is still current, and it leaves nothing for threads to
+share or for an edit to outdate.
 """
 
 from typing import Any
@@ -9,21 +10,33 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gpukmeans.arrays import Array, to_host
+from gpukmeans.backends.cpu.block import open_block
+from gpukmeans.backends.cpu.encoding import Frame
 from gpukmeans.backends.cpu.jit import helper, kernel
 from gpukmeans.backends.cpu.simd import convert, multiply_add, splat, total
 from gpukmeans.backends.cpu.simd_memory import load
 from gpukmeans.backends.cpu.simd_rows import read_row
 
+_FEW_ROWS, _LITTLE_WORK = 16, 20_000
+_LEAST_SCALE = 2.0**-250
+"""In a frame of a larger scale, no row with a value too large for k-means fits."""
 _LANES, _TILE = 16, 64
 _SQUARES = 1e-25, 1e30
 """Between these, float32 neither overflows nor loses anything that matters to underflow."""
 
 
-def clear_labels(X: ndarray, centres: ndarray, by_cosine: bool) -> ndarray | None:
+def clear_labels(X: Array, centres: ndarray, by_cosine: bool) -> ndarray | None:
     if centres.dtype.char not in "fd" or not (centres.flags.carray and centres.dtype.isnative):
         return None
-    labels, rows = np.empty(len(X), np.int32), X.astype(np.float64, "C")
-    return labels if _label(rows, centres, by_cosine, labels) else None
+    if (n := X.shape[0]) * centres.size <= _LITTLE_WORK or n <= _FEW_ROWS:
+        labels, rows = np.empty(n, np.int32), to_host(X).astype(np.float64, "C")
+        return labels if _label(rows, centres, by_cosine, labels) else None
+    frame = Frame.around(centres := centres.astype(np.float64, copy=False), None)
+    if by_cosine or not frame.scale > _LEAST_SCALE:
+        return None
+    labels, is_complete = open_block(X, None).filtered_labels(centres, frame)
+    return labels if is_complete else None
 
 
 @helper

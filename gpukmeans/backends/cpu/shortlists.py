@@ -86,9 +86,11 @@ def descend(
 ) -> Descent:
     (k, d), n, width = centres.shape, len(shortlists.rows), shortlists.centres.shape[1]
     listed, n_tiles = _listed(shortlists, k), -(-n // TILE_ROWS)
-    plan = Plan.of(n_tiles, TILE_ROWS * (8 + d / 4 + scoring_cycles(width, d, 16)))
-    scorer = Scorer(centres.shape, width, frame, plan.workers, steps)
-    sums = SharedSums(limb_split, (1, k, d), plan.workers)
+    cycles = 8 + d / 4 + scoring_cycles(width, d, 16)
+    first_plan = Plan.of(n_tiles, TILE_ROWS * (cycles + 2 * reading_cycles(d, 16)))
+    plan = Plan.within(workers := first_plan.workers, n_tiles, TILE_ROWS * cycles, 1)
+    scorer = Scorer(centres.shape, width, frame, workers, steps)
+    sums = SharedSums(limb_split, (1, k, d), workers)
     centres, masses = centres.copy(), np.zeros(k + 1)
     state = Clusters(
         np.zeros(n_tiles * TILE_ROWS, np.int32), centres, masses, np.zeros(k + 1, np.int32)
@@ -122,7 +124,7 @@ def descend(
             codes = _new_codes(n_tiles, scorer)
         scorer.prepare(centres)
         counts.clear()
-        plan.run(task)
+        (first_plan if is_stale else plan).run(task)
         scored, measured, moved = map(sum, zip(*counts, strict=True))
         idle = 0 if moved else idle + 1
         if idle > hartigan:

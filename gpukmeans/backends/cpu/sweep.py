@@ -144,7 +144,7 @@ def sweep(
     queue: ndarray,
 ) -> tuple[int, int]:
     """Update rows from `start`, a multiple of GAIN_ROWS. Returns how many were scored against
-    every centre, and how many float64 distances that took."""
+    every centre, and how many float64 distances that took. It stops at a row beyond the frame."""
     is_first = len(drift.each) == 0
     scored = measured = 0
     # Each run of rows has two rounds. They share one call of `score`, which is slow to compile.
@@ -164,6 +164,8 @@ def sweep(
         for at in range(0, count, TILE_ROWS):
             batch = queue[at : min(at + TILE_ROWS, count)]
             encode(X, batch, frame, coded.precision, tile.codes)
+            if ~bits(load(tile.codes.norms, 0, TILE_ROWS) <= frame.limit) << 64 - len(batch):
+                return scored, measured
             score(tile.codes, X.shape[1], coded, drift.movers if only_movers else everyone, tile)
             if only_movers:
                 _bound_by_movers(batch, tile, rows)
