@@ -23,6 +23,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _CYCLES_WORTH_A_THREAD = 400_000
+_CYCLES_TO_WAKE = 200_000
 _CYCLES_BETWEEN_INTERRUPTS = 50_000_000
 _QUOTA_FILES = Path("/sys/fs/cgroup/cpu.max"), Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us")
 
@@ -176,6 +177,8 @@ class Plan(NamedTuple):
     n_items: int
     items_per_task: int
     workers: int
+    head_start: int
+    """More items for the first task. It is the caller's, which then seldom waits to be woken."""
 
     @classmethod
     def of(cls, n_items: int, cycles_each: float, multiple: int = 1) -> "Plan":
@@ -190,19 +193,18 @@ class Plan(NamedTuple):
         workers = max(min(shares, most_workers), 1)
         n_tasks = workers * min(max(shares // (2 * workers), 1), 8) if workers > 1 else 1
         n_tasks = max(n_tasks, int(cycles / _CYCLES_BETWEEN_INTERRUPTS))
-        return cls(n_items, max(-(-n_items // (n_tasks * multiple)), 1) * multiple, workers)
+        head = int(_CYCLES_TO_WAKE / (cycles_each * multiple)) * multiple if workers > 1 else 0
+        size = max(-((head - n_items) // (n_tasks * multiple)), 1) * multiple
+        return cls(n_items, size, workers, head)
 
     def run(self, task: Callable[[int, int, int], object]) -> None:
         """Call `task(worker, start, stop)` over all items."""
-        n_items, size, workers = self
-        if size >= n_items:
+        n_items, size, workers, head = self
+        if head + size >= n_items:
             task(0, 0, n_items)
             return
-
-        def numbered(worker: int, index: int) -> None:
-            task(worker, index * size, min((index + 1) * size, n_items))
-
-        share(numbered, -(-n_items // size), workers)
+        edges = [0, *range(head + size, n_items, size), n_items]
+        share(lambda worker, at: task(worker, edges[at], edges[at + 1]), len(edges) - 1, workers)
 
 
 def parallel_map(

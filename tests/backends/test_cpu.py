@@ -120,3 +120,24 @@ threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
 
 def test_a_fit_may_outlive_the_main_thread():
     assert run_python(LATE).stdout.split() == ["2", "2"]
+
+
+@pytest.mark.parametrize("n", [40, 3001, 70_000])
+@pytest.mark.parametrize("far", [0, 1e3, 1e7, 1e30, 1e-30])
+def test_unchecked_rows_get_true_labels_however_far_they_lie(n, far):
+    X = truth.blobs(n, 11, 6)
+    model = KMeans(6, init=X[:6], max_iter=1, backend="cpu").fit(X)
+    X[-1] *= far
+    assert_array_equal(model.predict(X), truth.nearest(X, model.cluster_centers_))
+
+
+@pytest.mark.parametrize("n", [40, 3001, 70_000])
+@pytest.mark.parametrize(("scale", "bad"), [(1, np.nan), (1, -np.inf), (1, 1e101), (1e98, 2e100)])
+def test_a_bad_value_among_unchecked_rows_is_named(n, scale, bad):
+    X = np.random.default_rng(0).random((n, 11)) * scale
+    model = KMeans(6, init=X[:6], max_iter=1, backend="cpu").fit(X)
+    for row in 0, n // 2, n - 1:
+        changed = X.copy()
+        changed[row, 10] = bad
+        with pytest.raises(ValueError, match=f"at row {row}, column 10"):
+            model.predict(changed)
