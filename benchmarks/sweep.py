@@ -8,31 +8,41 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.figures import Speeds, against_fastest
-from benchmarks.harness import Table, best_time, milliseconds, verdict
+from benchmarks.figures import Comparison, Speeds, inertia_quality
+from benchmarks.harness import Table, best_time, format_ratio, milliseconds, verdict
 from benchmarks.sweep_jobs import jobs
+from gpukmeans import KMeans
 
 LONG_SECONDS = 0.05
 """Jobs that take the peer longer than this have a target of 2x, and the others of 1x."""
 
 
 def run(options) -> list:
-    table = Table(
-        "The sweep, ms",
-        *("call", "input", "first call", "warm", "peak MB", "best peer", "its ms", "ratio"),
-    )
-    comparisons = []
+    with warnings.catch_warnings(action="ignore"):
+        return _run(options)
+
+
+def _run(options) -> list:
+    columns = "call", "input", "first call", "warm", "peak MB", "best peer", "its ms", "ratio"
+    table, comparisons = Table("The sweep, ms", *columns, "result"), []
+    KMeans(1, backend="cpu").fit([[0]])  # the startup suite times what comes before the kernels
     for job in jobs(options):
         if options.only not in f"{job.call} {job.data}":
             continue
-        with warnings.catch_warnings(action="ignore"):
-            first, warm, peak = _measure(job.ours)
-            theirs = {name: best_time(peer, 20, budget=0.3)[0] for name, peer in job.peers.items()}
-        versus = ["none", "-", "-"]
-        if theirs:
-            comparisons.append(best := against_fastest(f"`{job.call}`, {job.data}", warm, theirs))
-            versus = [best.peer, milliseconds(best.peer_seconds), f"{best.ratio:.1f}x"]
-        table.add(f"`{job.call}`", job.data, *map(milliseconds, (first, warm)), peak, *versus)
+        first, warm, peak, result = _measure(job.ours)
+        cells = f"`{job.call}`", job.data, *map(milliseconds, (first, warm)), peak
+        if not job.peers:
+            table.add(*cells, "none", "-", "-", "")
+            continue
+        timed = {name: best_time(peer, 20, budget=0.3) for name, peer in job.peers.items()}
+        fastest = min(timed, key=lambda name: timed[name][0])
+        seconds, theirs = timed[fastest]
+        is_alike = type(result).__name__ == type(theirs).__name__ or job.call == "KMeans.fit"
+        has_inertia = is_alike and hasattr(result, "inertia_")
+        quality = inertia_quality(result.inertia_, theirs.inertia_) if has_inertia else ()
+        found = Comparison(f"`{job.call}`, {job.data}", warm, fastest, seconds, *quality)
+        table.add(*cells, fastest, milliseconds(seconds), format_ratio(found.ratio), found.quality)
+        comparisons.append(found)
     speeds = Speeds("sweep", f"{len(comparisons)} calls", comparisons, slowest=12)
     long_ratios = [it.ratio for it in comparisons if it.peer_seconds > LONG_SECONDS]
     verdict("Lowest ratio", min(speeds.ratios, default=np.nan), 1)
@@ -40,13 +50,13 @@ def run(options) -> list:
     return [speeds]
 
 
-def _measure(job: Callable[[], Any]) -> tuple[float, float, str]:
+def _measure(job: Callable[[], Any]) -> tuple[float, float, str, Any]:
     start = time.perf_counter()
     job()
     first = time.perf_counter() - start
-    warm = best_time(job, 20, budget=0.3)[0]
+    warm, result = best_time(job, 20, budget=0.3)
     tracemalloc.start()
     job()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return first, warm, f"{peak / 1e6:.1f}"
+    return first, warm, f"{peak / 1e6:.1f}", result

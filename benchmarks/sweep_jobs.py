@@ -4,6 +4,7 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from operator import methodcaller
 from pathlib import Path
@@ -18,13 +19,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.datasets import load_digits, load_iris, load_sample_image, load_wine, make_blobs
 from sklearn.kernel_approximation import Nystroem
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler, normalize
 
 import gpukmeans
-from benchmarks import peers
 
 SIZES = {"tiny": (150, 4, 3), "medium": (20_000, 20, 12), "large": (400_000, 24, 40)}
+RIVALS = {"scikit-learn": sklearn.cluster.KMeans}
+if find_spec("sklearnex"):
+    RIVALS["intelex"] = import_module("sklearnex.cluster").KMeans
 IMAGE_SIZES = {"tiny": (96, 64), "medium": (640, 427), "large": (3000, 2000)}
 
 
@@ -51,6 +55,7 @@ def jobs(options) -> Iterator[Job]:
         X = blobs(n, d, k)
         yield from _methods(size, X, k)
         yield from _family(size, X, k)
+        yield from _options(size, X, k)
         yield from _evaluation(size, X, k)
         yield from _tables(size, X, k)
         yield from _images(size)
@@ -63,39 +68,56 @@ def _both(call: str, data: str, job: Callable[[Any], Any], ours: Any, theirs: An
     return Job(call, data, partial(job, ours), {"scikit-learn": partial(job, theirs)})
 
 
+def _with_kmeans(call: str, data: str, job: Callable[[Any], Any]) -> Job:
+    """`job` takes a class, and makes the call to time. faiss is left out: its fits are worse."""
+    return Job(call, data, job(gpukmeans.KMeans), {name: job(it) for name, it in RIVALS.items()})
+
+
 def _fit(data: str, X: Any, k: int, **settings: Any) -> Job:
-    """Beside the peers whose default fit is as good as scikit-learn's."""
-    rivals = {"scikit-learn": partial(peers.estimator, sklearn.cluster.KMeans)}
-    rivals |= {
-        name: fit for name, fit in peers.installed(np.empty(0), k).items() if name == "intelex"
-    }
-    jobs = {name: partial(fit, X, k, random_state=0, **settings) for name, fit in rivals.items()}
-    return Job("KMeans.fit", data, partial(peers.ours, X, k, random_state=0, **settings), jobs)
+    return _with_kmeans(
+        "KMeans.fit", data, lambda cls: lambda: cls(k, random_state=0, **settings).fit(X)
+    )
 
 
-def _fitted(X: Any, k: int) -> list[Any]:
+def _restarted(data: str, X: Any, k: int) -> Job:
+    """Our default fit, beside peers that restart in order to come near its inertia."""
+    ours = _fit(data, X, k).ours
+    return _fit(f"{data}, the peer with 10 restarts", X, k, n_init=10)._replace(ours=ours)
+
+
+def _fitted(cls: Any, X: Any, k: int) -> Any:
     centres = gpukmeans.kmeans_plusplus(X, k, random_state=0)[0]
-    libraries = gpukmeans, sklearn.cluster
-    return [library.KMeans(k, init=centres, max_iter=2).fit(X) for library in libraries]
+    return cls(k, init=centres, n_init=1, max_iter=2).fit(X)
+
+
+def _method(name: str, data: str, X: Any, k: int, rows: slice = slice(None)) -> Job:
+    given = X if rows == slice(None) else X[rows]
+    return _with_kmeans(
+        f"KMeans.{name}", data, lambda cls: partial(getattr(_fitted(cls, X, k), name), given)
+    )
 
 
 def _methods(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
     yield _fit(size, X, k)
-    ours, theirs = _fitted(X, k)
-    for method in "predict", "transform", "score":
-        job = partial(lambda method, model: getattr(model, method)(X), method)
-        yield _both(f"KMeans.{method}", size, job, ours, theirs)
+    yield _fit(f"{size}, 20 Lloyd iterations", X, k, init=X[:k], n_init=1, max_iter=20, tol=0)
+    yield from (_method(name, size, X, k) for name in ("predict", "transform", "score"))
+    ours, theirs = (_fitted(cls, X, k) for cls in (gpukmeans.KMeans, sklearn.cluster.KMeans))
     for method in "fit_predict", "fit_transform":
         job = partial(_fit_new, "KMeans", X, k, method=method)
         if size == "medium":
             yield _both(f"KMeans.{method}", size, job, gpukmeans, sklearn.cluster)
     distances = {"scikit-learn": lambda: theirs.transform(X).min(axis=1)}
     yield Job("KMeans.anomaly_scores", size, partial(ours.anomaly_scores, X), distances)
+    search = NearestNeighbors(n_neighbors=2, algorithm="brute").fit(theirs.cluster_centers_)
+    peer = {"NearestNeighbors": partial(search.kneighbors, X)}
+    yield Job("KMeans.nearest_centers", size, partial(ours.nearest_centers, X, 2), peer)
+    peer = {"transform, argpartition": lambda: theirs.transform(X).argpartition(5, axis=0)[:5]}
+    yield Job("KMeans.exemplars", size, partial(ours.exemplars, X), peer)
     for name in "k_means", "kmeans_plusplus":
         job = partial(lambda name, library: getattr(library, name)(X, k, random_state=0), name)
         yield _both(name, size, job, gpukmeans, sklearn.cluster)
     if size == "tiny":
-        yield _both("KMeans.predict", "one row", lambda model: model.predict(X[:1]), ours, theirs)
+        yield _method("predict", "one row", X, k, slice(1))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.npz"
             yield Job(
@@ -121,6 +143,11 @@ def _family(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
     yield _both("MiniBatchKMeans.partial_fit", f"{size}, first batch", start, *libraries)
     step = methodcaller("partial_fit", X)
     yield _both("MiniBatchKMeans.partial_fit", f"{size}, later batch", step, *map(start, libraries))
+    ours, theirs = fit("SphericalKMeans", gpukmeans), start(sklearn.cluster)
+    for name in "partial_fit", "transform":
+        job = partial(lambda name: getattr(theirs, name)(normalize(X)), name)
+        peer = {"normalize, MiniBatchKMeans": job}
+        yield Job(f"SphericalKMeans.{name}", size, partial(getattr(ours, name), X), peer)
     yield Job("KMedians.fit", size, partial(fit, "KMedians", gpukmeans), {})
     landmarks = Nystroem(n_components=min(len(X), 512), random_state=0)  # as many as ours
     steps = {"SphericalKMeans": Normalizer(), "KernelKMeans": landmarks}
@@ -140,6 +167,39 @@ def _family(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
         search = partial(sklearn.metrics.pairwise_distances_argmin, X, medians.cluster_centers_)
         peer = {"pairwise_distances_argmin": partial(search, metric="manhattan")}
         yield Job("KMedians.predict", size, partial(medians.predict, X), peer)
+
+
+def _options(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
+    rough = {"MiniBatchKMeans": partial(_fit_new, "MiniBatchKMeans", X, k, sklearn.cluster)}
+    for name, value in ("effort", "quick"), ("max_samples", 32 * k):
+        fit = gpukmeans.KMeans(k, random_state=0, **{name: value}).fit
+        yield Job("KMeans.fit", f"{size}, {name}={value}", partial(fit, X), rough)
+
+    weights = np.linspace(1, 3, X.shape[1])
+    ours = gpukmeans.KMeans(k, random_state=0, feature_weights=weights).fit(X)
+    theirs = _fitted(sklearn.cluster.KMeans, X * np.sqrt(weights), k)
+    peer = {"scaling, scikit-learn": lambda: theirs.predict(X * np.sqrt(weights))}
+    yield Job("KMeans.predict", f"{size}, feature_weights", partial(ours.predict, X), peer)
+
+    stack = X.reshape(10, -1, X.shape[1])
+    loops = _with_kmeans(
+        "k_means", f"{size}, as 10 problems", lambda cls: partial(_each, cls, stack, k)
+    )
+    yield loops._replace(ours=partial(gpukmeans.k_means, stack, k, random_state=0))
+
+    peer = {}
+    if size == "tiny" and find_spec("k_means_constrained"):  # on more rows it takes minutes
+        from k_means_constrained import KMeansConstrained
+
+        rival = KMeansConstrained(k, len(X) // k, -(-len(X) // k), random_state=0)
+        peer["k-means-constrained"] = partial(rival.fit, X)
+    yield Job(
+        "BalancedKMeans.fit", size, partial(_fit_new, "BalancedKMeans", X, k, gpukmeans), peer
+    )
+
+
+def _each(cls: Any, stack: np.ndarray, k: int) -> list[Any]:
+    return [cls(k, random_state=0).fit(X) for X in stack]
 
 
 def _evaluation(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
@@ -219,13 +279,21 @@ def _kinds() -> Iterator[Job]:
     for form, make in forms.items():
         rows = make()
         yield _fit(f"large, {form}", rows, k)
-        job = partial(lambda rows, model: model.predict(rows), rows)
-        yield _both("KMeans.predict", f"large, {form}", job, *_fitted(rows, k))
-    yield _fit("Iris, k=8", load_iris().data, 8)
-    yield _fit("wine, 178 x 13, k=20", load_wine().data, 20)
-    yield _fit("digits, 1,797 x 64, k=10", load_digits().data, 10)
-    yield _fit("3,000 x 2, k=20", blobs(3000, 2, 20), 20)
-    yield _fit("300 x 5,000, k=4", blobs(300, 5000, 4), 4)
+        yield _method("predict", f"large, {form}", rows, k)
+    for small in [
+        ("Iris, k=8", load_iris().data, 8),
+        ("wine, 178 x 13, k=20", load_wine().data, 20),
+        ("digits, 1,797 x 64, k=10", load_digits().data, 10),
+        ("3,000 x 2, k=20", blobs(3000, 2, 20), 20),
+        ("300 x 5,000, k=4", blobs(300, 5000, 4), 4),
+    ]:
+        yield from (_fit(*small), _restarted(*small))
+    rows = blobs(20_000, 16, 26)
+    yield _fit("Lloyd on 20,000 x 16", rows, 26, init=rows[:26], n_init=1, max_iter=20, tol=0)
+    yield _method("predict", "300,000 x 20, k=12", blobs(300_000, 20, 12), 12)
+    yield _fit(
+        "far apart, 200,000 x 50, k=10", make_blobs(200_000, 50, centers=10, random_state=1)[0], 10
+    )
     yield _fit("no structure, 100,000 x 10, k=30", rng.normal(size=(100_000, 10)), 30)
     yield _fit("large, 500 distinct rows", X[rng.integers(500, size=n)], k)
     yield _fit("large, k=2", X, 2)
