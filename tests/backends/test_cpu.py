@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import tracemalloc
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, parallel
 from gpukmeans.backends.cpu import assigner, processor
+from gpukmeans.backends.cpu.block import CpuBlock
 from tests import truth
 from tests.processes import run_python
 
@@ -141,3 +143,18 @@ def test_a_bad_value_among_unchecked_rows_is_named(n, scale, bad):
         changed[row, 10] = bad
         with pytest.raises(ValueError, match=f"at row {row}, column 10"):
             model.predict(changed)
+
+
+@pytest.mark.skipif(len(PRECISIONS) < 3, reason="needs both integer filters")
+@pytest.mark.parametrize(("factor", "precision"), [(1, 8), (300, 16)])
+def test_one_sweep_finds_a_fine_enough_filter_from_its_first_rows(factor, precision, monkeypatch):
+    X, rows, sweep = truth.blobs(9000, 64, 100, spread=1), Counter(), assigner.sweep
+    X[:, 0] *= factor
+
+    def counted(*given):
+        rows[given[7].precision] += given[3] - given[2]
+        return sweep(*given)
+
+    monkeypatch.setattr(assigner, "sweep", counted)
+    assert_array_equal(CpuBlock(X, None).assign(X[:100]), truth.nearest(X, X[:100]))
+    assert rows[precision] > 0.95 * len(X) and rows.total() == len(X)

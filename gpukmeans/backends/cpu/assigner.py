@@ -1,7 +1,9 @@
 """Launching the sweep kernel: its scratch memory, its threads and the filter's precision."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +17,7 @@ from gpukmeans.backends.cpu.sweep import GAIN_ROWS, QUEUE_ROWS, Drift, Rows, swe
 from gpukmeans.parallel import Plan
 
 NO_DRIFT = Drift(np.empty(0, np.float32), 0.0, np.empty(0, np.uint32), 0.0)
+_ROWS_WORTH_A_PROBE = 16 * GAIN_ROWS
 _MOST_FEATURES_FOR_INTEGERS = 1 << 15
 """Beyond this an integer dot product could overflow."""
 
@@ -73,44 +76,68 @@ def in_fours(centres: ndarray, k: int) -> ndarray:
     return order
 
 
-class Scorer:
-    """The filter for (k, d) centres, and each worker's tile. A row meets `width` of them, `uses`
-    times for each time that it is encoded.
+class Load(NamedTuple):
+    """The work for which a filter is chosen."""
 
-    It starts with the cheapest filter, and moves to a finer one for good if too many rows need
-    float64. That changes the time taken, never a result.
+    width: int
+    """The centres that a row meets."""
+    uses: int = 1
+    """How often it does so, for each time that it is encoded."""
+    lists_a_tile: float = 1.0
+    """A tile is scored whole for each list among its rows."""
+
+
+class Scorer:
+    """The filter for (k, d) centres, and each worker's tile.
+
+    It takes the cheapest filter that does not leave too many rows to float64. `doubts` has the
+    distances that each precision is known to leave for a row, and is kept up to date. The choice
+    changes the time taken, never a result.
     """
 
     def __init__(
-        self, shape: tuple[int, ...], width: int, frame: Frame, workers: int, uses: int = 1
+        self,
+        shape: tuple[int, ...],
+        load: Load,
+        frame: Frame,
+        workers: int,
+        doubts: dict[int, float],
     ) -> None:
-        (self._k, self._d), self._width, self.frame = shape, width, frame
+        (self._k, self._d), self._load, self.frame, self._doubts = shape, load, frame, doubts
         self._to_encode = np.arange(self._k + QUEUE_SLACK, dtype=np.uint32) % self._k
-        self._precisions = _precisions(width * uses, self._d)
-        self.tiles = [_new_tile(width, self._d) for _ in range(workers)]
-        self.filter = _new_filter(self._k, self._d, self.precision)
+        self._scored = round(math.prod(load))
+        self._precisions = _precisions(self._scored, self._d)
+        self.tiles = [_new_tile(load.width, self._d) for _ in range(workers)]
+        self.filter = _new_filter(self._k, self._d, self._cheapest())
 
     @property
     def precision(self) -> int:
-        return self._precisions[0]
+        return self.filter.precision
 
     def prepare(self, centres: ndarray) -> None:
         prepare_filter(centres, self._to_encode, self.frame, self.tiles[0].codes, self.filter)
 
-    def adapt(self, scored: int, measured: int, scans: bool = True) -> bool:
-        """Whether so many float64 distances for so many rows led to a finer filter.
+    def needs_probe(self, n: int) -> bool:
+        """Whether a few of n rows should go first, to show whether the filter is fine enough."""
+        return len(self._precisions) > 1 and n > _ROWS_WORTH_A_PROBE
 
-        `scans` says that an unsure row also costs its tile a scan of the floors.
-        """
-        if len(self._precisions) == 1:
+    def adapt(self, scored: int, measured: int) -> bool:
+        """Whether so many float64 distances for so many rows led to another filter."""
+        if scored < TILE_ROWS:
             return False
-        k, d = self._width, self._d
-        saved = _row_cycles(k, d, self._precisions[1]) - _row_cycles(k, d, self.precision)
-        if measured * (90 + d / 2 + scans * k / 5) <= scored * saved:
+        self._doubts[self.precision] = measured / scored
+        if (precision := self._cheapest()) == self.precision:
             return False
-        self._precisions = self._precisions[1:]
-        self.filter = _new_filter(self._k, d, self.precision)
+        self.filter = _new_filter(self._k, self._d, precision)
         return True
+
+    def _cheapest(self) -> int:
+        (width, uses, _), d = self._load, self._d
+        each = uses * (90 + d / 2 + width / 5)  # an unsure row also costs a scan of the floors
+        return min(
+            self._precisions,
+            key=lambda it: _row_cycles(self._scored, d, it) + self._doubts.get(it, 0) * each,
+        )
 
 
 class Assigner(Scorer):
@@ -120,40 +147,32 @@ class Assigner(Scorer):
         (n, d), self._X, self._weights = X.shape, X, weights
         self._plan = Plan.of(n, _row_cycles(k, d, _precisions(k, d)[0]), GAIN_ROWS)
         self.workers = self._plan.workers
-        super().__init__((k, d), k, frame, self.workers)
+        super().__init__((k, d), Load(k), frame, self.workers, {})
         self._everyone = in_fours(np.arange(k), k)
         longest = min(n, QUEUE_ROWS) + QUEUE_SLACK
         self._queues = np.empty((self.workers, longest), np.uint32 if n < 2**32 else np.int64)
 
     def sweep(self, centres: ndarray, drift: Drift, rows: Rows, sums: Callable[[int], Sums]) -> int:
         """Update every row, and count those that were scored. `sums` gives each worker's."""
-        self.prepare(centres)
-        counts = []
+        n, d = self._X.shape
+        probed, counts = 0, []
 
         def task(worker: int, start: int, stop: int) -> None:
-            counts.append(
-                sweep(
-                    self._X,
-                    self._weights,
-                    start,
-                    stop,
-                    centres,
-                    self._everyone,
-                    self.frame,
-                    self.filter,
-                    drift,
-                    rows,
-                    sums(worker),
-                    self.tiles[worker],
-                    self._queues[worker],
-                )
-            )
+            if (start := max(start, probed)) < stop:
+                given = self._X, self._weights, start, stop, centres, self._everyone, self.frame
+                own = sums(worker), self.tiles[worker], self._queues[worker]
+                counts.append(sweep(*given, self.filter, drift, rows, *own))
 
+        self.prepare(centres)
+        if drift is NO_DRIFT and self.needs_probe(n):
+            task(0, 0, GAIN_ROWS)
+            probed = GAIN_ROWS
+            if self.adapt(*counts[0]):
+                self.prepare(centres)
         self._plan.run(task)
         scored, measured = map(sum, zip(*counts, strict=True))
         if self.workers > 1:
             # As bounds take over, fewer tasks keep the workers from queueing for the GIL.
-            n, d = self._X.shape
             cycles = 4 + _row_cycles(self._k, d, self.precision) * min(0.1 + 1.5 * scored / n, 1)
             self._plan = Plan.within(self.workers, n, cycles, GAIN_ROWS)
         self.adapt(scored, measured)

@@ -67,6 +67,8 @@ class CpuBlock:
             np.ascontiguousarray(np.empty(0) if weights is None else weights)
         )
         """Like `values`, as the kernels take them. Empty if every row counts once."""
+        self._doubts: dict[int, float] = {}
+        """What descents have learnt of each filter, for a `Scorer`."""
         self._cycles_per_row = 8 + X.shape[1] * 0.7
 
     def value_range(self) -> ValueRange:
@@ -172,7 +174,7 @@ class CpuBlock:
         if is_small(len(listed), centres.shape[1], shortlists.centres.shape[1]):
             weights = None if self.weights is None else self.weights.take(listed)
             return descend_small(self.take(listed), weights, *job)
-        return descend(self.values, self.kernel_weights, self._frame(centres), *job)
+        return descend(self.values, self.kernel_weights, self._frame(centres), self._doubts, *job)
 
     def cluster_moments(self, labels: ndarray, anchors: ndarray, shifts: ndarray) -> ndarray:
         return cluster_moments(self.values, self.kernel_weights, usual(labels), anchors, shifts)

@@ -39,6 +39,8 @@ from gpukmeans.backends.protocol import MOVE_MARGIN
 
 _SAFE = 1 + 2.0**-20
 """Covers the float32 roundings in a limit."""
+_TINY = 2.0**-30
+"""Stands in for a factor of zero, which would turn an infinite limit into NaN."""
 
 
 class Listed(NamedTuple):
@@ -185,22 +187,26 @@ def rank_tiles(
 
 
 @helper
-def _widened(limits: Any, weights: Any, inverse_mass: float) -> Any:
-    """The distances up to which joining a cluster may cost less than the limits."""
-    return limits * convert(multiply_add(weights, inverse_mass, _SAFE), np.float32)
-
-
-@helper
 def _list_rivals(
-    order: ndarray, masses: ndarray, own: Any, limits: Any, weights: Any, tile: Tile
+    order: ndarray,
+    masses: ndarray,
+    own: Any,
+    limits: Any,
+    reaches: Any,
+    inverse_mass: float,
+    tile: Tile,
 ) -> tuple[int, int]:
-    """List the places in `order` that may cost a lane less than its limit, and those lanes."""
+    """List the places in `order` that may cost a lane less than its limit, and those lanes.
+
+    The lightest cluster, which has that `inverse_mass`, may be further by a lane's reach.
+    """
     lifts, count, everyone = load(tile.lifts, 0, TILE_ROWS), 0, 0
     for place in range(len(order)):
+        centre = item(order, place)
+        mass = item(masses, centre)
+        share = max(_SAFE / (mass * inverse_mass), _TINY) if mass > 0 else _TINY
         bounds = load(tile.floors, place * TILE_ROWS, TILE_ROWS) + lifts
-        mass = item(masses, order[place])
-        slots = bits(bounds < _widened(limits, weights, min(1 / mass, 1e308) if mass > 0 else 0.0))
-        slots &= ~bits(own == order[place])
+        slots = bits((bounds < multiply_add(reaches, share, limits)) & (own != centre))
         tile.contests[np.uint64(count), 0] = place
         tile.contests[np.uint64(count), 1] = slots
         count += slots != 0
@@ -271,7 +277,7 @@ def step_tiles(
     labels, _, masses, changed = clusters
     turn = 2 * (step % 2) - 1 if hartigan and step else 0
     scored = measured = moved = 0
-    leaving, pulls = splat(np.float32(1), TILE_ROWS), splat(0.0, TILE_ROWS)
+    leaving, pulls = splat(np.float32(_SAFE), TILE_ROWS), splat(0.0, TILE_ROWS)
     stop = first * TILE_ROWS
     while stop < min((first + len(codes)) * TILE_ROWS, len(listed.groups)):
         start, stop = stop, _run_end(listed.groups, stop)
@@ -293,10 +299,12 @@ def step_tiles(
         is_first = own == favourites
         rivals = where(is_first, load(tile.seconds, 0, TILE_ROWS), load(tile.firsts, 0, TILE_ROWS))
         limits = where(is_first, load(tile.ceilings, 0, TILE_ROWS), np.inf) * leaving
-        unsure = lanes & (leaving > 0.0) & (rivals < _widened(limits, pulls, inverse_mass))
+        reaches = limits * convert(multiply_add(pulls, inverse_mass, _TINY), np.float32)
+        unsure = lanes & (leaving > 0.0) & (rivals < limits + reaches)
         if bits(unsure):
-            count, slots = _list_rivals(order, masses, own, limits, pulls, tile)
-            slots &= bits(unsure)
+            limits = where(unsure, limits, -np.inf)
+            reaches = where(unsure, reaches, 0.0)
+            count, slots = _list_rivals(order, masses, own, limits, reaches, inverse_mass, tile)
             _prefetch_lanes(X, listed.rows, base, slots)
             while slots:
                 slot = lowest_bit(slots)

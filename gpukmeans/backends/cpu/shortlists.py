@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu import shortlist_kernels as kernels
-from gpukmeans.backends.cpu.assigner import Scorer, reading_cycles, scoring_cycles
+from gpukmeans.backends.cpu.assigner import Load, Scorer, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.distance import own_distances
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
 from gpukmeans.backends.cpu.hartigan import Clusters
@@ -17,8 +17,6 @@ from gpukmeans.backends.cpu.sums import write_means
 from gpukmeans.backends.exact import LimbSplit
 from gpukmeans.backends.protocol import Descent, Neighbours, Shortlists
 from gpukmeans.parallel import Plan
-
-_PROBED_TILES = 16
 
 
 def _tiles_in_cache(d: int) -> int:
@@ -33,6 +31,11 @@ def _listed(shortlists: Shortlists, k: int) -> kernels.Listed:
     with_slack = np.zeros(len(rows) + QUEUE_SLACK, np.int64)
     with_slack[: len(rows)] = rows
     return kernels.Listed(with_slack, np.require(groups, np.int32, ["C", "W"]), in_fours)
+
+
+def _load(shortlists: Shortlists, uses: int) -> Load:
+    (groups, width), n = shortlists.centres.shape, len(shortlists.rows)
+    return Load(width, uses, min(1 + TILE_ROWS * (groups - 1) / max(n, 1), TILE_ROWS))
 
 
 def _new_codes(n_tiles: int, scorer: Scorer) -> ndarray:
@@ -50,7 +53,7 @@ def nearest_centres(
     found = Neighbours(np.empty((n, count), np.int32), np.empty((n, count)))
     cycles = reading_cycles(d, 16) + scoring_cycles(width, d, 16) + count * (40 + d / 2)
     plan = Plan.of(-(-n // TILE_ROWS), cycles * TILE_ROWS)
-    scorer = Scorer(centres.shape, width, frame, plan.workers)
+    scorer = Scorer(centres.shape, _load(shortlists, 1), frame, plan.workers, {})
     chunk = _tiles_in_cache(d)
     measured: list[int] = []
 
@@ -66,9 +69,9 @@ def nearest_centres(
             )
 
     scorer.prepare(centres)
-    if plan.n_items > _PROBED_TILES:  # a first tile shows whether the filter is fine enough
+    if scorer.needs_probe(n):
         task(0, 0, 1)
-        if scorer.adapt(TILE_ROWS, measured[0] - TILE_ROWS * count, scans=False):
+        if scorer.adapt(TILE_ROWS, measured[0] - TILE_ROWS * count):
             scorer.prepare(centres)
     plan.run(task)
     return found
@@ -78,6 +81,7 @@ def descend(
     X: ndarray,
     weights: ndarray,
     frame: Frame,
+    doubts: dict[int, float],
     limb_split: LimbSplit,
     centres: ndarray,
     shortlists: Shortlists,
@@ -89,7 +93,7 @@ def descend(
     cycles = 8 + d / 4 + scoring_cycles(width, d, 16)
     first_plan = Plan.of(n_tiles, TILE_ROWS * (cycles + 2 * reading_cycles(d, 16)))
     plan = Plan.within(workers := first_plan.workers, n_tiles, TILE_ROWS * cycles, 1)
-    scorer = Scorer(centres.shape, width, frame, workers, steps)
+    scorer = Scorer(centres.shape, _load(shortlists, steps), frame, workers, doubts)
     sums = SharedSums(limb_split, (1, k, d), workers)
     centres, masses = centres.copy(), np.zeros(k + 1)
     state = Clusters(
@@ -132,7 +136,8 @@ def descend(
         if moved:
             totals = sums.total().reshape(-1, d + 1)
             Plan.of(k, 20 + 2 * d).run(partial(update, totals))
-        if step + 2 < steps and scorer.adapt(scored, measured - 2 * moved * (step > 0)):
+        # Only in the first step is every float64 distance the filter's fault.
+        if step == 0 and scorer.adapt(scored, measured):
             codes = None
 
     labels = state.labels[:n]

@@ -110,7 +110,14 @@ for _name, _integer, _floating in [
     ("lshift", "shl", ""),
 ]:
     _define_operator(getattr(operator, _name), _instruction(_integer, _floating))
-for _name, _symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
     _define_operator(getattr(operator, _name), _comparison(_symbol), gives_mask=True)
 
 
