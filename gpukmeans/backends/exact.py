@@ -92,18 +92,11 @@ def folded_sum(xp: Any, terms: Array) -> Array:
 
 
 def lane_sum(xp: Any, terms: Array) -> Array:
-    """Sums over the last axis, in the order of the CPU's vectors. It overwrites `terms`.
-
-    The terms are added in 32 lanes while they last, the rest in 8, and the lanes are folded.
-    """
-    count, total = terms.shape[-1], 0.0
-    for start, stop, lanes in (0, count - count % 32, 32), (count - count % 32, count, 8):
-        if start < stop:
-            sums = terms[..., start : min(start + lanes, stop)]
-            for at in range(start + lanes, stop, lanes):
-                sums[..., : min(lanes, stop - at)] += terms[..., at : min(at + lanes, stop)]
-            total += folded_sum(xp, sums)
-    return total
+    """Sums over the last axis in eight lanes, as the CPU's vectors do. It overwrites `terms`."""
+    count = terms.shape[-1]
+    for at in range(8, count, 8):
+        terms[..., : min(8, count - at)] += terms[..., at : min(at + 8, count)]
+    return folded_sum(xp, terms[..., : min(8, count)])
 
 
 def _exponent(value: float) -> int:

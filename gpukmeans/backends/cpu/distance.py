@@ -39,7 +39,7 @@ def prefetch_row(X: ndarray, row: int) -> None:
 
 @helper
 def distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
-    """Squared distance, with the bits of `exact.lane_sum`. So no multiply-add is fused."""
+    """Squared distance, added up in whatever order is fast."""
     d = X.shape[1]
     feature = 0
     result = 0.0
@@ -47,13 +47,13 @@ def distance(X: ndarray, row: int, centres: ndarray, centre: int) -> float:
         wide = splat(0.0, 32)
         while feature + 32 <= d:
             gaps = read_row(X, row, feature, 32) - load(centres, centre * d + feature, 32)
-            wide += gaps * gaps
+            wide = multiply_add(gaps, gaps, wide)
             feature += 32
         result = total(wide)
     narrow = splat(0.0, 8)
     while feature < d:
         gap = read_row(X, row, feature, 8) - read_row(centres, centre, feature, 8)
-        narrow += gap * gap
+        narrow = multiply_add(gap, gap, narrow)
         feature += 8
     return result + total(narrow)
 
@@ -98,7 +98,7 @@ def _add_squares(
 ) -> Any:
     prefetch(X, later, feature)
     gaps = read_row(X, row, feature, 8) - read_row(centres, centre, feature, 8)
-    return multiply_add(gaps, gaps, sums)
+    return sums + gaps * gaps  # not fused, so that `exact.lane_sum` gives the same bits
 
 
 @helper
