@@ -171,7 +171,7 @@ def _family(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
 
 def _options(size: str, X: np.ndarray, k: int) -> Iterator[Job]:
     rough = {"MiniBatchKMeans": partial(_fit_new, "MiniBatchKMeans", X, k, sklearn.cluster)}
-    for name, value in ("effort", "quick"), ("max_samples", 32 * k):
+    for name, value in ("effort", "quick"), ("max_samples", 256 * k):
         fit = gpukmeans.KMeans(k, random_state=0, **{name: value}).fit
         yield Job("KMeans.fit", f"{size}, {name}={value}", partial(fit, X), rough)
 

@@ -199,7 +199,7 @@ class Block(Protocol):
 
     def scaled(self, factors: Array, axis: int, is_float32: bool) -> Array | None:
         """The rows times float64 factors along an axis, rounded to float32 if asked, for this
-        backend to open. None if that would take a dense copy."""
+        backend to open. None if that would take a large dense copy."""
 
     def assign(self, centres: Array) -> Array:
         """(n,) int32 labels for (k, d) centres."""

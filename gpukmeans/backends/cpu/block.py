@@ -189,10 +189,12 @@ class CpuBlock:
     def plusplus(self, first: ndarray, uniforms: ndarray) -> ndarray:
         return plusplus(self._dense(), self.weights, first, uniforms)
 
-    def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | None:
-        """For a small input, a copy is quicker than compiling the kernels again."""
-        is_large = math.prod(self.values.shape) > CONVERT_CELLS // 2
-        return Scaled.of(self.values, factors, axis, is_float32) if is_large else None
+    def scaled(self, factors: ndarray, axis: int, is_float32: bool) -> Scaled | ndarray:
+        """For a small input, a copy is quicker than compiling every kernel again."""
+        rows = Scaled.of(self.values, factors, axis, is_float32)
+        if math.prod(rows.shape) > CONVERT_CELLS // 2:
+            return rows
+        return DecodedBlock(rows, rows.dtype, None).take(np.arange(rows.shape[0]))
 
     def squared_lengths(self) -> ndarray:
         (n, d), result = self.values.shape, np.empty(self.values.shape[0])
