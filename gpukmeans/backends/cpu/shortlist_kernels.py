@@ -35,8 +35,9 @@ from gpukmeans.backends.cpu.simd import (
 )
 from gpukmeans.backends.cpu.simd_memory import item, load, lookup, store
 from gpukmeans.backends.cpu.sums import Sums, move_row
-from gpukmeans.backends.protocol import MOVE_MARGIN
+from gpukmeans.backends.protocol import MOVE_MARGIN, Neighbours
 
+PENDING = 4 * TILE_ROWS
 _SAFE = 1 + 2.0**-20
 """Covers the float32 roundings in a limit."""
 _TINY = 2.0**-30
@@ -120,18 +121,35 @@ def _threshold(floors: ndarray, length: int, count: int, minima: ndarray) -> Any
     return load(minima, lowest + (count - 1) * TILE_ROWS, TILE_ROWS)
 
 
+class Pending(NamedTuple):
+    """Pairs to measure. They go in batches, so that no distance waits for a branch on the last."""
+
+    pairs: ndarray
+    """(2, PENDING): positions among the listed rows, and centres."""
+    distances: ndarray
+
+
 @helper
-def _insert(
-    X: ndarray, row: int, centres: ndarray, centre: int, labels: ndarray, distances: ndarray
+def _insert_pending(
+    X: ndarray, rows: ndarray, centres: ndarray, pending: Pending, count: int, found: Neighbours
 ) -> None:
-    """Give the centre its place among the row's nearest, if it has one."""
-    found, place = distance(X, row, centres, centre), len(labels)
-    while place and beats(X, row, centres, centre, found, labels[place - 1], distances[place - 1]):
-        place -= 1
-        if place + 1 < len(labels):
-            labels[place + 1], distances[place + 1] = labels[place], distances[place]
-    if place < len(labels):
-        labels[place], distances[place] = centre, found
+    """Give each centre its place among its row's nearest, if it has one."""
+    pairs, width = pending.pairs, found.labels.shape[1]
+    for pair in range(count):
+        row = item(rows, item(pairs, pair))
+        pending.distances[pair] = distance(X, row, centres, item(pairs, PENDING + pair))
+    for pair in range(count):
+        at, centre, square = item(pairs, pair), item(pairs, PENDING + pair), pending.distances[pair]
+        labels, squares, row, place = found.labels[at], found.distances[at], item(rows, at), width
+        while place and beats(
+            X, row, centres, centre, square, item(labels, place - 1), item(squares, place - 1)
+        ):
+            place -= 1
+        for later in range(width - 1, place, -1):
+            to = np.uint64(later)
+            labels[to], squares[to] = item(labels, later - 1), item(squares, later - 1)
+        if place < width:
+            labels[place], squares[place] = centre, square
 
 
 @bare_kernel
@@ -145,10 +163,11 @@ def rank_tiles(
     centres: ndarray,
     tile: Tile,
     minima: ndarray,
-    labels: ndarray,
-    distances: ndarray,
+    pending: Pending,
+    found: Neighbours,
 ) -> int:
     """Fill in the nearest centres for the tiles from `first`. Counts the distances measured."""
+    labels, distances = found
     count, measured, start = labels.shape[1], 0, first * TILE_ROWS
     while start < min((first + len(codes)) * TILE_ROWS, len(listed.groups)):
         stop, base = _run_end(listed.groups, start), start - start % TILE_ROWS
@@ -173,15 +192,19 @@ def rank_tiles(
                 for at in range(start, stop):
                     tile.ceilings[at - base] = bound_above(distances[at, count - 1], scale)
                 limits = load(tile.ceilings, 0, TILE_ROWS)
+            waiting = 0
             for place in range(len(order)):
                 floors = load(tile.floors, place * TILE_ROWS, TILE_ROWS)
                 is_open = (floors > threshold) & (floors + lifts <= limits)
                 slots = bits((is_open if is_rest else floors <= threshold) & lanes)
                 while slots:
-                    at = base + lowest_bit(slots)
+                    pending.pairs[0, np.uint64(waiting)] = base + lowest_bit(slots)
+                    pending.pairs[1, np.uint64(waiting)] = item(order, place)
                     slots &= slots - 1
-                    _insert(X, listed.rows[at], centres, order[place], labels[at], distances[at])
-                    measured += 1
+                    waiting += 1
+                if waiting > PENDING - TILE_ROWS or place == len(order) - 1:
+                    _insert_pending(X, listed.rows, centres, pending, waiting, found)
+                    measured, waiting = measured + waiting, 0
         start = stop
     return measured
 

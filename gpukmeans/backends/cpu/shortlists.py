@@ -60,12 +60,14 @@ def nearest_centres(
     def task(worker: int, start: int, stop: int) -> None:
         tile, codes = scorer.tiles[worker], _new_codes(min(chunk, stop - start), scorer)
         minima = np.empty((5 * count + 1, TILE_ROWS), np.float32)
+        size = kernels.PENDING
+        pending = kernels.Pending(np.empty((2, size), np.int64), np.empty(size))
         for first in range(start, stop, chunk):
             some = codes[: stop - first]
             kernels.encode_tiles(X, listed, first, frame, scorer.precision, tile.codes, some)
             coded = some, frame.scale, scorer.filter
             measured.append(
-                kernels.rank_tiles(X, listed, first, *coded, centres, tile, minima, *found)
+                kernels.rank_tiles(X, listed, first, *coded, centres, tile, minima, pending, found)
             )
 
     scorer.prepare(centres)
