@@ -106,7 +106,7 @@ class Problems:
     def __init__(self, sample: MemorySource, favours_size: bool = False) -> None:
         self.sample, self.favours_size = sample, favours_size
         self._weights = None if sample.weights is None else sample.host_weights()
-        self._width = min(8 + 2 * sample.n_features, 32)
+        self._width = min(4 + 4 * sample.n_features, 32)
 
     def weights_of(self, rows: ndarray) -> ndarray:
         return np.ones(rows.shape) if self._weights is None else self._weights[rows]
