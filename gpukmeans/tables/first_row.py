@@ -41,11 +41,14 @@ def chance_of_data(
     given = [at for at, cell in enumerate(first) if cell not in missing]
     numbers = [at for at in given if not _is_word(first[at], [row[at] for row in below[:5]])]
     has_words = len(numbers) < len(given)
-    if not numbers or 4 * len(numbers) < 3 * len(given):
+    if not numbers or 2 * len(numbers) < len(given):
         return 0.0
-    by_labels, has_known_label = (_RARE, False) if has_words else _judge_labels(records, missing)
     values = np.array([[rough_value(row[at]) for at in numbers] for row in [first, *below]])
     top, rest = values[0], values[1:]
+    if 4 * len(numbers) < 3 * len(given):  # names, unless it is data with a slip
+        is_usual = np.isin(top, _USUAL_POINTS).all() or _is_years(top)
+        return _RARE if below and not is_usual and not _are_far(top, rest).any() else 0.0
+    by_labels, has_known_label = (_RARE, False) if has_words else _judge_labels(records, missing)
     if not below or (len(top) > 1 and np.ptp(top) == 0):
         return by_labels
 
@@ -103,9 +106,13 @@ def _chance_of_numbers(top: np.ndarray, rest: np.ndarray) -> float:
     if _are_round(top).all():
         rounds = np.sum(_are_round(rest), axis=0)
         chance *= max(np.prod((rounds + 0.5) / (len(rest) + 0.5)), _RARE)
-    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    far = np.mean((top < low - (high - low) / 2) | (top > high + (high - low) / 2))
+    far = _are_far(top, rest).mean()
     return chance * max(len(rest) ** (-2.0 * min(1.5 * far, 1)), _RARE)
+
+
+def _are_far(top: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    return (top < low - (high - low) / 2) | (top > high + (high - low) / 2)
 
 
 def _are_usual_points(top: np.ndarray, rest: np.ndarray) -> bool:

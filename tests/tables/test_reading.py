@@ -157,6 +157,10 @@ FAULTS = {
         "a,71,15,50\n" + "b,0.5,3.5,1\nc,2,8.5,1.5\n" * 2,
         "could be column names or data",
     ),
+    "a slip in a first row of data": (
+        "about 5,1250,0.4\n" + "4.5,1200,0.1\n7,1300,0.9\n" * 3,
+        "could be column names or data",
+    ),
     "spaces or thousands": ("tall heavy\n170 150\n181 163\n", "Pass --delimiter space"),
     "too wide": ("1," * 200_000 + "\n", "200,001 columns"),
     "thousands or decimals": ("a;b\n7;1,234\n9;5,678\n", "line 2, column 'b': '1,234' could have"),
