@@ -16,7 +16,8 @@ from gpukmeans.algorithms.lloyd import lloyd
 from gpukmeans.algorithms.spherical import unit_chunk
 from gpukmeans.arrays import Array, fits_float32
 from gpukmeans.batch.checkpoint import Progress
-from gpukmeans.batch.dataset import Dataset, TableChunk
+from gpukmeans.batch.chunk import TableChunk
+from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.events import Report
 from gpukmeans.batch.npy import MappedRows, NpyShard
 from gpukmeans.batch.plan import Plan

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from gpukmeans.algorithms.model import Model
 from gpukmeans.algorithms.variants import VARIANTS
-from gpukmeans.batch.dataset import Dataset, TableChunk, scan
+from gpukmeans.batch.chunk import TableChunk, scan
+from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.transformer import Transformer
 from gpukmeans.sources.storage import Location
 from gpukmeans.tables.cluster_totals import ClusterTotals

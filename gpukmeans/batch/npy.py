@@ -9,14 +9,12 @@ from numpy.lib import format as npy_format
 
 from gpukmeans.arrays import slabs
 from gpukmeans.batch.shard import Columns, Shard
-from gpukmeans.sources.storage import Local, Location
+from gpukmeans.sources.storage import BYTES_A_REQUEST, Local, Location
 
 _HUGE_PAGE = 1 << 21
 _FAULT_AROUND = 1 << 16
 """Linux maps this much for each page fault."""
 _READ_AHEAD_BYTES = 1 << 24
-_REQUEST_COST = 1 << 18
-"""Asking a store for one more range takes about as long as receiving this many bytes."""
 
 
 class NpyShard(Shard):
@@ -50,7 +48,7 @@ class NpyShard(Shard):
             found = self.view(rows)[indices]
             self.release(rows)
             return found
-        is_dense = len(indices) * _REQUEST_COST > (rows.stop - rows.start) * self.row_bytes
+        is_dense = len(indices) * BYTES_A_REQUEST > (rows.stop - rows.start) * self.row_bytes
         if is_dense or self._by_column or self._held is not None:
             return self.read(rows)[indices]
         starts = map(self._offset, (rows.start + indices).tolist())

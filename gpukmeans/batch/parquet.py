@@ -11,12 +11,10 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile, RowGroupMetaData
 
 from gpukmeans.batch.shard import Columns, TableShard
-from gpukmeans.sources.storage import Location
+from gpukmeans.sources.storage import BYTES_A_REQUEST, Location
 
 _BATCH_BYTES = 1 << 22
 _BUFFER_BYTES = 1 << 23
-_GAP_BYTES = 1 << 18
-"""Asking a store for one more range takes about as long as receiving this many bytes."""
 
 
 class ParquetShard(TableShard):
@@ -121,7 +119,7 @@ def _byte_range(column: Any) -> tuple[int, int]:
 def _joined(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
     joined: list[tuple[int, int]] = []
     for start, stop in sorted(ranges):
-        if joined and start - joined[-1][1] <= _GAP_BYTES:
+        if joined and start - joined[-1][1] <= BYTES_A_REQUEST:
             start = joined.pop()[0]
         joined.append((start, stop))
     return joined

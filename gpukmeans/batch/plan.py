@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukmeans.batch.dataset import Dataset, TableChunk
+from gpukmeans.batch.chunk import TableChunk
+from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.statistics import StreamedColumns
 from gpukmeans.batch.survey import Survey, survey_rows, used_columns
 from gpukmeans.batch.transformer import Transformer

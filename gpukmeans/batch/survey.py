@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gpukmeans.batch.dataset import Dataset, TableChunk
+from gpukmeans.batch.chunk import TableChunk
+from gpukmeans.batch.dataset import Dataset
 from gpukmeans.batch.transformer import Transformer
 from gpukmeans.tables.identifiers import why_id
 from gpukmeans.tables.missing import MissingCounts, find_code

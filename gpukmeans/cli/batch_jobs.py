@@ -1,4 +1,4 @@
-"""How `cluster` and `predict` run: their options for that, signals, progress and exit status."""
+"""How the commands on tables run: their options for that, signals, progress and exit status."""
 
 import json
 import re
@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from gpukmeans.cli.table_options import spare_arrow_pandas
 from gpukmeans.cli.terminal import explain, say
 
 EPILOG = (
@@ -87,7 +86,7 @@ def running(progress: str | None, quiet: bool) -> Iterator[Callable[..., None]]:
             stop_if_asked()
 
         try:
-            spare_arrow_pandas()
+            _spare_arrow_pandas()
             yield report
         except KeyboardInterrupt:  # click's status, 1, would say that another run cannot help
             say("Stopped. Run the same command again to finish.", err=True)
@@ -102,6 +101,25 @@ def running(progress: str | None, quiet: bool) -> Iterator[Callable[..., None]]:
             if progress == "json":
                 report("error", message=message, status=status)
             sys.exit(status)
+
+
+def _spare_arrow_pandas() -> None:
+    """Arrow looks for pandas at its first conversion, and remembers if that failed.
+
+    The import takes about as long as all the rest of a command on a small table.
+    """
+    import pyarrow as pa
+
+    class Refuser:
+        def find_spec(self, name: str, *_: Any) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, refuser := Refuser())
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(refuser)
 
 
 def _in_words(event: str, facts: dict[str, Any]) -> str:

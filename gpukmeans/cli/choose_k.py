@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from gpukmeans.cli import batch_jobs
 from gpukmeans.cli import table_options as shared
 from gpukmeans.cli.terminal import backend_option, quick_imports, say
 from gpukmeans.tables.options import AUTO_KS
@@ -44,7 +45,7 @@ def command(
 
     INPUT is read, filled and scaled as by `gpukmeans cluster`.
     """
-    with quick_imports(), shared.reported_errors():
+    with batch_jobs.running(None, quiet=True), quick_imports():
         from gpukmeans.tables import display
         from gpukmeans.tables.choosing import choose_features_k, read_features
         from gpukmeans.tables.segmentation import plain

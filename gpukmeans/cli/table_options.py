@@ -1,6 +1,5 @@
-"""The options and the error handling that `cluster`, `predict` and `choose-k` share."""
+"""The options that `cluster`, `predict` and `choose-k` share."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import click
 
-from gpukmeans.cli.terminal import explain, say
 from gpukmeans.tables.options import GIGABYTE_LIMIT, MISSING_POLICIES, SCALES, ReadOptions
 
 Decorator = Callable[[Any], Any]
@@ -118,34 +116,3 @@ output_options = together(
     click.option("-f", "--force", is_flag=True, help="Replace existing files."),
     click.option("-q", "--quiet", is_flag=True, help="Print only what went wrong."),
 )
-
-
-def spare_arrow_pandas() -> None:
-    """Arrow looks for pandas at its first conversion, and remembers if that failed.
-
-    The import takes about as long as all the rest of a command on a small table.
-    """
-    import pyarrow as pa
-
-    class Refuser:
-        def find_spec(self, name: str, *_: Any) -> None:
-            if name == "pandas":
-                raise ModuleNotFoundError(name)
-
-    sys.meta_path.insert(0, refuser := Refuser())
-    try:
-        pa.array([0])
-    finally:
-        sys.meta_path.remove(refuser)
-
-
-@contextmanager
-def reported_errors() -> Iterator[None]:
-    try:
-        spare_arrow_pandas()
-        yield
-    except BrokenPipeError:
-        raise  # the reader has seen enough, and click ends quietly
-    except (ValueError, OSError, MemoryError, RuntimeError) as error:
-        say(f"Error: {explain(error)}", err=True)
-        raise SystemExit(1) from None

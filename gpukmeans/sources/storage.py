@@ -16,6 +16,8 @@ from gpukmeans.arrays import slabs
 from gpukmeans.files import atomic_write, remove_drafts
 
 FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+BYTES_A_REQUEST = 1 << 18
+"""Asking a store for one more range takes about as long as receiving this many bytes."""
 
 _REQUEST_BYTES = 1 << 23
 """One connection to an object store is slow, so longer reads are asked for in pieces at once."""

@@ -29,6 +29,21 @@ def starts(chunk: pa.Array) -> np.ndarray:
     return np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)
 
 
+def one_cell(data: pa.Buffer) -> pa.Array:
+    """Bytes of any length, without a copy."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
+
+
+def is_utf8(data: bytes) -> bool:
+    """Decoding them to find out would take up to four times their memory."""
+    try:
+        one_cell(pa.py_buffer(data)).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def occurring(cells: pa.ChunkedArray, needles: Iterable[str]) -> list[str]:
     """Those of the needles that the text holds. Far quicker than a search cell by cell."""
     wanted, found = {needle: needle.encode() for needle in needles}, set()
@@ -100,6 +115,6 @@ def true_rows(mask: Cells) -> np.ndarray:
 
 def sample(cells: Cells, size: int) -> list[str]:
     """Up to `size` cells that are not null, from all over the column."""
-    cells = cells.drop_null()
+    cells = cells.drop_null() if cells.null_count else cells
     rows = np.linspace(0, len(cells) - 1, min(size, len(cells)), dtype=np.int64)
-    return cells.take(rows).to_pylist()
+    return [cells[row].as_py() for row in rows.tolist()]  # `take` would join the chunks first

@@ -1,6 +1,7 @@
 """Reading CSV and its kin, with every cell as text."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -24,12 +25,11 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[bytes, Dialect]:
     """The text as UTF-8, and how it was stored."""
     bom, encoding = False, encoding or guess_encoding(data, source)
-    if encoding == "ascii" and data.isascii():
+    if encoding in ("ascii", "utf-8") and not data.startswith(BOM_UTF8) and arrow.is_utf8(data):
         encoding = "utf-8"
     else:
         text = decode_text(data, source, encoding)[0]
-        if (bom := text.startswith("\ufeff")) or encoding != "utf-8":
-            data = text.removeprefix("\ufeff").encode()
+        bom, data = text.startswith("\ufeff"), text.removeprefix("\ufeff").encode()
     end = _LINE_END.search(data)
     return data, Dialect(",", encoding, bom, "\r\n" if end and end[0] == b"\r\n" else "\n")
 
@@ -210,6 +210,4 @@ def _is_well_quoted(text: pa.Buffer, delimiter: str) -> bool:
     """Whether every quoted cell closes at its end. One match is far quicker than `records`."""
     ends = f"\\x{ord(delimiter):02x}\r\n"
     cell = f'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*|)'
-    offsets = pa.py_buffer(np.array([0, len(text)], np.int64))
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, text])
-    return pc.match_substring_regex(whole, f"^{cell}(?:[{ends}]{cell})*$")[0].as_py()
+    return pc.match_substring_regex(arrow.one_cell(text), f"^{cell}(?:[{ends}]{cell})*$")[0].as_py()

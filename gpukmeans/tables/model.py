@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from gpukmeans.algorithms import variants
 from gpukmeans.algorithms.model import Model
-from gpukmeans.arrays import to_host
 from gpukmeans.backends.select import select_for_output
 from gpukmeans.model_file import ModelFileError, Saved, read_model, write_model
 from gpukmeans.sources.storage import Local, Location, locate
@@ -152,8 +151,7 @@ class TableModel:
         """
         X = None if missing or options else self.preprocessor.transform_plain(source)
         features = self._transform(source, missing, options) if X is None else None
-        with variants.measuring(self.model, features.X if features else X, None, backend) as found:
-            labels = to_host(found.labels())
+        labels = variants.predict(self.model, features.X if features else X, backend)
         return features.spread(labels, -1) if features else labels
 
     def label(

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ GROUP_CELLS = 1 << 16
 """Columns that have no more together are worked on as one, as a call costs a thousand cells."""
 
 _SAMPLE = 100
+_MARKED_COLUMNS = 30
 
 
 class Numbers(NamedTuple):
@@ -74,7 +75,11 @@ class NumberReader:
         by_mark, found = defaultdict(list), dict[int, Numbers | None]()
         for column, it in cells.items():
             if pa.types.is_string(it.type):
-                by_mark[self._first_mark(column, it)].append(column)
+                head = [cell for cell in it.slice(0, 8).to_pylist() if cell]
+                if head and not any(cell[-1].isdigit() for cell in head):
+                    found[column] = self._read_text(column, it)
+                else:
+                    by_mark[self._first_mark(column, it, head)].append(column)
             elif vectors.is_numeric(it.type):
                 found[column] = Numbers(_floats(it))
             else:
@@ -134,8 +139,10 @@ class NumberReader:
     def table_mark(self) -> str | None:
         """The decimal mark, if all columns that show one agree."""
         found = set()
-        for column in filter(self.table.holds_text, range(min(len(self.table.names), 200))):
-            sample = self.sample(column)
+        columns = filter(self.table.holds_text, range(min(len(self.table.names), 200)))
+        samples = ((column, self.sample(column)) for column in columns)
+        marked = (it for it in samples if re.search("[.,]", "".join(it[1])))
+        for column, sample in islice(marked, _MARKED_COLUMNS):
             is_numbers = 2 * sum(map(notation.is_number, sample)) > len(sample)
             # The point in a workbook's own numbers says nothing of the cells typed as text.
             is_settled = self.table.names[column] in self.table.decimal_marks
@@ -168,40 +175,54 @@ class NumberReader:
     def _given_mark(self, column: int) -> str | None:
         return self.table.decimal_marks.get(self.table.names[column], self.reading.decimal)
 
-    def _first_mark(self, column: int, cells: pa.ChunkedArray) -> str:
-        """The decimal mark, if it is given or the first rows settle it."""
+    def _first_mark(self, column: int, cells: pa.ChunkedArray, head: list[str]) -> str | None:
+        """The decimal mark if it is given or the first rows settle it, or "" if they have none."""
         if mark := self._given_mark(column):
             return mark if mark == "." or arrow.occurring(cells, ",") else ""
-        for row in range(min(len(cells), 8)):
-            if len(marks := notation.possible_marks(cells[row].as_py() or "")) == 1:
-                return marks[0]
-        return ""
+        found: str | None = ""
+        for cell in head:
+            if "." in cell or "," in cell:
+                if len(marks := notation.possible_marks(cell)) == 1:
+                    return marks[0]
+                found = None
+        return found
 
-    def _read_plain(self, columns: list[pa.ChunkedArray], mark: str) -> list[Numbers | None]:
-        """The quick way, for columns of bare numbers and missing values with this decimal mark."""
+    def _read_plain(self, columns: list[pa.ChunkedArray], mark: str | None) -> list[Numbers | None]:
+        """The quick way, for columns of bare numbers and missing values with this first mark."""
         chunks = [chunk for it in columns for chunk in it.chunks]
         cells = pa.chunked_array([pa.concat_arrays(chunks)] if len(columns) > 1 else chunks)
-        if mark == "." or not arrow.occurring(cells, "."):
-            values = _cast(cells := arrow.null_if_empty(cells), mark)
-            if values is None and _cast(self._without_missing(cells[:100]), mark) is not None:
-                values = _cast(self._without_missing(cells), mark)
-            if values is not None:
+        used = "." if mark is None else mark
+        if used == "." or not arrow.occurring(cells, "."):
+            values = _cast(known := (cells := arrow.null_if_empty(cells)), used)
+            if values is None and _cast(self._without_missing(cells[:100]), used) is not None:
+                values = _cast(known := self._without_missing(cells), used)
+            if values is not None and (mark is not None or self._has_decimal_points(known)):
                 is_plain = np.count_nonzero(np.isfinite(values)) + cells.null_count == len(values)
                 parts = values.reshape(len(columns), -1)
-                return [Numbers(it, NO_ROWS, mark, is_plain=bool(is_plain)) for it in parts]
+                return [Numbers(it, NO_ROWS, used, is_plain=bool(is_plain)) for it in parts]
         if len(columns) == 1:
             return [None]
         halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
         return [it for half in halves for it in self._read_plain(half, mark)]
 
+    def _has_decimal_points(self, cells: pa.ChunkedArray) -> bool:
+        """What `_mark` would find for the likes of 1.234, if no cell lacks its point."""
+        is_usual = self.table_mark is None and self.table.dialect.delimiter == ","
+        return (is_usual or self.table_mark == ".") and pc.all(
+            pc.match_substring(cells, ".")
+        ).as_py()
+
     def _read_text(self, column: int, cells: pa.ChunkedArray) -> Numbers | None:
         # Trimming every cell of a long column of words would be wasted.
-        if len(words := self.sample(column)) > _SAMPLE / 2 and not any(map(_may_be_number, words)):
+        if len(words := self.sample(column)) > _SAMPLE / 2 and not any(
+            map(_may_be_number, {*words})
+        ):
             return None
         # After ", " a quote is not the cell's first character, and so stays in the cell.
         cells = self.trimmed(pc.ascii_trim(cells, ' "') if arrow.occurring(cells, '"') else cells)
         sample = arrow.sample(cells, _SAMPLE)
-        numbers = [cell for cell in sample if notation.is_number(cell)]
+        numerals = {*filter(notation.is_number, {*sample})}
+        numbers = [cell for cell in sample if cell in numerals]
         if len(numbers) < len(sample) and all(it.lower() in notation.TRUTHS for it in sample):
             return _read_truths(cells)
         if 4 * len(numbers) < len(sample):

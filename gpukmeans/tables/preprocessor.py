@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpukmeans.lazy import cached_property
 from gpukmeans.parallel import parallel_map
+from gpukmeans.sources.checks import LARGEST_VALUE
 from gpukmeans.tables import arrow
 from gpukmeans.tables.columns import Decision
 from gpukmeans.tables.missing import MissingCounts, select_rows
@@ -107,30 +109,41 @@ class Preprocessor:
         return Features(table, self, values, X, kept, missing, [*table.notes, *notes])
 
     def transform_plain(self, frame: Any) -> np.ndarray | None:
-        """The same X from a pandas frame of finite numbers, or None for anything else.
+        """The same X from a pandas frame of numbers that all get a cluster, or else None.
 
         Converting a frame column by column takes several times as long as labelling it.
         """
-        names = [it.name for it in self.columns]
-        is_plain = all(it == Column(it.name, "number") for it in self.columns)
-        if not (is_plain and hasattr(frame, "iloc") and frame.ndim == 2) or self.na_values:
+        names = self._plain_names
+        if not (names and hasattr(frame, "iloc") and frame.ndim == 2 and len(frame)):
             return None
-        if (given := list(frame.columns)) != names:
-            if self.unnamed_width or len(set(given)) < len(given) or not set(names) <= set(given):
+        if (given := frame.columns.tolist()) != names:
+            places = {name: at for at, name in enumerate(given)}
+            if self.unnamed_width or len(places) < len(given) or not places.keys() >= {*names}:
                 return None
-            frame = frame[names]
-        data = frame.to_numpy()
-        if data.dtype.kind not in "fiu" or not data.size:
+            frame = frame.take([places[name] for name in names], axis=1)
+        kinds = {*frame.dtypes.tolist()}
+        if not all(it.kind in "fiub" for it in kinds):
             return None
+        data = frame.to_numpy(np.float32 if kinds == {np.dtype("f4")} else float, na_value=np.nan)
         X, blocks = np.empty(data.shape), arrow.blocks(len(data), 4 * len(names))
 
         def fill(rows: slice) -> bool:
-            X[rows] = data[rows]
-            if is_finite := is_in_range(X[rows]):
-                self._scale(X[rows], has_missing=False)
-            return is_finite
+            block = X[rows]
+            block[...] = data[rows]
+            if has_missing := not is_in_range(block):
+                is_blank = np.isnan(block).all(axis=1)
+                if self.missing != "median" or is_blank.any() or (abs(block) > LARGEST_VALUE).any():
+                    return False
+            self._scale(block, has_missing)
+            return True
 
         return X if all(parallel_map(fill, blocks, 6 * X.size / len(blocks))) else None
+
+    @cached_property
+    def _plain_names(self) -> list[str]:
+        """The columns' names if all are plain numbers, and else none."""
+        is_plain = all(it == Column(it.name, "number") for it in self.columns)
+        return [it.name for it in self.columns] if is_plain and not self.na_values else []
 
     def extract(self, table: Table, reading: ReadOptions) -> tuple[list[Values], list[str]]:
         """Each column's unscaled values, and notes on how they differ from the fit's."""
@@ -207,7 +220,7 @@ class Preprocessor:
 
     def to_dict(self) -> dict[str, Any]:
         """As a model file holds it."""
-        fields = dict(vars(self))
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         columns, scaler = map(vars, fields.pop("columns")), fields.pop("scaler")
         return {"ingredients": list(columns), "scaling": scaler._asdict(), **fields}
 

@@ -241,6 +241,22 @@ def test_names_may_be_numbers(tmp_path, title, names):
     assert_array_equal(found.X[:5], values)
 
 
+def test_many_short_columns_are_each_read_as_they_are_alone():
+    kinds = {
+        "whole": (["7", "12", "", "3"], [7, 12, 7, 3]),
+        "late point": (["7", "12", "1", "3.5"], [7, 12, 1, 3.5]),
+        "points": (["1.234", "5.678", "NA", "2.345"], [1.234, 5.678, 2.345, 2.345]),
+        "thousands": (["1,234.5", "5,678", "3", "4"], [1234.5, 5678, 3, 4]),
+        "money": (["$1.5", "$2", "$3", "$4"], [1.5, 2, 3, 4]),
+    }
+    chosen = np.random.default_rng(0).choice(list(kinds), 60)
+    table = {f"{it} {at}": kinds[it][0][:1] * 8 + kinds[it][0] for at, it in enumerate(chosen)}
+    found = prepared(pa.table(table), scale="none")
+    expected = np.array([kinds[it][1] for it in chosen]).T
+    assert_array_equal(found.X[[8, 9, 11]], expected[[0, 1, 3]])
+    assert [it.n_missing for it in found.decisions] == [it in ("whole", "points") for it in chosen]
+
+
 def test_flags_count_as_numbers_in_finding_the_header(tmp_path):
     text = "True,False\nFalse,False\nTRUE,true\n"
     for header in ("", "plus,pro\n"):

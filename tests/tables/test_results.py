@@ -243,6 +243,8 @@ def test_any_data_frame_is_labelled_as_its_arrow_table_is(scale):
         frame.rename(columns=str.upper),
         lacking,
         lacking.convert_dtypes(),
+        lacking.drop(9).convert_dtypes(dtype_backend="pyarrow"),
+        lacking.drop(9).assign(visits=np.arange(59) > 20),
     ]:
         assert_array_equal(model.predict(other), model.label(pa.table(other)).labels)
     assert_array_equal(model.predict(lacking.astype(object).fillna("n/a")), model.predict(lacking))
