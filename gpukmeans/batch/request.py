@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -99,7 +99,7 @@ class Request:
         """The keywords that repeat the run."""
         init = self.init and redacted(os.fspath(self.init))
         first = {"k": self.k, "algorithm": self.algorithm, "init": init, **vars(self.fitting)}
-        options = asdict(self.features) | asdict(self.reading)
+        options = vars(self.features) | vars(self.reading)
         return first | {"seed": self.seed} | options | {"backend": self.backend}
 
     def job(self) -> dict[str, Any]:

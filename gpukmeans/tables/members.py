@@ -37,13 +37,11 @@ def typical_rows(
         ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
         return rows[ranks < _TYPICAL_ROWS], rows[ranks == _TYPICAL_ROWS - 1]
 
-    # A few rows bound the distances, so that not all need sorting.
-    lasts, bounds = (
-        nearest(np.arange(0, len(labels), 1 + len(labels) // 5000))[1],
-        np.full(k, np.inf),
-    )
-    bounds[labels[lasts]] = distances[lasts]
-    rows = nearest(np.flatnonzero(distances <= bounds[labels]))[0]
+    rows, lasts = nearest(np.arange(0, len(labels), step := 1 + len(labels) // 5000))
+    if step > 1:  # a few rows bound the distances, so that not all need sorting
+        bounds = np.full(k, np.inf)
+        bounds[labels[lasts]] = distances[lasts]
+        rows = nearest(np.flatnonzero(distances <= bounds[labels]))[0]
     table, column = features.table, _naming_column(features)
     found: list[list[dict[str, str]]] = [[] for _ in range(k)]
     for label, row in zip(labels[rows].tolist(), features.in_table(rows).tolist(), strict=True):

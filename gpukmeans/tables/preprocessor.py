@@ -43,8 +43,9 @@ class Features:
 
     def sample(self, size: int, seed: int) -> np.ndarray:
         """Sorted indices of up to `size` rows of X, drawn evenly."""
-        n = len(self.X)
-        return np.sort(np.random.default_rng(seed).choice(n, min(size, n), replace=False))
+        if (n := len(self.X)) <= size:
+            return np.arange(n)
+        return np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
 
     def of_rows(self, places: np.ndarray) -> "Features":
         """Only for these ascending rows of the table."""

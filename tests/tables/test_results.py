@@ -250,6 +250,17 @@ def test_any_data_frame_is_labelled_as_its_arrow_table_is(scale):
     assert_array_equal(model.predict(lacking.astype(object).fillna("n/a")), model.predict(lacking))
 
 
+@pytest.mark.parametrize("scale", ["z-score", "min-max", "robust", "log", "rows", "none"])
+def test_means_keep_their_digits_and_their_zeros(scale):
+    rng, is_far = np.random.default_rng(0), np.arange(3000) % 2
+    columns = {"far": 1.7e9 + rng.random(3000), "tiny": rng.random(3000) * 1e-12}
+    columns |= {"flag": is_far, "tail": rng.pareto(1, 3000), "gaps": rng.random(3000)}
+    frame = pd.DataFrame(columns).mask(np.outer(rng.random(3000) < 0.1, [0, 0, 0, 0, 1]) > 0)
+    result = cluster_table(frame, 3, scale=scale, columns=[*frame])
+    expected = frame.groupby(result.labels).mean()
+    assert_allclose(pd.DataFrame([it.means for it in result.segments]), expected, rtol=1e-11)
+
+
 def test_a_model_refuses_what_it_cannot_match(tmp_path):
     model = cluster_table(pa.table({"mass": ["1 kg", "5 kg"], "x": [0.5, 2]}), 2).model
     unnamed = cluster_table(save(tmp_path, "0.5,7\n9,1.5\n"), 2).model
