@@ -124,11 +124,11 @@ class _Cutter:
             self._rows[places], leaf, np.arange(2 * count, dtype=np.int32).reshape(-1, 2)
         )
         weights, least = self._weights[lists.rows], np.full(count, np.inf)
-        for attempt in range(self._settings.n_init):
-            starts = self._starts(
-                lists, edges, np.stack([*nodes.centres[due]]), self._distances[places]
-            )
-            found = self._descend(lists, edges, starts)
+        means, n_init = np.stack([*nodes.centres[due]]), self._settings.n_init
+        # Hartigan's moves are made all at once, and can empty a small side. Lloyd's steps cannot.
+        for attempt in range(n_init + 1):
+            starts = self._starts(lists, edges, means, self._distances[places])
+            found = self._descend(lists, edges, starts, hartigan=attempt < n_init)
             inertia = coarsen(np.bincount(leaf, weights * found.distances, count))
             if not attempt:
                 labels, distances, centres, masses = found
@@ -137,6 +137,8 @@ class _Cutter:
                 labels[rows], distances[rows] = found.labels[rows], found.distances[rows]
                 centres[halves], masses[halves] = found.centres[halves], found.weights[halves]
             least = np.minimum(inertia, least)
+            if attempt + 1 == n_init and masses.all():
+                break
 
         order = order_by(labels, 2 * count)
         self._rows[places], self._distances[places] = lists.rows[order], distances[order]
@@ -177,10 +179,12 @@ class _Cutter:
             return rows.reshape(len(means), 2, -1)
         return np.stack([rows, 2 * means - rows], axis=1)
 
-    def _descend(self, lists: Shortlists, edges: ndarray, starts: ndarray) -> Descent:
+    def _descend(
+        self, lists: Shortlists, edges: ndarray, starts: ndarray, hartigan: bool
+    ) -> Descent:
         sample, settings = self._sample, self._settings
         if not (block := sample.sparse_block):
-            return descend(sample, starts, lists, self._steps)
+            return descend(sample, starts, lists, self._steps, hartigan)
 
         def cut(leaf: int) -> tuple[ndarray, ndarray, ndarray]:
             rows = lists.rows[edges[leaf] : edges[leaf + 1]]

@@ -237,3 +237,9 @@ def test_discrete_and_heavy_tailed_rows_get_one_answer(cls, seed):
     X = rng.pareto(1, (200, 9)) if seed % 2 else rng.integers(3, size=(200, 9)) / 3
     cpu, generic = (cls(8, random_state=0, backend=it).fit(X) for it in ("cpu", "array-api"))
     np.testing.assert_array_equal(cpu.labels_, generic.labels_)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bisecting_can_give_every_row_its_own_cluster(seed):
+    X = np.random.default_rng(seed).pareto(1.5, (600, 7))
+    assert len(np.unique(BisectingKMeans(600, random_state=seed).fit(X).labels_)) == 600
