@@ -49,15 +49,18 @@ PINS_oldest := grep -oE '"[][a-z0-9_-]+>=[0-9.]+' pyproject.toml \
 
 # The main tests under qemu or wine. PYTEST_ARGS may name others.
 test-arm test-windows: test-%: $(VENV)/with-tools
-	UV=$(BIN)/uv .ci/foreign $* $(or $(PYTEST_ARGS),$(MAIN_TESTS))
+	UV=$(BIN)/uv .ci/foreign $* $(or $(PYTEST_ARGS),$(MAIN_TESTS) $(MORE_TESTS_$*))
 
 MAIN_TESTS := tests/test_portable.py tests/test_parallel.py tests/test_files.py \
-	tests/backends/test_cpu.py::test_every_filter_is_exact tests/backends/test_ahead.py \
-	tests/backends/test_first_run.py tests/estimators/test_kmeans.py \
-	tests/estimators/test_model_file.py \
+	tests/backends/test_cpu.py::test_every_filter_is_exact tests/backends/test_first_run.py \
 	tests/estimators/test_promises.py::test_every_backend_gives_true_and_equal_answers \
-	tests/batch/test_job.py tests/batch/test_resuming.py tests/tables/test_commands.py \
-	tests/color/test_dither.py tests/color/test_formats.py tests/cli
+	tests/color/test_dither.py tests/cli/test_palette.py
+# Another processor changes the kernels, and another system the files and processes.
+MORE_TESTS_arm := tests/batch/test_resuming.py::test_a_killed_process_resumes
+MORE_TESTS_windows := tests/backends/test_ahead.py tests/estimators/test_kmeans.py \
+	tests/estimators/test_model_file.py tests/batch/test_job.py tests/batch/test_resuming.py \
+	tests/tables/test_commands.py tests/color/test_formats.py tests/cli/test_main.py \
+	tests/cli/test_quantize.py
 
 # An environment that another Python left unusable is made again.
 $(VENV)/with-base: pyproject.toml $(CONSTRAINTS)

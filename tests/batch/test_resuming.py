@@ -160,7 +160,7 @@ def test_folders_of_version_0_1(tmp_path, out, kind, stage):
     if kind == "table":
         write_table(pa.table({"a": X[:, 0], "b": X[:, 1]}), source := tmp_path / "x.parquet")
         words += ["--columns=b,a", "--scale=none"]
-    shutil.copytree(released / f"{kind}_{stage}", out)
+    shutil.copytree(released / f"{kind}_{stage}", out, copy_function=shutil.copy)
     printed = command("cluster", source, *words).stdout
     assert ("Resumed after" if stage == "stopped" else "Already done") in printed
     labels = np.load(released / f"{kind}_done/labels.npy")
