@@ -20,8 +20,8 @@ import numpy as np
 from gpukmeans import __version__
 from gpukmeans.backends.array_api import ArrayApiBackend
 
-# Less than each really takes, because the estimates below can be several times too low.
-_COMPILING_SECONDS, _LOADING_SECONDS = 4.0, 0.1
+# The estimates below can be several times too low, so they meet only a part of each price.
+_COMPILING_SECONDS, _SHARE_OF_COMPILING, _LOADING_SECONDS = 12.0, 1 / 3, 0.1
 # Rough costs on NumPy. It takes as long over each distance as over 30 features.
 _SECONDS_A_VALUE, _SECONDS_A_MULTIPLY_ADD, _FEATURES_A_DISTANCE = 2e-6, 2e-10, 30
 _SECONDS_A_ROUND_TRIP = 5e-5
@@ -67,7 +67,7 @@ def without_kernels(
 ) -> FirstRunBackend | None:
     """The backend for a job, as `select.Job` describes it, unless the kernels are worth it."""
     loading = _LOADING_SECONDS if kind and "numba" not in sys.modules else 0
-    if not (price := max(_unpaid_seconds(), loading)):
+    if not (price := max(_unpaid_seconds() * _SHARE_OF_COMPILING, loading)):
         return None
     slowdown, size = 1 + _FEATURES_A_DISTANCE / max(shape[-1], 1), (kind, shape, work)
     seconds = math.prod(shape) * _SECONDS_A_VALUE + work * slowdown * _SECONDS_A_MULTIPLY_ADD

@@ -69,15 +69,21 @@ def test_time_on_numpy_adds_up(new_process, is_writable, tmp_path):
     if not is_writable:
         (tmp_path / "cache").touch()
     for work in range(4):
-        assert is_on_numpy(work=work, kind="", seconds=1.0)
+        assert is_on_numpy(work=work, kind="", seconds=3.0)
         if is_writable:
             new_process()
     assert not is_on_numpy(kind="")
 
 
+def test_a_table_does_not_compile_for_the_two_fits_after_choosing_k():
+    X = np.empty((2000, 23))
+    assert is_on_numpy(X, work=8e7, kind="", seconds=3.5)
+    assert [is_on_numpy(X, work=4e6, seconds=0.08) for _ in range(2)] == [True, True]
+
+
 def test_a_loop_compiles_but_a_few_fits_do_not():
     assert all(is_on_numpy(work=k, seconds=0.02) for k in range(10))
-    assert not all(is_on_numpy(work=k, seconds=0.02) for k in range(10, 20))
+    assert not all(is_on_numpy(work=k, seconds=0.02) for k in range(10, 25))
 
 
 def test_a_call_that_is_being_timed_compiles():
