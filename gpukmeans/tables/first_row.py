@@ -53,7 +53,7 @@ def chance_of_data(
         return by_labels
 
     chance = by_labels * _chance_of_numbers(top, rest)
-    if len(top) > 1 and (top == np.arange(len(top))).all():  # the names that pandas makes up
+    if _has_made_up_names(records) or (len(top) > 1 and (top == np.arange(len(top))).all()):
         return min(chance, PERHAPS_NAMES)
     if not has_known_label and _are_usual_points(top, rest):
         return min(chance, PERHAPS_NAMES)
@@ -65,6 +65,13 @@ def chance_of_data(
     has_gaps = not missing.isdisjoint(first[1:])
     is_outlier = has_known_label or has_gaps or not (is_round or is_rising)
     return by_labels if is_outlier else max(chance, _RARE)
+
+
+def _has_made_up_names(records: list[list[str]]) -> bool:
+    """pandas counts columns from 0, also those of text. A lone 0 is a sign only above decimals."""
+    first, *below = records
+    is_counting = all(cell == str(at) for at, cell in enumerate(first))
+    return is_counting and (len(first) > 1 or all("." in row[0] for row in below))
 
 
 def _is_word(cell: str, below: list[str]) -> bool:

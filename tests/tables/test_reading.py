@@ -384,6 +384,18 @@ def test_a_first_row_that_only_resembles_names_is_kept(tmp_path, text):
         assert text.startswith("1.08") and "--header-rows 0" in str(error)
 
 
+@pytest.mark.parametrize("columns", [["share"], ["count", "kind", "share", "count"]])
+def test_the_names_that_pandas_makes_up_are_never_a_row(tmp_path, columns):
+    rng = np.random.default_rng(0)
+    cells = {"share": rng.normal(size=150), "count": rng.integers(9, size=150)}
+    frame = pd.DataFrame(cells | {"kind": [f"k{at % 40}" for at in range(150)]})[columns]
+    path = save(tmp_path, frame.set_axis(range(len(columns)), axis=1).to_csv(index=False))
+    try:
+        assert len(read_table(path, ReadOptions())) == 150
+    except ValueError as error:
+        assert "--header-rows 1" in str(error)
+
+
 def test_doses_on_the_scale_of_the_data_are_names(tmp_path):
     values = np.random.default_rng(0).uniform(0, 100, (30, 5)).round(1)
     body = [[f"g{at}", *row] for at, row in enumerate(values)]
