@@ -94,7 +94,9 @@ class StreamedPartitions:
 
     def _open(self, indices: list[int]) -> Iterator[tuple[int, Partition]]:
         unread = [index for index in indices if self._is_unread(index)]
-        with closing(parallel_imap(self._load, unread, workers=1, ahead=1)) as loaded:
+        loading = parallel_imap(self._load, unread, workers=1, ahead=1)
+        # A lone partition has nothing to be read ahead of, and a thread would slow each pass.
+        with closing(loading if len(indices) > 1 else (self._load(it) for it in unread)) as loaded:
             for index, is_unread in [(index, self._is_unread(index)) for index in indices]:
                 yield index, next(loaded) if is_unread else self._kept[index]
 
