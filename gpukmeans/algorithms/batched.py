@@ -1,5 +1,6 @@
 """Many problems of one shape at once: the default fit's own steps, along their axis of problems."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpukmeans.arrays import slabs
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import TIE
 from gpukmeans.backends.tasks import for_each
+from gpukmeans.sources.groups import rounding_noise
 from gpukmeans.sources.importance import draw_evenly
 from gpukmeans.sources.memory import MemorySource, ranked
 
@@ -37,6 +39,10 @@ class Solutions(NamedTuple):
     inertia: ndarray
     """(B,)"""
 
+    def put(self, problems: ndarray | list[int], new: Iterable[ndarray]) -> None:
+        for kept, part in zip(self, new, strict=True):
+            kept[problems] = part
+
 
 def fit_batched(source: MemorySource, batch: int, settings: Settings) -> Solutions:
     """Each problem is an equal run of the rows. An `init` function gives (B, k, d) centres."""
@@ -56,8 +62,7 @@ def fit_batched(source: MemorySource, batch: int, settings: Settings) -> Solutio
             centres = _centres(problems, rows, seeds, settings, rngs[number])
             found = _settled(problems, rows, centres, settings.max_iter)
             is_better = found.inertia < best.inertia[part] * (1 - TIE)
-            for kept, new in zip(best, found, strict=True):
-                kept[part][is_better] = new[is_better]
+            best.put(part.start + is_better.nonzero()[0], (it[is_better] for it in found))
 
     for_each(source.backend, solve, range(len(parts)), 20.0 * source.n_rows * (d + 60))
     return best
@@ -150,11 +155,19 @@ def _settled(problems: Problems, rows: ndarray, centres: ndarray, steps: int) ->
     centres = _rounded(source, centres)
     found = _labelled(problems, rows, centres)
     if len(filled := (found.centres != centres).any(axis=(1, 2)).nonzero()[0]):
-        seeds, rows = found.centres[filled], rows[filled]
-        lists = whole_lists(rows.ravel(), *seeds.shape[:2])
+        lists = whole_lists(rows[filled].ravel(), len(filled), centres.shape[1])
+        seeds = found.centres[filled]
         centres = descend(source, seeds, lists, steps, False).centres.reshape(seeds.shape)
-        for kept, new in zip(found, _labelled(problems, rows, centres), strict=True):
-            kept[filled] = new
+        found.put(filled, _labelled(problems, rows[filled], centres))
+    # If every cluster is copies of one row, that row is its centre, however a mean rounds.
+    weights = problems.weights_of(rows)
+    noise = rounding_noise(source) * weights.sum(axis=1)
+    for problem in np.flatnonzero((found.inertia > 0) & (found.inertia <= noise)).tolist():
+        centres, counts = found.centres[problem].copy(), weights[problem] > 0
+        copies = source.backend.to_host(source.take(rows[problem, counts]))
+        centres[found.labels[problem, counts]] = copies
+        if not (exact := _labelled(problems, rows[problem, None], centres[None])).inertia[0]:
+            found.put([problem], exact)
     return found
 
 

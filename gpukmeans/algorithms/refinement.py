@@ -47,7 +47,7 @@ def refine(
         if (number < 2 or enough < _CLEAR) and are_clear(problems, clusters, enough):
             break
         report(f"Refining, round {number + 1}")
-        most = min(max(0 if number else min(3 * k, n // 8), k + max(k // 2, 2)), n)
+        most = max(0 if number else min(3 * k, n // 8), k + max(k // 2, 2))
         many = problems.look_afar(grow(problems, clusters, most, steps, rng))
         weights = many.weights
         if are_copies and number:  # or else the copies would keep merging back to the same clusters

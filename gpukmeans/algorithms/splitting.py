@@ -15,6 +15,7 @@ GROWTH = 4
 """The most by which one split multiplies the centres."""
 _MOST_CHILDREN = 8
 """Of one cluster, so that its shortlist holds them all."""
+_SEATS = np.arange(1, _MOST_CHILDREN + 1)
 _LUCK = 0.75
 """Up to this share of a cluster's error goes uncounted, so that each split tries other places."""
 _UNITS = 2.0**40
@@ -55,12 +56,11 @@ def _split(
     errors = np.bincount(clusters.labels, masses, batch * k)
     needs = errors * np.sqrt(clusters.weights.ravel()) if problems.favours_size else errors
     # Children are shared out like seats among parties, by highest averages.
-    claims = (needs * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -np.arange(
-        1, _MOST_CHILDREN + 1
-    )
+    edges = clusters.labels.searchsorted(np.arange(batch * k + 1, dtype=np.int32))
+    claims = (needs * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -_SEATS
+    claims[(edges[1:] - edges[:-1])[:, None] <= _SEATS] = 0.0  # every child needs a row
     seats = claims.reshape(batch, -1).argsort(kind="stable")[:, :count]
     parents = seats // _MOST_CHILDREN + k * np.arange(batch)[:, None]
-    edges = clusters.labels.searchsorted(np.arange(batch * k + 1, dtype=np.int32))
     drawn = clusters.rows[draw_within(masses, edges, parents, rng)]
 
     homes = clusters.centres.reshape(-1, d)[parents]

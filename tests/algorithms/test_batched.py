@@ -71,7 +71,7 @@ def test_a_few_rows_with_most_of_the_weight_spoil_no_fit():
 
 
 def test_fewer_distinct_rows_than_clusters_leave_no_inertia():
-    X = np.random.default_rng(0).integers(2, size=(3, 50, 2))
+    X = np.random.default_rng(0).integers(2, size=(3, 50, 2)) * 0.1
     assert_array_equal(k_means(X, 6, random_state=0)[2], 0)
 
 

@@ -189,3 +189,15 @@ def test_merging_agrees_with_ward_linkage(n, d, k):
     once = merge(backend, X[None], np.ones((1, n)), n - 1)[0][0]
     pair = ward(X)[0, :2].astype(int)
     assert cdist(once, X[pair].mean(axis=0)[None]).min() < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nearly_as_many_clusters_as_wide_rows(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.standard_cauchy((143, 300)), rng.exponential(size=143)
+    first, second = np.triu_indices(len(X), 1)
+    prices = np.sum((X[first] - X[second]) ** 2, axis=1) / (
+        1 / weights[first] + 1 / weights[second]
+    )
+    model = KMeans(142, random_state=seed).fit(X, sample_weight=weights)
+    assert model.inertia_ == pytest.approx(prices.min())
