@@ -49,7 +49,8 @@ def pages_with(examples):
 def users_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     photo = Image.fromarray(load_sample_image("flower.jpg")).reduce(8)
-    for name in "photo.jpg", "a.png", "b.png", "in.png", "logo.png", "assets/a.png", "frames/a.png":
+    pngs = "photo", "a", "b", "in", "logo", "assets/a", "frames/a"
+    for name in "photo.jpg", *(f"{it}.png" for it in pngs):
         Path(name).parent.mkdir(exist_ok=True)
         photo.save(name)
     Path("brand.css").write_text(":root { --ink: #123; --paper: white; }")
