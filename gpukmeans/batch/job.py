@@ -184,8 +184,10 @@ class StreamedJob:
             shards.append({"path": str(path), "rows": shard.n_rows})
         files = zip(self._row_files(), self.data.groups(), strict=False)
         names = [name for name, group in files for _ in group]
-        for entry, shard, name in zip(shards, self.data.shards, names, strict=False):
-            entry |= {"labels": name, "version": f"{zlib_ng.crc32(repr(shard.stamp).encode()):08x}"}
+        for entry, stretch, name in zip(shards, self.data.stretches, names, strict=False):
+            values = {column: it.as_py() for column, it in stretch.folder_values.items()}
+            version = zlib_ng.crc32(repr((stretch.shard.stamp, values)).encode())
+            entry |= {"labels": name, "version": f"{version:08x}"}
         return shards
 
 

@@ -78,6 +78,14 @@ def test_hive_partitions_are_columns(folder, out):
     assert read_table(out / "labels")["city"].to_pylist() == ["São Paulo", "São Paulo", None]
 
 
+def test_a_finished_job_notices_a_renamed_partition(folder, out):
+    pd.DataFrame({"x": [1.5, 9, 4], "day": [1, 1, 2]}).to_parquet(folder, partition_cols=["day"])
+    batch.cluster(folder, 2, out)
+    (folder / "day=2").rename(folder / "day=3")
+    batch.cluster(folder, 2, out)
+    assert read_table(out / "labels")["day"].to_pylist() == [1, 1, 3]
+
+
 def test_a_partition_is_a_feature_only_if_asked_for(folder, out):
     frame = pd.DataFrame({"id": range(12), "x": [1.5, 9] * 6, "store": [3] * 6 + [70] * 6})
     frame.to_parquet(folder, partition_cols=["store"])
