@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpukmeans import KMeans, parallel
-from gpukmeans.backends.cpu import assigner, processor
+from gpukmeans.backends.cpu import assigner, filters, processor
 from gpukmeans.backends.cpu.block import CpuBlock
 from tests import truth
 from tests.processes import run_python
@@ -54,7 +54,7 @@ def test_fit_fork_and_fit_again():
 @pytest.mark.parametrize("d", [1, 5, 64, 301])
 @pytest.mark.parametrize("kind", ["noise", "one big feature", "far groups", "lattice"])
 def test_every_filter_is_exact(kind, d, precision, monkeypatch):
-    monkeypatch.setattr(assigner, "_precisions", lambda k, d: [precision])
+    monkeypatch.setattr(filters, "precisions", lambda k, d: [precision])
     X = np.random.default_rng(0).normal(size=(900, d))
     if kind == "one big feature":
         X[:, 0] *= 300

@@ -7,9 +7,9 @@ from numpy import ndarray
 
 from gpukmeans.arrays import aligned_empty, padded
 from gpukmeans.backends.cpu import shortlist_kernels as kernels
-from gpukmeans.backends.cpu.assigner import Load, Scorer, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.distance import own_distances
 from gpukmeans.backends.cpu.encoding import QUEUE_SLACK, Frame
+from gpukmeans.backends.cpu.filters import Load, Scorer, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.hartigan import Clusters
 from gpukmeans.backends.cpu.processor import TILE_ROWS
 from gpukmeans.backends.cpu.state import SharedSums

@@ -7,13 +7,8 @@ import numpy as np
 from numpy import ndarray
 
 from gpukmeans.arrays import aligned_empty, padded
-from gpukmeans.backends.cpu.assigner import (
-    NO_DRIFT,
-    Assigner,
-    in_fours,
-    reading_cycles,
-    scoring_cycles,
-)
+from gpukmeans.backends.cpu.assigner import NO_DRIFT, Assigner
+from gpukmeans.backends.cpu.filters import in_fours, reading_cycles, scoring_cycles
 from gpukmeans.backends.cpu.sums import Sums
 from gpukmeans.backends.cpu.sweep import GAIN_ROWS, Drift, Rows, measure_drift
 from gpukmeans.backends.exact import LimbSplit
