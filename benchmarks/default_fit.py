@@ -31,7 +31,8 @@ def run(options) -> list:
     on_samples = Speeds("sampled", "With `max_samples=256 * k`, against faiss on a sample", [], 0)
     excess = []
     for name, X, k in datasets.cases(options, SHAPES):
-        peers.ours(X, k, random_state=0, backend="cpu")  # compiles
+        for n in None, 256 * k:  # compiles
+            peers.ours(X, k, max_samples=n, random_state=0, backend="cpu")
         ours, sampled = (
             _measure(partial(peers.ours, max_samples=n), X, k) for n in (None, 256 * k)
         )
