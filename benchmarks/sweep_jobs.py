@@ -62,6 +62,7 @@ def jobs(options) -> Iterator[Job]:
     yield from _plots(*SIZES["tiny" if options.quick else "medium"])
     if not options.quick:
         yield from _kinds()
+        yield from _wide(blobs(4000, 1024, 64).astype(np.float32), 64)
 
 
 def _both(call: str, data: str, job: Callable[[Any], Any], ours: Any, theirs: Any) -> Job:
@@ -264,6 +265,18 @@ def _draw(name: str, *arguments: Any) -> None:
     figure = Figure()
     getattr(gpukmeans.plots, name)(*arguments, ax=figure.subplots())
     figure.savefig(io.BytesIO())
+
+
+def _wide(X: np.ndarray, k: int) -> Iterator[Job]:
+    data = f"{len(X):,} x {X.shape[1]:,}"
+    yield _fit(data, X, k)
+    yield from (_method(name, data, X, k) for name in ("predict", "transform"))
+    yield _method("predict", f"100 rows of {X.shape[1]:,}", X, k, slice(100))
+    models = (_fit_new("MiniBatchKMeans", X, k, it) for it in (gpukmeans, sklearn.cluster))
+    step = methodcaller("partial_fit", X[:1024])
+    yield _both("MiniBatchKMeans.partial_fit", f"1,024 rows of {X.shape[1]:,}", step, *models)
+    job = methodcaller("silhouette_score", X, _fitted(gpukmeans.KMeans, X, k).labels_)
+    yield _both("silhouette_score", data, job, gpukmeans.metrics, sklearn.metrics)
 
 
 def _kinds() -> Iterator[Job]:

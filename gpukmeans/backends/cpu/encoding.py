@@ -51,7 +51,7 @@ class Frame(NamedTuple):
         largest = _ROOM * largest if largest_value is None else max(largest, largest_value)
         scale = math.ldexp(1.0, min(50 - math.frexp(largest)[1], 400))
         # The mean of the middle half stays among the rows when a few centres are far away.
-        some = np.sort(centres[:: 1 + k // 64], axis=0)
+        some = np.sort(centres[:: 1 + k // 16], axis=0)
         middle = some[len(some) // 4 : len(some) - len(some) // 4]
         shift = np.zeros(padded(d, 8))
         shift[:d] = middle.sum(axis=0) * (-scale / len(middle))
