@@ -141,7 +141,7 @@ class Problems:
         With many features a new centre draws rows from afar, and comparing costs little beside
         reading the rows.
         """
-        return k <= 8 * min(self.sample.n_features, _ALL_CENTRES)
+        return k <= max(8 * min(self.sample.n_features, _ALL_CENTRES), _ALL_CENTRES)
 
     def look_afar(self, clusters: Clusters) -> Clusters:
         """Compare rows with all centres if shortlists miss much, as they do with many features."""

@@ -14,8 +14,7 @@ from gpukmeans.algorithms.progress import report
 GROWTH = 4
 """The most by which one split multiplies the centres."""
 _MOST_CHILDREN = 8
-"""Of one cluster, so that its shortlist holds them all."""
-_SEATS = np.arange(1, _MOST_CHILDREN + 1)
+"""Of one cluster, where its shortlist must hold them all."""
 _LUCK = 0.75
 """Up to this share of a cluster's error goes uncounted, so that each split tries other places."""
 _UNITS = 2.0**40
@@ -48,6 +47,22 @@ def in_units(values: ndarray, totals: ndarray) -> ndarray:
     return np.ceil(values / np.maximum(totals, 1e-300) * _UNITS).astype(np.int64)
 
 
+def _parents(needs: ndarray, sizes: ndarray, count: int, is_in_full: bool) -> ndarray:
+    """(B, count): children are shared out like seats among parties, by highest averages.
+
+    With many features, one cluster can hold all the groups that lack a centre, and need many.
+    """
+    (batch, k), most = needs.shape, _MOST_CHILDREN
+    if is_in_full:
+        share = np.max(needs.max(axis=1) / np.maximum(needs.sum(axis=1), 1e-300))
+        most = max(most, min(math.ceil(share * count), sizes.max()))
+    ranks = np.arange(1, most + 1)
+    claims = needs.reshape(-1, 1) / -ranks
+    claims[sizes[:, None] <= ranks] = 0.0  # every child needs a row
+    seats = claims.reshape(batch, -1).argsort(kind="stable")[:, :count]
+    return seats // most + k * np.arange(batch)[:, None]
+
+
 def _split(
     problems: Problems, clusters: Clusters, count: int, steps: int, rng: np.random.Generator
 ) -> Clusters:
@@ -55,12 +70,9 @@ def _split(
     masses = in_units(clusters.costs, inertia[:, None]).ravel()
     errors = np.bincount(clusters.labels, masses, batch * k)
     needs = errors * np.sqrt(clusters.weights.ravel()) if problems.favours_size else errors
-    # Children are shared out like seats among parties, by highest averages.
+    needs = (needs * rng.uniform(1 - _LUCK, 1, batch * k)).reshape(batch, k)
     edges = clusters.labels.searchsorted(np.arange(batch * k + 1, dtype=np.int32))
-    claims = (needs * rng.uniform(1 - _LUCK, 1, batch * k))[:, None] / -_SEATS
-    claims[(edges[1:] - edges[:-1])[:, None] <= _SEATS] = 0.0  # every child needs a row
-    seats = claims.reshape(batch, -1).argsort(kind="stable")[:, :count]
-    parents = seats // _MOST_CHILDREN + k * np.arange(batch)[:, None]
+    parents = _parents(needs, edges[1:] - edges[:-1], count, problems.splits_in_full(k + count))
     drawn = clusters.rows[draw_within(masses, edges, parents, rng)]
 
     homes = clusters.centres.reshape(-1, d)[parents]

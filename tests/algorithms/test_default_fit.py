@@ -8,7 +8,7 @@ import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_blobs
 
 from benchmarks.families import FAMILIES, excess
 from gpukmeans import BisectingKMeans, KMeans, SphericalKMeans
@@ -201,3 +201,12 @@ def test_nearly_as_many_clusters_as_wide_rows(seed):
     )
     model = KMeans(142, random_state=seed).fit(X, sample_weight=weights)
     assert model.inertia_ == pytest.approx(prices.min())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_more_groups_than_centres_in_many_features(seed):
+    """One cluster then holds all the groups that lack a centre, and must split many ways."""
+    X = make_blobs(4000, 1024, centers=96, cluster_std=np.linspace(1, 5, 96), random_state=1)[0]
+    X = X.astype(np.float32)
+    plain = sklearn.cluster.KMeans(64, random_state=seed).fit(X)
+    assert KMeans(64, random_state=seed).fit(X).inertia_ < 0.99 * plain.inertia_
