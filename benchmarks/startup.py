@@ -6,6 +6,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 from PIL import Image
@@ -33,26 +34,33 @@ def run(options) -> list:
         folder = Path(name)
         _make_inputs(folder, options.data)
         launch = partial(_launch, folder)
-        peer = best_time(partial(launch, ["-c", FIT.format("sklearn.cluster", 300, 5)], "none"))[0]
+        peer, small = ["-c", FIT.format("sklearn.cluster", 300, 5)], next(iter(JOBS.values()))[0]
+        repeats = 1 if options.quick else 7
+        if not options.quick:
+            launch(small, None, GPUKMEANS_BACKEND="cpu")
+        # These two differ by less than the machine drifts, so they take turns.
+        turns = [[_seconds(launch, it, None) for it in (peer, small)] for _ in range(repeats)]
+        base, ours = map(median, zip(*turns, strict=True))
         table = Table("Whole processes, seconds", "job", "first run", "with kernels")
-        table.add("that small script with scikit-learn", f"{peer:.2f}", f"{peer:.2f}")
-        margins, warm = [], []
+        table.add("that small script with scikit-learn", f"{base:.2f}", f"{base:.2f}")
+        margins = []
         for number, (job, (words, most)) in enumerate(JOBS.items()):
             if options.only not in job or (options.quick and number):
                 continue
-            first = best_time(partial(launch, words, f"cache{number}"), 1)[0]
-            margins += [most * peer / first] if most else []
-            later = "-"
-            if not options.quick:
+            first, later = _seconds(launch, words, f"cache{number}"), ours
+            margins += [most * base / first] if most else []
+            if number:
                 # Numba's usual cache, which outlasts this run.
                 launch(words, None, GPUKMEANS_BACKEND="cpu")
-                warm.append(best_time(partial(launch, words, None))[0])
-                later = f"{warm[-1]:.2f}"
-            table.add(job, f"{first:.2f}", later)
+                later = best_time(partial(launch, words, None))[0]
+            table.add(job, f"{first:.2f}", "-" if options.quick else f"{later:.2f}")
     verdict("Lowest ratio of the allowance to a first run", min(margins, default=float("nan")), 1)
-    if warm and options.only in next(iter(JOBS)):
-        verdict("scikit-learn's small script over ours, with kernels", peer / warm[0], 1)
+    verdict("scikit-learn's small script over ours, with kernels", base / ours, 1)
     return [table]
+
+
+def _seconds(launch, *arguments) -> float:
+    return best_time(partial(launch, *arguments), 1)[0]
 
 
 def _make_inputs(folder: Path, data: Path | None) -> None:

@@ -30,18 +30,22 @@ def _run(options) -> list:
         if options.only not in f"{job.call} {job.data}":
             continue
         first, warm, peak, result = _measure(job.ours)
-        cells = f"`{job.call}`", job.data, *map(milliseconds, (first, warm)), peak
+        cells = f"`{job.call}`", job.data, milliseconds(first)
         if not job.peers:
-            table.add(*cells, "none", "-", "-", "")
+            table.add(*cells, milliseconds(warm), peak, "none", "-", "-", "")
             continue
         timed = {name: best_time(peer, 20, budget=0.3) for name, peer in job.peers.items()}
         fastest = min(timed, key=lambda name: timed[name][0])
         seconds, theirs = timed[fastest]
+        if seconds < LONG_SECONDS:  # one slow moment of the machine could cover all of its runs
+            warm = min(warm, best_time(job.ours, 20, budget=0.3)[0])
+            seconds = min(seconds, best_time(job.peers[fastest], 20, budget=0.3)[0])
         is_alike = type(result).__name__ == type(theirs).__name__ or job.call == "KMeans.fit"
         has_inertia = is_alike and hasattr(result, "inertia_")
         quality = inertia_quality(result.inertia_, theirs.inertia_) if has_inertia else ()
         found = Comparison(f"`{job.call}`, {job.data}", warm, fastest, seconds, *quality)
-        table.add(*cells, fastest, milliseconds(seconds), format_ratio(found.ratio), found.quality)
+        versus = fastest, milliseconds(seconds), format_ratio(found.ratio), found.quality
+        table.add(*cells, milliseconds(warm), peak, *versus)
         comparisons.append(found)
     speeds = Speeds("sweep", f"{len(comparisons)} calls", comparisons, slowest=12)
     long_ratios = [it.ratio for it in comparisons if it.peer_seconds > LONG_SECONDS]

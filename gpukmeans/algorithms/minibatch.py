@@ -274,6 +274,7 @@ def fit_batch(
         centres = objective.from_view(first_centres(rows, settings))
         stream = Stream.at(centres, callable(settings.init))
     stream, cost = learn_in_order(stream, rows, settings)
+    del rows  # it may be a scaled copy, and labelling makes its own
     centres, counts = objective.running_centres(stream.centres, stream.counts)
     return _fitted(
         algorithm, source, settings, stream._replace(centres=centres, counts=counts), cost
