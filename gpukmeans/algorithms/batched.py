@@ -105,7 +105,8 @@ def _descended(
         if not np.any(_errors(clusters) > _MOST_SURPRISE * _errors(some)):
             return clusters.centres
         clusters = refine(problems, clusters, 2, 2, rng)
-    return problems.improve(clusters, None, min(steps, 6)).centres
+    # No Lloyd pass follows, so each row meets every centre once more here.
+    return problems.start(clusters.centres, min(steps, 8), clusters.rows).centres
 
 
 def _searched(

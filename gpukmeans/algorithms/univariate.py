@@ -77,7 +77,7 @@ def _cuts(backend: Backend, running: ndarray, values: ndarray, weights: ndarray,
     spread = _spread(values, weights, count) if n > reach else np.arange(n + 1.0)
     cuts, order = _evenly(spread, k), np.arange(k + 1)
     while True:
-        places = np.union1d(_evenly(spread, count), cuts) if count < n else np.arange(n + 1)
+        places = _union(_evenly(spread, count), cuts) if count < n else np.arange(n + 1)
         sums, at, last = (
             running[:, places] if count < n else running,
             places.searchsorted(cuts),
@@ -94,6 +94,13 @@ def _cuts(backend: Backend, running: ndarray, values: ndarray, weights: ndarray,
         if count >= n:
             return cuts
         count *= _FINER
+
+
+def _union(places: ndarray, cuts: ndarray) -> ndarray:
+    """Of two rising arrays that end alike. `np.union1d` hashes, and would be most of a fit."""
+    at = places.searchsorted(cuts)
+    is_new = places[at] != cuts
+    return np.insert(places, at[is_new], cuts[is_new])
 
 
 def _spread(values: ndarray, weights: ndarray, count: int) -> ndarray:
