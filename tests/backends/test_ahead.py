@@ -13,16 +13,18 @@ from tests.processes import run_python
 REHEARSE = """
 import gc, numba, numpy as np
 from gpukmeans.algorithms.variants import fit_variant
-from gpukmeans.backends.cpu import ahead, backend
-def count():
-    kernels = [it for it in gc.get_objects() if type(it) is numba.core.registry.CPUDispatcher]
-    return sum(len(kernel.signatures) for kernel in kernels)
-for n, d, k in (300, 4, 5), (4000, 32, 300), (20000, 128, 40):
+from gpukmeans.backends.cpu import ahead, backend, jit
+def compiled():
+    found = [it for it in gc.get_objects() if type(it) is numba.core.registry.CPUDispatcher]
+    kernels = [it for it in found if type(it._cache) is jit._Cache]
+    return {(it.__name__, signature) for it in kernels for signature in it.signatures}
+for n, d, k in (300, 4, 5), (4000, 32, 300), (20000, 127, 40):
     X = np.random.default_rng(0).random((n, d), np.float32)
     fit_variant("kmeans", X, k, backend="cpu", max_iter=1)
-before = count()
+before = compiled()
 ahead.rehearse(backend.CpuBackend(), "float32")
-assert count() == before > 0 and gc.isenabled()
+assert before and gc.isenabled()
+assert compiled() == before, compiled() - before
 """
 
 

@@ -5,6 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest import mock
 
 import fsspec
 import pytest
@@ -72,4 +73,5 @@ def s3_server():
 
 def dask_cluster(**options):
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    return LocalCluster(host="127.0.0.1", **quiet, **options)
+    with mock.patch.dict(os.environ):  # Dask would leave later tests with one thread
+        return LocalCluster(host="127.0.0.1", **quiet, **options)
