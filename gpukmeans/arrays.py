@@ -82,6 +82,11 @@ def fits_float32(array: Array) -> bool:
     return dtype_name(array) in ("float32", "float16", "bfloat16")
 
 
+def rounded(centres: np.ndarray, is_float32: bool) -> np.ndarray:
+    """A float64 copy, with the values that the caller will get back."""
+    return centres.astype(np.float32 if is_float32 else np.float64).astype(np.float64, copy=False)
+
+
 def detached(array: Array) -> Array:
     """The same memory, without the gradient tape that makes PyTorch refuse to share it."""
     return array.detach() if array_api_compat.is_torch_array(array) else array

@@ -12,7 +12,7 @@ from gpukmeans.algorithms.refinement import MOST_ROUNDS, refine
 from gpukmeans.algorithms.seeding import draw_distinct
 from gpukmeans.algorithms.splitting import GROWTH, grow
 from gpukmeans.algorithms.univariate import optimal_centres
-from gpukmeans.arrays import slabs
+from gpukmeans.arrays import rounded, slabs
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.backends.protocol import TIE
 from gpukmeans.backends.tasks import for_each
@@ -153,7 +153,7 @@ def _optimum(problems: Problems, rows: ndarray, k: int) -> ndarray | None:
 def _settled(problems: Problems, rows: ndarray, centres: ndarray, steps: int) -> Solutions:
     """Labelled. A problem whose empty clusters had to be filled takes Lloyd's steps again."""
     source = problems.sample
-    centres = _rounded(source, centres)
+    centres = rounded(centres, source.is_float32)
     found = _labelled(problems, rows, centres)
     if len(filled := (found.centres != centres).any(axis=(1, 2)).nonzero()[0]):
         lists = whole_lists(rows[filled].ravel(), len(filled), centres.shape[1])
@@ -172,15 +172,11 @@ def _settled(problems: Problems, rows: ndarray, centres: ndarray, steps: int) ->
     return found
 
 
-def _rounded(source: MemorySource, centres: ndarray) -> ndarray:
-    return centres.astype(np.float32 if source.is_float32 else np.float64).astype(np.float64)
-
-
 def _labelled(problems: Problems, rows: ndarray, centres: ndarray) -> Solutions:
     """Each row's nearest centre. One that gets no weight moves to its problem's furthest row."""
     source, (batch, k, _) = problems.sample, centres.shape
     lists, weights = whole_lists(rows.ravel(), batch, k), problems.weights_of(rows)
-    centres = _rounded(source, centres)
+    centres = rounded(centres, source.is_float32)
     while True:  # each turn lowers the inertia
         labels, distances = nearest(source.backend, source.block, centres, 1, lists)
         costs, filled = distances.reshape(rows.shape) * weights, 0

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gpukmeans.arrays import Array
+from gpukmeans.arrays import Array, rounded
 from gpukmeans.backends.protocol import Backend, Means
 from gpukmeans.sources.protocol import LloydState, Picked, Source
 
@@ -50,8 +50,7 @@ class Relocation:
             if has_means and weight < (1 - 1e-6) * left[donor]:
                 left[donor] -= weight
                 moved[donor] += (moved[donor] - row) * (weight / left[donor])
-        if source.is_float32:
-            moved = moved.astype(np.float32).astype(np.float64)
+        moved = rounded(moved, source.is_float32)
         means.centres[run, ...] = backend.asarray(moved)
         means.gain[run] -= float(np.sum(weights[:, None] * (moved - cluster_means) ** 2))
         means.shift[run] = math.inf

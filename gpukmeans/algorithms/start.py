@@ -11,6 +11,7 @@ from gpukmeans.algorithms.sampling import Sampler, seeding_size
 from gpukmeans.algorithms.seeding import Init, seed_rows
 from gpukmeans.algorithms.splitting import GROWTH, grow
 from gpukmeans.algorithms.univariate import optimal_centres
+from gpukmeans.arrays import rounded
 from gpukmeans.backends.exact import coarsen
 from gpukmeans.lazy import cached_property
 from gpukmeans.sources.memory import MemorySource, ranked
@@ -58,7 +59,7 @@ class Starter:
             centres = self._optimum[:, None]
         else:
             centres = self._best(self._search(rng))
-        return centres.astype(np.float32).astype(np.float64) if self._source.is_float32 else centres
+        return rounded(centres, self._source.is_float32)
 
     @cached_property
     def _optimum(self) -> ndarray | None:

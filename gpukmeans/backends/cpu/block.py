@@ -19,6 +19,7 @@ from gpukmeans.backends.cpu.distance import (
     fill_rows,
     find_value_range,
     own_distances,
+    pass_cycles,
 )
 from gpukmeans.backends.cpu.distance_sums import distance_sums
 from gpukmeans.backends.cpu.encoding import Frame
@@ -69,7 +70,7 @@ class CpuBlock:
         """Like `values`, as the kernels take them. Empty if every row counts once."""
         self._doubts: dict[int, float] = {}
         """What descents have learnt of each filter, for a `Scorer`."""
-        self._cycles_per_row = 8 + X.shape[1] * 0.7
+        self._cycles_per_row = pass_cycles(X.shape[1])
 
     def value_range(self) -> ValueRange:
         return self._value_range

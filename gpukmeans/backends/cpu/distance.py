@@ -106,12 +106,17 @@ def _row_at(rows: ndarray, first: int, at: int, last: int) -> int:
     return item(rows, first + min(at, last)) if len(rows) else first + min(at, last)
 
 
+def pass_cycles(d: int) -> float:
+    """A rough cost of one row in a pass that reads it in float64."""
+    return 8 + d * 0.7
+
+
 def own_distances(
     X: Any, centres: ndarray, labels: ndarray, rows: ndarray = _UNLISTED, first: int = 0
 ) -> ndarray:
     """From each of the `rows` to its centre. With none listed, they are those of X from `first`."""
     result = np.empty(len(labels))
-    Plan.of(len(labels), 8 + X.shape[1] * 0.7).run(
+    Plan.of(len(labels), pass_cycles(X.shape[1])).run(
         lambda _, start, stop: _fill_distances(
             X, rows, first + start, centres, labels[start:stop], result[start:stop]
         )

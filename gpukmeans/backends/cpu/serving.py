@@ -32,8 +32,10 @@ def clear_labels(X: Array, centres: ndarray, by_cosine: bool) -> ndarray | None:
     if (n := X.shape[0]) * centres.size <= _LITTLE_WORK or n <= _FEW_ROWS:
         labels, rows = np.empty(n, np.int32), to_host(X).astype(np.float64, "C")
         return labels if _label(rows, centres, by_cosine, labels) else None
+    if by_cosine:
+        return None
     frame = Frame.around(centres := centres.astype(np.float64, copy=False), None)
-    if by_cosine or not frame.scale > _LEAST_SCALE:
+    if not frame.scale > _LEAST_SCALE:
         return None
     labels, is_complete = open_block(X, None).filtered_labels(centres, frame)
     return labels if is_complete else None
